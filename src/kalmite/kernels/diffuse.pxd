@@ -1,0 +1,71 @@
+# cython: cdivision=True
+# The exact diffuse start: the covariance is P + c A' diag(E) A as c grows without bound. The
+# `count` rows of A are the directions about which nothing is known. Not in the C header.
+
+from kalmite.kernels.algebra cimport cancel, copy, inner, project, subtract
+from kalmite.kernels.factored cimport triangularize, update_factors
+from kalmite.kernels.target cimport EXACT, PADDED, ROUNDING, real, stride
+
+
+cdef inline int keep_unknown(int n, int count, real *A, real *E) noexcept nogil:
+    """Drop the directions that have vanished, and return how many are left."""
+    cdef int i, k
+    cdef int kept = 0
+    for k in range(count):
+        for i in range(n):
+            if E[k] != 0.0 and A[k * stride(n) + i] != 0.0:
+                copy(n, A + k * stride(n), A + kept * stride(n))
+                E[kept] = E[k]
+                kept += 1
+                break
+    return kept
+
+
+cdef inline int predict_unknown(int n, int count, const real *F, real *work, real *A,
+                                real *E) noexcept nogil:
+    """Move the directions by F, in place, and return their number. work holds n + 2 rows."""
+    cdef int i, k
+    cdef real *row = work + n * stride(n)
+    cdef real *w = row + stride(n)
+    for i in range(count * stride(n)):
+        work[i] = 0.0
+    for i in range(n):
+        for k in range(stride(n)):
+            row[k] = (F[k * stride(n) + i] if PADDED else F[i * n + k]) if k < n else 0.0
+        for k in range(count):
+            work[k * stride(n) + i] = project(n, row, A + k * stride(n), EXACT)
+    if count == n:  # left alone through a long gap, they would all turn towards F's main mode
+        copy(n, E, w)
+        for i in range(n * stride(n)):
+            A[i] = 0.0
+        triangularize(n, n, work, w, EXACT, row, A, E)
+    else:
+        for k in range(count):
+            copy(n, work + k * stride(n), A + k * stride(n))
+    return keep_unknown(n, count, A, E)
+
+
+cdef inline real discover(int n, int count, const real *h, real r, real z, real *work, real *x,
+                          real *U, real *D, real *A, real *E, real *gain) noexcept nogil:
+    """Take in a reading if it sees an unknown direction, and return the coefficient of c in s.
+
+    If that is zero, nothing has changed. Otherwise the gain k comes from the unknown part alone,
+    and the Joseph form gives P for it. Call `keep_unknown` next. work holds n + 5 rows.
+    """
+    cdef int i, k
+    cdef real *w = work + (n + 1) * stride(n)
+    cdef real *row
+    cdef real s = update_factors(n, count, n, h, 0.0, work, A, E, gain)
+    if s == 0.0:
+        return s
+    subtract(n, inner(n, h, x, -z), gain, x)
+    for k in range(n):
+        row = work + k * stride(n)
+        for i in range(stride(n)):
+            row[i] = U[k * stride(n) + i] if i <= k else 0.0
+        cancel(n, project(n, h, row, ROUNDING), gain, ROUNDING, row)
+        w[k] = D[k]
+    copy(n, gain, work + n * stride(n))
+    w[n] = r
+    triangularize(n, n + 1, work, w, ROUNDING, w + 2 * stride(n), U, D)
+    return s

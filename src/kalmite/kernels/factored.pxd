@@ -1,0 +1,200 @@
+# cython: cdivision=True
+# The careful path: the Kalman filter on the factors of P = U' diag(D) U, which keep the digits
+# that P itself cannot hold. U is lower triangular with ones on its diagonal. With plain rows
+# nothing above that diagonal is touched; with padded rows it must be zero. Not for lanes.
+
+from kalmite.kernels.algebra cimport (
+    cancel, clear, copy, copy_rows, divide, inner, mirror, mix_rows, project, subtract, transform,
+)
+from kalmite.kernels.kalman cimport risk
+from kalmite.kernels.target cimport (
+    AGREEMENT, EXACT, GROWTH, LIMIT, ROUNDING, SLACK, TINY, any_read, magnitude, real, stride,
+)
+
+
+cdef inline int split(int n, const real *C, real *work, real *G, real *w) noexcept nogil:
+    """Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
+
+    Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read.
+    """
+    cdef int i, pivot
+    cdef int rank = 0
+    cdef real best
+    cdef real *rest = work
+    cdef real *unit = work + n * stride(n)
+    cdef real *g
+    copy_rows(n, n, C, rest)
+    for i in range(n):
+        unit[i] = 1.0 / (C[i * stride(n) + i] if C[i * stride(n) + i] > TINY else TINY)
+    while rank < n:
+        pivot = -1
+        best = ROUNDING
+        for i in range(n):
+            if rest[i * stride(n) + i] * unit[i] > best:
+                best = rest[i * stride(n) + i] * unit[i]
+                pivot = i
+        if pivot < 0:
+            break
+        g = G + rank * stride(n)
+        w[rank] = rest[pivot * stride(n) + pivot]
+        divide(n, rest + pivot * stride(n), w[rank], g)
+        for i in range(n):  # to explain more variance than is left, the entry must be noise
+            if (w[rank] * g[i] * g[i] - rest[i * stride(n) + i]) * unit[i] > SLACK:
+                g[i] = 0.0
+        for i in range(n):
+            subtract(n, w[rank] * g[i], g, rest + i * stride(n))
+        rank += 1
+    return rank
+
+
+cdef inline bint was_semidefinite(int n, const real *work) noexcept nogil:
+    """Whether the `split` that used this work left nothing but noise unexplained."""
+    cdef int i, j
+    cdef const real *unit = work + n * stride(n)
+    cdef real rest
+    for i in range(n):
+        for j in range(i + 1):
+            rest = work[i * stride(n) + j]
+            if not rest * unit[i] * (rest * unit[j]) <= SLACK * SLACK:
+                return False
+    return True
+
+
+cdef inline void triangularize(int n, int count, real *A, const real *w, real tolerance,
+                               real *work, real *U, real *D) noexcept nogil:
+    """Factor A' diag(w) A by weighted Gram-Schmidt (Thornton 1976), destroying A's `count` rows.
+
+    work holds `count` numbers.
+    """
+    cdef int j, k
+    cdef real *u
+    for j in range(n - 1, -1, -1):
+        u = U + j * stride(n)
+        for k in range(count):
+            work[k] = w[k] * A[k * stride(n) + j]
+        mix_rows(n, count, j + 1, work, A, u)
+        D[j] = u[j]
+        if D[j] < TINY:
+            D[j] = 0.0
+            clear(j + 1, u)
+            u[j] = 1.0
+        else:
+            divide(j + 1, u, D[j], u)
+        for k in range(count):
+            cancel(j + 1, A[k * stride(n) + j], u, tolerance, A + k * stride(n))
+
+
+cdef inline bint factor(int n, const real *P, real *work, real *U, real *D) noexcept nogil:
+    """Factor P, and say whether it was positive semidefinite. work holds 2 n + 2 rows."""
+    cdef real *w = work + n * stride(n)
+    cdef int rank = split(n, P, w + stride(n), work, w)
+    cdef bint valid = was_semidefinite(n, w + stride(n))
+    triangularize(n, rank, work, w, ROUNDING, w + stride(n), U, D)
+    return valid
+
+
+cdef inline void predict_factors(int n, const real *F, int rank, real *G, real *w, const real *U,
+                                 const real *D, real *work, real *U_out,
+                                 real *D_out) noexcept nogil:
+    """Factor F P F' + Q. U_out and D_out may be U and D. work holds 2 n numbers.
+
+    G and w come from `split` of Q. They have room for n more rows, and are destroyed.
+    """
+    cdef int k
+    for k in range(n):
+        if D[k] != 0.0:
+            transform(n, k + 1, F, U + k * stride(n), G + rank * stride(n))
+            w[rank] = D[k]
+            rank += 1
+    triangularize(n, rank, G, w, ROUNDING, work, U_out, D_out)
+
+
+cdef inline real update_factors(int n, int count, int first, const real *h, real r, real *work,
+                                real *U, real *D, real *gain) noexcept nogil:
+    """Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
+
+    U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
+    returns s = h' P h + r. work holds one row.
+    """
+    cdef int j, length
+    cdef real f, before
+    cdef real s = r
+    cdef real tolerance = ROUNDING if r > 0.0 else EXACT
+    cdef real *u
+    clear(n, gain)
+    for j in range(count):
+        length = first + j if first + j < n else n
+        u = U + j * stride(n)
+        f = project(length, h, u, tolerance)
+        if D[j] * f * f != 0.0:
+            before = s
+            s += D[j] * f * f
+            copy(length, u, work)
+            if before > 0.0:
+                cancel(length, f / before, gain, tolerance, u)
+            subtract(length, -D[j] * f, work, gain)
+            D[j] *= before / s
+    if s > 0.0:
+        divide(n, gain, s, gain)
+    return s
+
+
+cdef inline void note_peaks(int n, const real *x, real *peak) noexcept nogil:
+    """Keep the largest magnitude that each state has had: the scale of its rounding error."""
+    cdef int i
+    for i in range(n):
+        if magnitude(x[i]) > peak[i]:
+            peak[i] = magnitude(x[i])
+
+
+cdef inline real observe(int n, const real *h, real r, real z, real *work, real *x, real *U,
+                         real *D, real *peak, real *gain, real *s) noexcept nogil:
+    """`update_one` on factors, which also stores the gain. work holds one row.
+
+    An exact reading of what is known exactly gives s = 0. It returns 0 if the two agree,
+    and -1 if they do not.
+    """
+    cdef int i
+    cdef real y = z - inner(n, h, x, -0.0)
+    cdef real size = magnitude(z)
+    s[0] = update_factors(n, n, 1, h, r, work, U, D, gain)
+    if r == 0.0:
+        note_peaks(n, x, peak)
+    if s[0] != 0.0:
+        subtract(n, -y, gain, x)
+        return y / s[0] * y
+    for i in range(n):
+        size += magnitude(h[i]) * peak[i]
+    return -1.0 if magnitude(y) > AGREEMENT * size else 0.0
+
+
+cdef inline void compose(int n, const real *U, const real *D, real *work, real *P) noexcept nogil:
+    """P = U' diag(D) U. work holds one row."""
+    cdef int i, k
+    for i in range(n):
+        for k in range(i, n):
+            work[k] = D[k] * U[k * stride(n) + i]
+        mix_rows(n, n - i, i + 1, work + i, U + i * stride(n), P + i * stride(n))
+    mirror(n, P)
+
+
+cdef inline bint can_leave(int n, int m, const real *weights, const real *r, const real *z,
+                           const real *s, const real *P, const real *D) noexcept nogil:
+    """Whether plain P will do from here on, after a careful step with these m readings.
+
+    P must hold the smallest of its factors with digits to spare, the more so in a gap, and
+    the same readings must not be about to raise the alarm again.
+    """
+    cdef int i
+    cdef real danger = 0.0
+    cdef real margin = GROWTH
+    for i in range(m):
+        if any_read(z[i]):
+            danger += s[i] / r[i]
+            margin = 1.0
+    if m > 0:
+        danger += risk(n, weights, P)
+    for i in range(n):
+        if P[i * stride(n) + i] > 0.0:
+            danger += margin * P[i * stride(n) + i] / D[i]
+    return danger < LIMIT

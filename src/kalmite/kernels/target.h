@@ -1,0 +1,85 @@
+/* What `real` and a row are. The kernels are transpiled once and compiled for each target:
+
+     (nothing)            one filter, plain rows: any C compiler, and whoever cimports them
+     -DKALMITE_ROWS=w     one filter, rows padded with zeros to whole vectors of w doubles
+     -DKALMITE_LANES=w    w filters, one in each lane of a vector */
+#ifndef KALMITE_TARGET_H
+#define KALMITE_TARGET_H
+
+#include <math.h>
+
+#include "tolerances.h"
+
+#if defined(KALMITE_ROWS)
+#define KALMITE_WIDTH KALMITE_ROWS
+#elif defined(KALMITE_LANES)
+#define KALMITE_WIDTH KALMITE_LANES
+#else
+#define KALMITE_WIDTH 1
+#endif
+
+/* Operations on a whole vector, lane by lane. */
+#if KALMITE_WIDTH > 1
+typedef double kalmite_vector __attribute__((vector_size(8 * KALMITE_WIDTH), aligned(8)));
+typedef long long kalmite_mask __attribute__((vector_size(8 * KALMITE_WIDTH), aligned(8)));
+#define kalmite_spread(c) ((c) - (kalmite_vector){0})
+#define kalmite_choose(test, a, b)                                                                 \
+    ((kalmite_vector)(((kalmite_mask)(test) & (kalmite_mask)(a)) |                                 \
+                      (~(kalmite_mask)(test) & (kalmite_mask)(b))))
+#define kalmite_magnitudes(v) ((kalmite_vector)((kalmite_mask)(v) & 0x7fffffffffffffffLL))
+
+/* Adds the halves, then their halves, so that the chain is as short as it can be. */
+static inline double kalmite_total(kalmite_vector v)
+{
+#if KALMITE_WIDTH == 2
+    return v[0] + v[1];
+#else
+    typedef double two __attribute__((vector_size(16)));
+    typedef double four __attribute__((vector_size(32)));
+#if KALMITE_WIDTH == 8
+    four half = (four){v[0], v[1], v[2], v[3]} + (four){v[4], v[5], v[6], v[7]};
+#else
+    four half = v;
+#endif
+    two quarter = (two){half[0], half[1]} + (two){half[2], half[3]};
+    return quarter[0] + quarter[1];
+#endif
+}
+#else
+typedef double kalmite_vector;
+#define kalmite_spread(c) (c)
+#define kalmite_choose(test, a, b) ((test) ? (a) : (b))
+#define kalmite_magnitudes(v) fabs(v)
+#define kalmite_total(v) (v)
+#endif
+#define kalmite_zero_below(v, floor)                                                               \
+    kalmite_choose(kalmite_magnitudes(v) < (floor), kalmite_spread(0.0), v)
+
+#ifdef KALMITE_ROWS
+#define KALMITE_PADDED 1
+#define kalmite_stride(n) (((n) + KALMITE_WIDTH - 1) & -KALMITE_WIDTH)
+#else
+#define KALMITE_PADDED 0
+#define kalmite_stride(n) (n)
+#endif
+
+/* Operations on a `real`. Lanes cannot branch, so they compute both sides and choose. */
+#ifdef KALMITE_LANES
+typedef kalmite_vector kalmite_real;
+#define kalmite_splat(c) kalmite_spread(c)
+#define kalmite_magnitude(v) kalmite_magnitudes(v)
+#define kalmite_any_read(z) 1
+#define kalmite_where_read(z, a, b) kalmite_choose((z) == (z), a, b)
+#define kalmite_where_less(u, v, a, b) kalmite_choose((u) < (v), a, b)
+#else
+typedef double kalmite_real;
+#define kalmite_splat(c) (c)
+#define kalmite_magnitude(v) fabs(v)
+#define kalmite_any_read(z) ((z) == (z))
+#define kalmite_where_read(z, a, b) (a)
+#define kalmite_where_less(u, v, a, b) ((u) < (v) ? (a) : (b))
+#endif
+
+#define kalmite_known_zero(c) 0
+
+#endif

@@ -1,0 +1,34 @@
+# The words that the kernels are written in. target.h and tolerances.h give them their meaning.
+
+cdef extern from "kalmite/kernels/target.h" nogil:
+    ctypedef double real "kalmite_real"
+
+    # Rows of n entries lie stride(n) apart. Only algebra.pxd and vectors.pxd know why.
+    int stride "kalmite_stride" (int n)
+    const bint PADDED "KALMITE_PADDED"
+
+    # A constant as a `real`.
+    real splat "kalmite_splat" (double c)
+    real magnitude "kalmite_magnitude" (real v)
+    # a if u < v, else b.
+    real where_less "kalmite_where_less" (real u, real v, real a, real b)
+    # False if the reading z is missing. Under that test, where_read is a, but b in missing lanes.
+    bint any_read "kalmite_any_read" (real z)
+    real where_read "kalmite_where_read" (real z, real a, real b)
+    # True where the C compiler can see that c is zero, as in a `static const` model.
+    bint known_zero "kalmite_known_zero" (real c)
+
+    ctypedef double vector "kalmite_vector"
+    const int WIDTH "KALMITE_WIDTH"
+    vector spread "kalmite_spread" (double c)
+    vector magnitudes "kalmite_magnitudes" (vector v)
+    vector zero_below "kalmite_zero_below" (vector v, vector floor)
+    double total "kalmite_total" (vector v)
+
+    const double LIMIT "KALMITE_LIMIT_double"
+    const double GROWTH "KALMITE_GROWTH_double"
+    const double ROUNDING "KALMITE_ROUNDING_double"
+    const double EXACT "KALMITE_EXACT_double"
+    const double AGREEMENT "KALMITE_AGREEMENT_double"
+    const double SLACK "KALMITE_SLACK_double"
+    const double TINY "KALMITE_TINY_double"
