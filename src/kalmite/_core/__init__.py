@@ -1,0 +1,1 @@
+"""The compiled machinery under the public classes. Nothing here is public."""

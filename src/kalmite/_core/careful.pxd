@@ -1,0 +1,119 @@
+# cython: cdivision=True
+# One step on the careful path: factors, exact sensors and unknown states. It alone names errors.
+
+from libc.math cimport isfinite, isinf
+
+from kalmite._core.table cimport (
+    CONTRADICTION, INFINITE_READING, OK, OVERFLOW, Belief, Motion, Readings, Status, Step,
+)
+from kalmite.kernels.algebra cimport clear, copy, copy_rows, subtract, transform
+from kalmite.kernels.diffuse cimport discover, keep_unknown, predict_unknown
+from kalmite.kernels.factored cimport (
+    can_leave, compose, factor, note_peaks, observe, predict_factors, split,
+)
+from kalmite.kernels.target cimport any_read, stride
+
+
+cdef inline void copy_factors(int n, const Belief *old, Belief *new) noexcept nogil:
+    copy(n, old.x, new.x)
+    copy_rows(n, n, old.U, new.U)
+    copy(n, old.D, new.D)
+    copy(n, old.peak, new.peak)
+    copy_rows(n, old.unknown, old.A, new.A)
+    copy(n, old.E, new.E)
+    new.unknown = old.unknown
+    new.factored = True
+
+
+cdef inline void move(int n, const Motion *motion, double *work, Belief *belief) noexcept nogil:
+    """Predict, in place."""
+    cdef double *G = work
+    cdef double *w = G + 2 * n * stride(n)
+    cdef double *spare = w + 2 * stride(n)
+    cdef int rank = motion.rank
+    if rank < 0:
+        rank = split(n, motion.Q, spare, G, w)
+    else:
+        copy_rows(n, rank, motion.G, G)
+        copy(n, motion.w, w)
+    predict_factors(n, motion.F, rank, G, w, belief.U, belief.D, spare, belief.U, belief.D)
+    if belief.unknown:
+        belief.unknown = predict_unknown(n, belief.unknown, motion.F, work, belief.A, belief.E)
+    note_peaks(n, belief.x, belief.peak)
+    transform(n, n, motion.F, belief.x, work)
+    if motion.push:
+        subtract(n, -1.0, motion.push, work)
+    copy(n, work, belief.x)
+
+
+cdef inline Status take(int n, const Readings *readings, Step *step, Belief *belief) noexcept nogil:
+    """Update, in place."""
+    cdef int i
+    cdef const double *h
+    cdef double *gain = step.work
+    cdef double *work = step.work + stride(n)
+    cdef double s, nis
+    for i in range(readings.m):
+        h = readings.H + i * stride(n)
+        if step.gains:
+            gain = step.gains + i * stride(n)
+        clear(n, gain)
+        s = 0.0
+        if isinf(readings.z[i]):
+            return INFINITE_READING
+        if any_read(readings.z[i]):
+            if belief.unknown:
+                s = discover(n, belief.unknown, h, readings.r[i], readings.z[i], work, belief.x,
+                             belief.U, belief.D, belief.A, belief.E, gain)
+                belief.unknown = keep_unknown(n, belief.unknown, belief.A, belief.E)
+            if s == 0.0:
+                nis = observe(n, h, readings.r[i], readings.z[i], work, belief.x, belief.U,
+                              belief.D, belief.peak, gain, &s)
+                if nis < 0.0:
+                    return CONTRADICTION
+                step.nis += nis
+                step.scored += s != 0.0
+        if not isfinite(s):
+            return OVERFLOW
+        readings.s[i] = s if s != 0.0 else 1.0
+    return OK
+
+
+cdef inline Status careful_step(Step *step) noexcept nogil:
+    cdef int i
+    cdef int n = step.n
+    cdef const Readings *readings = step.readings
+    cdef Belief *new = step.new
+    cdef Status status
+    if step.old.factored:
+        copy_factors(n, step.old, new)
+    else:
+        copy(n, step.old.x, new.x)
+        factor(n, step.old.P, step.work, new.U, new.D)
+        clear(n, new.peak)
+        new.unknown = 0
+    if step.motion:
+        move(n, step.motion, step.work, new)
+    step.nis = 0.0
+    step.scored = 0
+    if readings:
+        if step.motion:
+            copy_factors(n, new, step.prior)
+        status = take(n, readings, step, new)
+        if status != OK:
+            return status
+    compose(n, new.U, new.D, step.work, new.P)
+    for i in range(n):
+        new.low[i] = new.P[i * stride(n) + i]
+        if not (isfinite(new.x[i]) and isfinite(new.low[i])):
+            return OVERFLOW
+        if i < new.unknown and not isfinite(new.E[i]):
+            return OVERFLOW
+    if new.unknown:
+        new.factored = True
+    elif readings:
+        new.factored = not can_leave(n, readings.m, readings.weights, readings.r, readings.z,
+                                     readings.s, new.P, new.D)
+    else:
+        new.factored = not can_leave(n, 0, NULL, NULL, NULL, NULL, new.P, new.D)
+    return OK

@@ -1,0 +1,7 @@
+from typing import final
+
+from kalmite._timing import Timing
+
+@final
+class Clock:
+    def __init__(self, timing: Timing) -> None: ...

@@ -1,0 +1,3 @@
+WIDTHS: dict[str, int]
+available: tuple[str, ...]
+chosen: str

@@ -1,0 +1,214 @@
+"""One filter's belief, and the spare copies that let a failed step change nothing."""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY, copysign, fabs, isfinite
+from libc.string cimport memcpy, memset
+
+from kalmite._core.dispatch cimport table_for
+from kalmite._core.inputs cimport (
+    all_finite, as_covariance, as_matrix, as_vector, data_of, fail, floats, load_covariance,
+    new_array, unpadded,
+)
+from kalmite._core.memory cimport allocate, carve, release
+from kalmite._core.table cimport INDEFINITE, NOT_FINITE, padded, work_rows
+from kalmite.kernels.target cimport EXACT
+
+cnp.import_array()
+
+
+cdef inline int belief_rows(int n) noexcept nogil:
+    return 3 * n + 5
+
+
+def checked_start(int n, x0, P0):
+    """x0 and P0 as read-only arrays of full shape. P0 stays None if it is."""
+    cdef Engine engine = Engine(n)
+    engine.start(x0, P0)
+    x = unpadded(engine.now.x, 1, n, 0, 1)[0]
+    if P0 is None:
+        return x, None
+    P = new_array(2, n, n)
+    engine.read_P(engine.now, data_of(P))
+    P.flags.writeable = False
+    return x, P
+
+
+@cython.final
+cdef class Engine:
+    """`attempt` a step, then `commit` it. Both are in engine.pxd, so that they inline."""
+
+    def __cinit__(self, int n):
+        cdef int i
+        cdef Belief *belief
+        self.n, self.table = n, table_for(n)
+        self.stride = padded(self.table, n)
+        self.quick = self.table.quick_for(n)
+        self.block = allocate((4 * belief_rows(n) + work_rows(n)) * self.stride)
+        cdef double *cursor = self.block
+        for i in range(4):
+            belief = &self.beliefs[i]
+            belief.x = carve(&cursor, self.stride)
+            belief.P = carve(&cursor, n * self.stride)
+            belief.low = carve(&cursor, self.stride)
+            belief.U = carve(&cursor, n * self.stride)
+            belief.D = carve(&cursor, self.stride)
+            belief.peak = carve(&cursor, self.stride)
+            belief.A = carve(&cursor, n * self.stride)
+            belief.E = carve(&cursor, self.stride)
+        self.now, self.prior = &self.beliefs[0], &self.beliefs[1]
+        self.step.new, self.step.prior = &self.beliefs[2], &self.beliefs[3]
+        self.step.n, self.step.work = n, cursor
+
+    def __dealloc__(self):
+        release(self.block)
+
+    cdef int start(self, x0, P0) except -1:
+        """Begin from x0 (None: zeros) and P0 (None: nothing is known)."""
+        cdef Entry x, P
+        x0 = floats(0.0 if x0 is None else x0, "x0")
+        variances = floats(INFINITY if P0 is None else P0, "P0")
+        as_vector(x0, "x0", self.n, -1, &x)
+        as_covariance(variances, "P0", self.n, -1, &P)
+        cdef Status status = self.set_x(x.data)
+        if status != OK:
+            fail(status, "x0")
+        status = self.set_P(P)
+        if status != OK:
+            fail(status, "P0")
+        self.fresh = P0 is None
+        return 0
+
+    cdef Status set_x(self, const double *x) noexcept nogil:
+        if not all_finite(x, self.n):
+            return NOT_FINITE
+        memcpy(self.now.x, x, self.n * sizeof(double))
+        return OK
+
+    cdef Status set_P(self, Entry P) noexcept nogil:
+        """An infinite variance marks an unknown state. On failure nothing changes."""
+        cdef int i, j
+        cdef int n = self.n
+        cdef bint diagonal
+        cdef bint full = P.size > n
+        cdef Belief *given = self.step.prior
+        cdef Belief *new = self.step.new
+        cdef double *gaps = given.low  # NaN for unknown states, whose rows of P say nothing
+        for i in range(n):
+            gaps[i] = 0.0
+            if P.data[i * (n + 1) if full else i * (P.size > 1)] == INFINITY:
+                gaps[i] *= INFINITY
+                for j in range(n if full else 0):
+                    if i != j and not (isfinite(P.data[i * n + j]) and isfinite(P.data[j * n + i])):
+                        return NOT_FINITE
+        memset(given.P, 0, n * self.stride * sizeof(double))
+        cdef Status status = load_covariance(P, n, self.stride, gaps, given.P, &diagonal)
+        if status != OK:
+            return status
+        if not diagonal and self.table.split(n, given.P, self.step.work, new.A, new.E) < 0:
+            return INDEFINITE
+        memcpy(given.x, self.now.x, self.stride * sizeof(double))
+        given.factored = False
+        status = self.refresh(given, new)
+        if status != OK:
+            return status
+        memcpy(new.P, given.P, n * self.stride * sizeof(double))  # so that it reads back exactly
+        memset(new.A, 0, n * self.stride * sizeof(double))
+        for i in range(n):
+            if gaps[i] != 0.0:
+                new.A[new.unknown * self.stride + i] = new.E[new.unknown] = 1.0
+                new.unknown += 1
+                new.factored = True
+        self.now, self.step.new = new, self.now
+        self.fresh = False
+        return OK
+
+    cdef Status refresh(self, const Belief *belief, Belief *out) noexcept nogil:
+        """Copy a belief so that both its P and its factors are up to date."""
+        cdef Step step = self.step
+        step.motion, step.readings, step.old, step.new = NULL, NULL, belief, out
+        return self.table.careful(&step)
+
+    cdef void copy_belief(self, const Belief *source, Belief *target) noexcept nogil:
+        cdef int rows = belief_rows(self.n) if source.factored else self.n + 2
+        memcpy(target.x, source.x, rows * self.stride * sizeof(double))
+        target.factored, target.unknown = source.factored, source.unknown
+
+    cdef void read_P(self, const Belief *belief, double *out) noexcept nogil:
+        """Write P, n by n, with infinities where unknown directions reach."""
+        cdef int i, j, k
+        cdef int n = self.n
+        cdef double term, total, size
+        cdef const double *row
+        for i in range(n):
+            for j in range(i + 1):
+                out[i * n + j] = out[j * n + i] = belief.P[i * self.stride + j]
+        if not (belief.factored and belief.unknown):
+            return
+        for i in range(n):
+            for j in range(i + 1):
+                total = size = 0.0
+                for k in range(belief.unknown):
+                    row = belief.A + k * self.stride
+                    term = belief.E[k] * row[i] * row[j]
+                    total += term
+                    size += fabs(term)
+                if fabs(total) > EXACT * size:
+                    out[i * n + j] = out[j * n + i] = copysign(INFINITY, total)
+
+    cdef dict save(self, const Belief *belief):
+        """A belief as arrays that do not depend on the instruction set."""
+        cdef int n = self.n
+        saved = {"x": unpadded(belief.x, 1, n, 0, 1)}
+        if belief == self.now or not belief.factored:
+            saved["P"] = unpadded(belief.P, n, n, self.stride, 1)
+        if belief == self.now:
+            saved["low"] = unpadded(belief.low, 1, n, 0, 1)
+        if belief.factored:
+            saved["U"] = unpadded(belief.U, n, n, self.stride, 1)
+            saved["D"] = unpadded(belief.D, 1, n, 0, 1)
+            saved["peak"] = unpadded(belief.peak, 1, n, 0, 1)
+        if belief.factored and belief.unknown:
+            saved["A"] = unpadded(belief.A, belief.unknown, n, self.stride, 1)
+            saved["E"] = unpadded(belief.E, 1, belief.unknown, 0, 1)
+        return saved
+
+    cdef int load(self, object saved, Belief *belief) except -1:
+        """The inverse of `save`. It checks everything that a kernel relies on."""
+        cdef int i, j
+        cdef int n = self.n
+        memset(belief.x, 0, belief_rows(n) * self.stride * sizeof(double))
+        belief.factored, belief.unknown = "U" in saved, 0
+        load_rows(saved, "x", 1, n, self.stride, belief.x)
+        if belief == self.now or not belief.factored:
+            load_rows(saved, "P", n, n, self.stride, belief.P)
+        if belief == self.now:
+            load_rows(saved, "low", 1, n, self.stride, belief.low)
+        if belief.factored:
+            load_rows(saved, "U", n, n, self.stride, belief.U)
+            load_rows(saved, "D", 1, n, self.stride, belief.D)
+            load_rows(saved, "peak", 1, n, self.stride, belief.peak)
+        if belief.factored and "A" in saved:
+            belief.unknown = max(1, min(len(saved["A"]), n))
+            load_rows(saved, "A", belief.unknown, n, self.stride, belief.A)
+            load_rows(saved, "E", 1, belief.unknown, self.stride, belief.E)
+        for i in range(n):
+            if min(belief.P[i * self.stride + i], belief.D[i], belief.E[i]) < 0.0:
+                raise ValueError("the pickled state is damaged: it holds a negative variance")
+            for j in range(i, n if belief.factored else 0):
+                if belief.U[i * self.stride + j] != (i == j):
+                    raise ValueError("the pickled state is damaged: U is not unit triangular")
+        return 0
+
+
+cdef int load_rows(object saved, str key, int height, int width, int stride,
+                   double *out) except -1:
+    cdef int i
+    cdef Entry entry
+    array = floats(saved.get(key), key)
+    as_matrix(array, f"the pickled state is damaged: {key}", height, width, -1, &entry)
+    if array is None or not all_finite(entry.data, entry.size):
+        raise ValueError(f"the pickled state is damaged: {key} is missing or not finite")
+    for i in range(height):
+        memcpy(out + i * stride, entry.data + i * width, width * sizeof(double))
+    return 0

@@ -1,0 +1,103 @@
+# The kernels for one filter, compiled once for each instruction set, with small sizes unrolled.
+
+from cpython.pycapsule cimport PyCapsule_New
+
+from kalmite._core.careful cimport careful_step
+from kalmite._core.table cimport Motion, Quick, Readings, Status, Step, Table
+from kalmite.kernels.algebra cimport copy_rows, mirror, subtract
+from kalmite.kernels.decorrelate cimport decorrelate
+from kalmite.kernels.factored cimport split, was_semidefinite
+from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update
+from kalmite.kernels.target cimport LIMIT, PADDED, WIDTH, any_read, stride
+
+cdef extern from *:
+    # The sizes that this build unrolls. Others go to another build, or to `any_size`.
+    const int KALMITE_SMALLEST
+    const int KALMITE_LARGEST
+
+
+cdef inline bint quick(int n, Step *step, double *x, double *row_work,
+                       double *work) noexcept nogil:
+    """A step on plain P, worked in x and the n rows after it. row_work holds 3 rows, work n."""
+    cdef int i
+    cdef int scored = 0
+    cdef const Motion *motion = step.motion
+    cdef const Readings *readings = step.readings
+    cdef const double *old = step.old.x
+    cdef double *new = step.new.x
+    cdef double *P = x + stride(n)
+    cdef double danger = 0.0
+    if motion:
+        predict(n, motion.F, motion.Q, old, old + stride(n), work, x, P)
+        if motion.push:
+            subtract(n, -1.0, motion.push, x)
+    else:
+        copy_rows(n, n + 1, old, x)
+    if readings:
+        if motion:
+            copy_rows(n, n + 1, x, step.prior.x)
+            step.prior.factored = False
+        danger = risk(n, readings.weights, P)
+        step.nis = update(n, readings.m, readings.H, readings.r, readings.z, row_work, x, P,
+                          readings.s)
+        for i in range(readings.m):
+            scored += any_read(readings.z[i])
+        step.scored = scored
+    copy_rows(n, n + 1, x, new)
+    if PADDED and readings:
+        mirror(n, new + stride(n))
+    step.new.factored = False
+    danger += growth(n, old + (n + 1) * stride(n), old + stride(n), new + stride(n),
+                     new + (n + 1) * stride(n))
+    return danger + overflow(n, new, new + stride(n)) < LIMIT
+
+
+cdef inline bint unrolled(int n, Step *step) noexcept nogil:
+    """`quick` for a literal n. Local scratch aliases nothing, so it can live in registers."""
+    cdef double x[17 * 16]
+    cdef double row_work[3 * 16]
+    cdef double work[16 * 16]
+    return KALMITE_SMALLEST <= n <= KALMITE_LARGEST and quick(n, step, x, row_work, work)
+
+
+cdef bint any_size(Step *step) noexcept nogil:
+    return quick(step.n, step, step.new.x, step.work, step.work)
+
+
+cdef bint size_1(Step *step) noexcept nogil: return unrolled(1, step)
+cdef bint size_2(Step *step) noexcept nogil: return unrolled(2, step)
+cdef bint size_3(Step *step) noexcept nogil: return unrolled(3, step)
+cdef bint size_4(Step *step) noexcept nogil: return unrolled(4, step)
+cdef bint size_5(Step *step) noexcept nogil: return unrolled(5, step)
+cdef bint size_6(Step *step) noexcept nogil: return unrolled(6, step)
+cdef bint size_7(Step *step) noexcept nogil: return unrolled(7, step)
+cdef bint size_8(Step *step) noexcept nogil: return unrolled(8, step)
+cdef bint size_9(Step *step) noexcept nogil: return unrolled(9, step)
+cdef bint size_10(Step *step) noexcept nogil: return unrolled(10, step)
+cdef bint size_11(Step *step) noexcept nogil: return unrolled(11, step)
+cdef bint size_12(Step *step) noexcept nogil: return unrolled(12, step)
+cdef bint size_13(Step *step) noexcept nogil: return unrolled(13, step)
+cdef bint size_14(Step *step) noexcept nogil: return unrolled(14, step)
+cdef bint size_15(Step *step) noexcept nogil: return unrolled(15, step)
+cdef bint size_16(Step *step) noexcept nogil: return unrolled(16, step)
+
+
+cdef Quick quick_for(int n) noexcept nogil:
+    cdef Quick[16] sizes = [
+        size_1, size_2, size_3, size_4, size_5, size_6, size_7, size_8,
+        size_9, size_10, size_11, size_12, size_13, size_14, size_15, size_16,
+    ]
+    return sizes[n - 1] if KALMITE_SMALLEST <= n <= KALMITE_LARGEST else any_size
+
+
+cdef Status careful(Step *step) noexcept nogil:
+    return careful_step(step)
+
+
+cdef int checked_split(int n, const double *C, double *work, double *G, double *w) noexcept nogil:
+    cdef int rank = split(n, C, work, G, w)
+    return rank if was_semidefinite(n, work) else -1
+
+
+cdef Table functions = Table(WIDTH, quick_for, careful, checked_split, sensitivity, decorrelate)
+table = PyCapsule_New(&functions, "kalmite.table", NULL)

@@ -1,0 +1,13 @@
+from typing import final
+
+from kalmite._types import Array, Numbers
+
+@final
+class Sensor:
+    @property
+    def n(self) -> int: ...
+    @property
+    def m(self) -> int: ...
+    def matrices(self) -> tuple[Array, Array]: ...
+
+def from_matrices(n: int, H: Numbers, R: Numbers) -> Sensor: ...

@@ -1,0 +1,85 @@
+# What the code that is compiled once shares with the code that is compiled for each instruction
+# set. A row is n numbers, padded with zeros to a multiple of the table's `width`.
+
+cdef enum Status:
+    OK
+    NOT_FINITE
+    NEGATIVE
+    ASYMMETRIC
+    INDEFINITE
+    BACKWARDS
+    INFINITE_READING
+    CONTRADICTION
+    OVERFLOW
+
+
+cdef struct Belief:
+    # x, then the n rows of P, then `low` (see `growth`), in one block. P's lower triangle counts.
+    double *x
+    double *P
+    double *low
+    # On the careful path the factors count, and P is only their picture.
+    bint factored
+    double *U
+    double *D
+    double *peak
+    # The directions about which nothing is known. If there are any, the belief is factored.
+    int unknown
+    double *A
+    double *E
+
+
+cdef struct Motion:
+    const double *F  # transposed, unless the table's width is 1
+    const double *Q
+    const double *push  # B u, or NULL
+    int rank  # of the `split` of Q in G and w, or -1 if none has been made
+    const double *G
+    const double *w
+
+
+cdef struct Readings:  # independent of each other
+    int m
+    const double *H
+    const double *r
+    const double *weights  # their `sensitivity`
+    const double *z
+    double *s  # out: the variance of each innovation, or 1 if it says nothing about the model
+
+
+cdef struct Step:
+    int n
+    const Motion *motion  # NULL: no predict
+    const Readings *readings  # NULL: no update
+    const Belief *old
+    Belief *prior  # out, if there are both a predict and an update; its P is stale if factored
+    Belief *new  # out
+    double *work  # work_rows(n) rows
+    double *gains  # out, from the careful path, unless NULL: the gain of each reading as a row
+    double nis  # out
+    int scored  # out: how many of the readings had a finite, positive variance
+
+
+ctypedef bint (*Quick)(Step *step) noexcept nogil
+
+
+cdef struct Table:
+    int width
+    # The step on plain P for n states. It returns false if the careful path must redo the step.
+    Quick (*quick_for)(int n) noexcept nogil
+    Status (*careful)(Step *step) noexcept nogil
+    # `split`, but -1 if C is not positive semidefinite.
+    int (*split)(int n, const double *C, double *work, double *G, double *w) noexcept nogil
+    void (*sensitivity)(int n, int m, const double *H, const double *r,
+                        double *weights) noexcept nogil
+    void (*decorrelate)(int n, int m, const double *z, double *L, double *H,
+                        double *r) noexcept nogil
+
+
+cdef inline int padded(const Table *table, int n) noexcept nogil:
+    """The length of a row of n."""
+    return (n + table.width - 1) & -table.width
+
+
+cdef inline int work_rows(int n) noexcept nogil:
+    return 3 * n + 5

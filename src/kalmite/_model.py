@@ -1,0 +1,329 @@
+"""The linear model: validated once, immutable, and shared by every kind of filter."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
+
+import numpy as np
+
+from kalmite import _storage
+from kalmite._core import dynamics, sensor
+from kalmite._core.clock import Clock
+from kalmite._core.engine import checked_start
+from kalmite._core.inputs import MAX_SIZE, covariance, number
+from kalmite._timing import Noise, Timing
+from kalmite._types import Array, Numbers
+
+if TYPE_CHECKING:
+    from kalmite._steady import SteadyState
+
+_FIELDS = ("F", "H", "Q", "R", "B", "x0", "P0")
+
+
+class Model:
+    """A linear model with Gaussian noise: ``x = F x + B u + N(0, Q)``, ``z = H x + N(0, R)``.
+
+    Parameters
+    ----------
+    F : (n, n)
+        How the state moves in one step.
+    H : (m, n)
+        What the sensors read. A vector is one sensor.
+    Q, R : scalar, diagonal or matrix
+        Variances of the motion in one step, and of a reading. Zero and singular are valid.
+    B : (n, k), optional
+        How a control ``u`` moves the state.
+    x0 : (n,), optional
+        The state before the first predict. Zeros if left out.
+    P0 : scalar, diagonal or matrix, optional
+        Its variance. If left out nothing is known; ``inf`` marks one state as unknown.
+
+    Examples
+    --------
+    >>> import kalmite as km
+    >>> model = km.Model(F=[[1, 1], [0, 1]], H=[1, 0], Q=0.01, R=4.0, P0=100.0)
+    >>> model.replace(R=9.0).R
+    array([[9.]])
+    """
+
+    __slots__ = (*_FIELDS, "__weakref__", "_dynamics", "_has_x0", "_sensor", "_timing")
+
+    F: Array
+    H: Array
+    Q: Array
+    R: Array
+    B: Array | None
+    x0: Array
+    P0: Array | None
+    _dynamics: dynamics.Dynamics
+    _sensor: sensor.Sensor
+    _timing: Timing | None
+    _has_x0: bool
+
+    def __init__(
+        self,
+        F: Numbers,
+        H: Numbers,
+        Q: Numbers,
+        R: Numbers,
+        B: Numbers = None,
+        x0: Numbers = None,
+        P0: Numbers = None,
+    ) -> None:
+        self._set_matrices(F, Q, B)
+        self._set_sensor(H, R)
+        self._set_start(x0, P0)
+
+    @classmethod
+    def continuous(
+        cls,
+        A: Numbers,
+        H: Numbers,
+        q: Numbers,
+        R: Numbers,
+        dt: float = 1.0,
+        B: Numbers = None,
+        x0: Numbers = None,
+        P0: Numbers = None,
+    ) -> Model:
+        """The model of ``dx/dt = A x + B u + noise``, where the white noise has density `q`.
+
+        F is ``expm(A dt)``, and ``u`` holds through a step. Filters accept any other ``dt``.
+        """
+        return cls._timed(_checked_timing(A, q, B, dt, "white"), H, R, x0, P0)
+
+    @classmethod
+    def random_walk(
+        cls,
+        q: Numbers,
+        r: Numbers,
+        axes: int = 1,
+        dt: float = 1.0,
+        x0: Numbers = None,
+        P0: Numbers = None,
+    ) -> Model:
+        """A level whose variance grows by `q` in unit time, read with variance `r`.
+
+        `q` and `r` may each be a scalar, one value for each axis, or a matrix over the axes.
+        """
+        return cls._kinematic(1, q, r, axes, dt, "white", x0, P0)
+
+    @classmethod
+    def constant_velocity(
+        cls,
+        q: Numbers,
+        r: Numbers,
+        axes: int = 1,
+        dt: float = 1.0,
+        discrete: bool = False,
+        x0: Numbers = None,
+        P0: Numbers = None,
+    ) -> Model:
+        """Positions, then velocities, with the positions read with variance `r`.
+
+        `q` is the density of a white acceleration or, if `discrete`, the variance of an
+        acceleration that is drawn once a step.
+        """
+        return cls._kinematic(2, q, r, axes, dt, "held" if discrete else "white", x0, P0)
+
+    @classmethod
+    def constant_acceleration(
+        cls,
+        q: Numbers,
+        r: Numbers,
+        axes: int = 1,
+        dt: float = 1.0,
+        discrete: bool = False,
+        x0: Numbers = None,
+        P0: Numbers = None,
+    ) -> Model:
+        """Positions, velocities, then accelerations, with the positions read with variance `r`.
+
+        `q` is the density of a white jerk or, if `discrete`, the variance of a change in
+        acceleration that is drawn once a step.
+        """
+        return cls._kinematic(3, q, r, axes, dt, "jump" if discrete else "white", x0, P0)
+
+    def replace(self, **changes: Numbers) -> Model:
+        """A model with some of F, H, Q, R, B, x0 and P0 changed.
+
+        With a new F, Q or B it no longer knows its dynamics in time, and refuses ``dt``.
+        """
+        if unknown := changes.keys() - _FIELDS:
+            raise TypeError(f"replace takes {', '.join(_FIELDS)}; got {', '.join(sorted(unknown))}")
+        new = self._arguments() | changes
+        model = object.__new__(type(self))
+        if changes.keys() & {"F", "Q", "B"}:
+            model._set_matrices(new["F"], new["Q"], new["B"])
+        else:
+            model._share(self, "F", "Q", "B", "_dynamics", "_timing")
+        resized = len(model.F) != len(self.F)
+        if resized or changes.keys() & {"H", "R"}:
+            model._set_sensor(new["H"], new["R"])
+        else:
+            model._share(self, "H", "R", "_sensor")
+        if resized or changes.keys() & {"x0", "P0"}:
+            model._set_start(new["x0"], new["P0"])
+        else:
+            model._share(self, "x0", "P0", "_has_x0")
+        return model
+
+    def simulate(self, steps: int, seed: Any = None, *, u: Numbers = None) -> tuple[Array, Array]:
+        """Draw the true states, ``(steps, n)``, and the readings, ``(steps, m)``.
+
+        The start is drawn from x0 and P0; states that P0 leaves unknown start at x0. `u` is one
+        control for each step, and zero if left out. `seed` goes to `numpy.random.default_rng`.
+        """
+        steps = count(steps, "steps", 0)
+        rng = np.random.default_rng(seed)
+        known = np.zeros_like(self.F) if self.P0 is None else np.nan_to_num(self.P0, posinf=0.0)
+        start = self.x0 + _draw(rng, known, 1)[0]
+        x = _draw(rng, self.Q, steps)
+        self._dynamics.roll(start, 0.0 if u is None and self.B is not None else u, x)
+        return x, x @ self.H.T + _draw(rng, self.R, steps)
+
+    def steady_state(self) -> SteadyState:
+        """The gain and covariances that a filter of this model settles to."""
+        from kalmite._steady import steady_state
+
+        return steady_state(self)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a Model never changes: use model.replace({name}=...) for a new one")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a Model never changes: use model.replace({name}=None) for a new one")
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={value.tolist() if value.size <= 36 else f'<shape {value.shape}>'}"
+            for name, value in self._arguments().items()
+            if value is not None
+        )
+        return f"Model({', '.join(shown)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        timing = None if self._timing is None else self._timing._asdict()
+        return _storage.pack(self, **self._arguments(), timing=timing)
+
+    def __setstate__(self, state: object) -> None:
+        saved = _storage.unpack(self, state)
+        if saved["timing"] is None:
+            self._set_matrices(saved["F"], saved["Q"], saved["B"])
+        else:
+            timing = _storage.fields(saved["timing"])
+            self._set_timing(_checked_timing(*(timing[name] for name in Timing._fields)))
+        self._set_sensor(saved["H"], saved["R"])
+        self._set_start(saved["x0"], saved["P0"])
+
+    @classmethod
+    def _kinematic(
+        cls,
+        order: int,
+        q: Numbers,
+        r: Numbers,
+        axes: int,
+        dt: float,
+        noise: Noise,
+        x0: Numbers,
+        P0: Numbers,
+    ) -> Model:
+        axes = count(axes, "axes", 1)
+        n = order * axes
+        if n > MAX_SIZE:
+            raise ValueError(f"axes={axes} makes {n} states, but the limit is {MAX_SIZE}")
+        W = np.zeros((n, n))
+        W[-axes:, -axes:] = covariance(q, "q", axes)
+        timing = Timing(np.eye(n, k=axes), W, None, _checked_dt(dt), noise)
+        return cls._timed(timing, np.eye(axes, n), covariance(r, "r", axes), x0, P0)
+
+    @classmethod
+    def _timed(cls, timing: Timing, H: Numbers, R: Numbers, x0: Numbers, P0: Numbers) -> Model:
+        model = object.__new__(cls)
+        model._set_timing(timing)
+        model._set_sensor(H, R)
+        model._set_start(x0, P0)
+        return model
+
+    def _arguments(self) -> dict[str, Any]:
+        """The keywords that would make this model's matrices again."""
+        arguments = {name: getattr(self, name) for name in _FIELDS}
+        return arguments if self._has_x0 else arguments | {"x0": None}
+
+    def _start(self, x0: Numbers = None, P0: Numbers = None) -> tuple[Numbers, Numbers]:
+        """The x0 and P0 that a filter starts from, given its own."""
+        if P0 is None and self.P0 is None and (x0 is not None or self._has_x0):
+            raise ValueError(
+                "x0 was given without P0, which means that nothing is known, so x0 would be "
+                "ignored: give P0, the variance of x0, or leave x0 out"
+            )
+        return self.x0 if x0 is None else x0, self.P0 if P0 is None else P0
+
+    def _set(self, **values: object) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _share(self, other: Model, *names: str) -> None:
+        self._set(**{name: getattr(other, name) for name in names})
+
+    def _set_matrices(self, F: Numbers, Q: Numbers, B: Numbers) -> None:
+        compiled = dynamics.from_matrices(F, Q, B)
+        F, Q, B = compiled.matrices()
+        self._set(F=F, Q=Q, B=B, _dynamics=compiled, _timing=None)
+
+    def _set_timing(self, timing: Timing) -> None:
+        compiled = dynamics.from_clock(Clock(timing))
+        F, Q, B = compiled.matrices()
+        self._set(F=F, Q=Q, B=B, _dynamics=compiled, _timing=timing)
+
+    def _set_sensor(self, H: Numbers, R: Numbers) -> None:
+        compiled = sensor.from_matrices(len(self.F), H, R)
+        H, R = compiled.matrices()
+        self._set(H=H, R=R, _sensor=compiled)
+
+    def _set_start(self, x0: Numbers, P0: Numbers) -> None:
+        x, P = checked_start(len(self.F), x0, P0)
+        self._set(x0=x, P0=P, _has_x0=x0 is not None)
+
+
+def require_model(model: object) -> Model:
+    """Return `model`, or say what was given in its place."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a kalmite.Model, got {type(model).__name__}")
+    return model
+
+
+def count(value: Any, name: str, least: int) -> int:
+    """Return `value` as a whole number no less than `least`."""
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, got {value!r}") from None
+    if whole < least:
+        raise ValueError(f"{name} must be at least {least}, got {whole}")
+    return whole
+
+
+def _checked_dt(dt: Numbers) -> float:
+    step = number(dt, "dt")
+    if step < 0:
+        raise ValueError(f"dt must not be negative, got {step}")
+    return step
+
+
+def _checked_timing(A: Numbers, q: Numbers, B: Numbers, dt: Numbers, noise: Noise) -> Timing:
+    if noise not in get_args(Noise):
+        raise ValueError(f"the pickled state is damaged: its noise is {noise!r}")
+    A, _, B = dynamics.from_matrices(A, 0.0, B, "A").matrices()
+    return Timing(A, covariance(q, "q", len(A)), B, _checked_dt(dt), noise)
+
+
+def _draw(rng: np.random.Generator, C: Array, rows: int) -> Array:
+    """Rows from N(0, C). Factoring the correlations keeps the digits of states in small units."""
+    std = np.sqrt(np.diag(C))
+    unit = np.where(std > 0, std, 1.0)
+    values, vectors = np.linalg.eigh(C / unit / unit[:, None])
+    values[values < len(C) * np.finfo(float).eps * values.max()] = 0.0
+    draws: Array = rng.standard_normal((rows, len(C))) @ (vectors * np.sqrt(values)).T * std
+    return draws
