@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "kalmite",
+    max_examples=int(os.environ.get("KALMITE_EXAMPLES", "60")),
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("kalmite")
+
+
+@pytest.fixture
+def data():
+    """The folder of real series with other programs' answers."""
+    if "KALMITE_DATA" not in os.environ:
+        pytest.skip("KALMITE_DATA is not set")
+    return Path(os.environ["KALMITE_DATA"])

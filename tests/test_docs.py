@@ -1,0 +1,63 @@
+"""The examples in the docs, the docstrings and examples/ all run."""
+
+import doctest
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kalmite as km
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+
+
+def blocks(page, language):
+    text = page.read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def run(command, folder):
+    environment = os.environ | {"MPLBACKEND": "agg"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_in_page(page, tmp_path):
+    """A page's blocks run in order as one session. Those with >>> must print what they show."""
+    code = blocks(page, "python")
+    script = ["import doctest", "runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)"]
+    for block in code:
+        if block.startswith(">>>"):
+            script.append(f"test = doctest.DocTestParser().get_doctest({block!r}, {{}}, '', '', 0)")
+            script.append("test.globs = globals()")
+            script.append("assert not runner.run(test, clear_globs=False).failed")
+        else:
+            script.append(block)
+    run([sys.executable, "-c", "\n".join(script)], tmp_path)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_example(example, tmp_path):
+    assert run([sys.executable, example], tmp_path)
+
+
+@pytest.mark.parametrize("name", km.__all__)
+def test_docstring(name):
+    thing = getattr(km, name)
+    assert thing.__doc__
+    runner = doctest.DocTestRunner()
+    for test in doctest.DocTestFinder().find(thing, name, module=False, globs={}):
+        assert not runner.run(test).failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
