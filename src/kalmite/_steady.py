@@ -1,0 +1,220 @@
+"""The gain and covariances that a filter settles to: the Riccati equation's stabilising solution.
+
+Doubling finds a gain that is stable, on a problem with a little more noise than the model's.
+Newton's method (Hewer, 1971) then makes it optimal. Its steps only add variances up, so they keep
+their digits where R is singular or the gain is tiny.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmite._blocks import Block, Indices, find_blocks
+from kalmite._model import Model
+from kalmite._types import Array
+
+_DOUBLINGS = 45  # an error that outlives 2^45 steps counts as one that never fades
+_FADED = 1e-12
+_NEWTON_STEPS = 200
+
+
+class SteadyState(NamedTuple):
+    """What a filter settles to, when no reading is missing.
+
+    Attributes
+    ----------
+    K : (n, m)
+        The gain.
+    P, P_prior : (n, n)
+        The covariance after an update, and after a predict.
+    S : (m, m)
+        The covariance of the innovation.
+    radius : float
+        The spectral radius of ``F (I - K H)``: the share of an old error that outlives a step.
+    """
+
+    K: Array
+    P: Array
+    P_prior: Array
+    S: Array
+    radius: float
+
+
+class NoSteadyState(ValueError):
+    """The filter of a model never settles to a gain that corrects its errors."""
+
+
+def steady_state(model: Model) -> SteadyState:
+    """Solve each independent block of a model, or raise a ValueError that says why not."""
+    m, n = model.H.shape
+    K, P, P_prior, radius = np.zeros((n, m)), np.zeros((n, n)), np.zeros((n, n)), 0.0
+    with np.errstate(all="ignore"):
+        for block in find_blocks(model, start=False):
+            square = np.ix_(block.states, block.states)
+            K[np.ix_(*block)], P[square], P_prior[square], slowest = _solve(model, block)
+            radius = max(radius, slowest)
+        S = _symmetric(model.H @ P_prior @ model.H.T + model.R)
+    for matrix in (K, P, P_prior, S):
+        if not np.isfinite(matrix).all():
+            raise ValueError("overflow: the steady state lies past the range of float64")
+        matrix.flags.writeable = False
+    return SteadyState(K, P, P_prior, S, radius)
+
+
+def _solve(model: Model, block: Block) -> tuple[Array, Array, Array, float]:
+    """K, P, P_prior and the radius of one block, worked in units of its own."""
+    states, readings = block
+    F, Q = model.F[states][:, states], model.Q[states][:, states]
+    H, R = model.H[readings][:, states], model.R[readings][:, readings]
+    x, z = natural_units(F, H, Q, R)
+    F, H = F / x[:, None] * x, H / z[:, None] * x
+    Q, R = Q / x[:, None] / x, R / z[:, None] / z
+
+    K, rough = _stable_gain(F, H, Q, R, states)
+    _require_noise(F, Q, R, states)
+    K, P_prior, radius = _newton(F, H, Q, R, K, rough.diagonal(), states)
+    L = np.eye(len(F)) - K @ H
+    P = _symmetric(L @ P_prior @ L.T + K @ R @ K.T)
+    return K * x[:, None] / z, P * x[:, None] * x, P_prior * x[:, None] * x, radius
+
+
+def natural_units(F: Array, H: Array, Q: Array, R: Array) -> tuple[Array, Array]:
+    """Powers of two for each state and reading, in which the model's entries are nearest to 1."""
+    n, size = len(F), len(F) + len(H)
+    entries = np.zeros((size + 1, size + 1))  # the last column is the noise, whose unit is 1
+    entries[:n, :n], entries[n:size, :n] = F, H
+    entries[:n, size], entries[n:size, size] = np.sqrt(Q.diagonal()), np.sqrt(R.diagonal())
+    present = entries != 0
+    logs = np.log2(np.abs(entries), out=np.zeros_like(entries), where=present)
+    # Least squares on log |entry[i, j]| = unit[i] - unit[j]. With no noise, a tiny pull anchors it.
+    links = 1.0 * present + present.T
+    normal = np.diag(links.sum(1) + 1e-9) - links
+    powers = np.linalg.solve(normal[:size, :size], (logs.sum(1) - logs.sum(0))[:size])
+    units = np.exp2(powers.round().clip(-1000, 1000))
+    return units[:n], units[n:]
+
+
+def _stable_gain(F: Array, H: Array, Q: Array, R: Array, states: Indices) -> tuple[Array, Array]:
+    """A gain under which every error fades, and the predicted covariance that it came from."""
+    for noise, sensor in ((_padded(Q), _padded(R)), (np.eye(len(Q)), np.eye(len(R)))):
+        P, growing = _double(F, H, noise, sensor)
+        if not growing.any():
+            K = _gain(H, sensor, P, np.zeros(H.T.shape))
+            if _margin(F, H, K) > _FADED:
+                return K, P
+    raise NoSteadyState(
+        f"no steady state: the readings never reveal an error in {_names(states, growing)} that F "
+        "does not shrink, so the filter cannot correct it. Add a sensor that sees it"
+    )
+
+
+def _padded(C: Array) -> Array:
+    """A covariance with a little more noise on every component."""
+    return C + np.diag(1e-6 * np.where(C.diagonal() > 0, C.diagonal(), 1.0))
+
+
+def _double(F: Array, H: Array, Q: Array, R: Array) -> tuple[Array, Array]:
+    """The predicted covariance after 1, 2, 4, ... steps, and 1 for states where it still grows."""
+    n = len(F)
+    identity, A, P, growth = np.eye(n), F.T, Q, Q
+    try:
+        G = H.T @ np.linalg.solve(R, H)
+        for _ in range(_DOUBLINGS):
+            W = np.linalg.inv(identity + G @ P)
+            AW, step = A @ W, A.T @ P @ W @ A
+            if not np.isfinite(step).all():
+                break
+            A, G, P, growth = AW @ A, G + AW @ G @ A.T, P + step, step
+            if np.abs(A).max() < 1e-6:
+                return _symmetric(P), np.zeros(n)
+    except np.linalg.LinAlgError:
+        pass
+    shares = growth.diagonal() / P.diagonal()
+    return P, 1.0 * ~(shares < 1e-3 * shares.max())
+
+
+def _require_noise(F: Array, Q: Array, R: Array, states: Indices) -> None:
+    """Refuse at once where Newton's method would only creep towards a gain of zero."""
+    quiet = Q.diagonal() == 0
+    while (reached := quiet & F[:, ~quiet].any(1)).any():
+        quiet &= ~reached
+    if quiet.any() and R.diagonal().all():
+        sizes = np.abs(np.linalg.eigvals(F[quiet][:, quiet]))
+        if (np.abs(sizes - 1) < _FADED).any():
+            raise _no_noise(_names(states, quiet))
+
+
+def _newton(
+    F: Array, H: Array, Q: Array, R: Array, K: Array, rough: Array, states: Indices
+) -> tuple[Array, Array, float]:
+    """Find the covariance that a gain leads to, then the best gain for that, until both rest."""
+    before, last_change = None, np.inf
+    for _ in range(_NEWTON_STEPS):
+        FK = F @ K
+        P = _accumulate(F - np.eye(len(F)) - FK @ H, FK @ R @ FK.T + Q)
+        if P is None:
+            break
+        used, K = K, _gain(H, R, P, K)
+        if before is not None:
+            # A variance that is truly zero comes out as rounding noise, and never rests.
+            change = (np.abs(P.diagonal() - before) / (P.diagonal() + 1e-16 * rough)).max()
+            if change < 1e-8 or last_change <= change < 1e-3:
+                margin = _margin(F, H, K)
+                if abs(margin - _margin(F, H, used)) < 0.01 * margin:
+                    return K, P, max(1 - margin, 0.0)
+            last_change = change
+        before = P.diagonal()
+    raise _no_noise(f"part of {_names(states, np.ones(len(F)))}")
+
+
+def _accumulate(E: Array, C: Array) -> "Array | None":
+    """C + A C A' + A^2 C A'^2 + ... for A = I + E, or None if A's powers do not fade.
+
+    Carrying E keeps the digits of slow modes, which 1 + E would round away.
+    """
+    identity = np.eye(len(E))
+    for _ in range(_DOUBLINGS):
+        A = identity + E
+        if np.abs(A).max() < _FADED:
+            return _symmetric(C)
+        C, E = C + A @ C @ A.T, E + E + E @ E
+    return None
+
+
+def _gain(H: Array, R: Array, P: Array, K: Array) -> Array:
+    """P H' S^-1. Where S is singular every gain is as good, so K's is kept."""
+    if not len(H):
+        return K
+    PH = P @ H.T
+    S = H @ PH + R
+    std = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), np.inf))
+    if not np.isfinite(S).all():
+        raise ValueError("overflow: the steady state lies past the range of float64")
+    values, vectors = np.linalg.eigh(S / std / std[:, None])
+    kept = values > 1e-15 * len(S)
+    V = vectors[:, kept] / std[:, None]
+    if kept.all():
+        K = PH @ V / values @ V.T
+    better: Array = K + (PH - K @ S) @ V / values[kept] @ V.T
+    return better
+
+
+def _margin(F: Array, H: Array, K: Array) -> float:
+    """One less the spectral radius of F (I - K H)."""
+    return float(1 - np.abs(np.linalg.eigvals(F - F @ K @ H)).max())
+
+
+def _symmetric(C: Array) -> Array:
+    return 0.5 * C + 0.5 * C.T
+
+
+def _no_noise(where: str) -> NoSteadyState:
+    return NoSteadyState(
+        f"no steady state: no noise drives {where} and F does not shrink it, so the filter grows "
+        "ever surer of it and its gain falls towards zero for ever. Give it some variance in Q"
+    )
+
+
+def _names(states: Indices, chosen: "Array | np.typing.NDArray[np.bool_]") -> str:
+    indices = states[chosen != 0] if chosen.any() else states
+    return ", ".join([f"x[{i}]" for i in indices[:6]] + ["..."] * (len(indices) > 6))
