@@ -1,0 +1,102 @@
+# cython: cdivision=True
+# Checks for callers whose matrices nothing has validated, as in C, where the user owns them and
+# may write to them between any two steps. For plain rows only.
+
+from kalmite.kernels.target cimport SLACK, any_read, known_zero, real
+
+
+cdef inline bint is_finite(int length, const real *v) noexcept nogil:
+    """Whether v holds no NaN and no infinity."""
+    cdef int k
+    cdef real zero = 0.0
+    for k in range(length):
+        zero *= v[k]
+    return zero == 0.0
+
+
+cdef inline bint is_symmetric(int n, const real *C) noexcept nogil:
+    """Whether C is finite and symmetric, with no negative variance."""
+    cdef int i, j
+    cdef real skew
+    for i in range(n):
+        if C[i * n + i] < 0.0:
+            return False
+        for j in range(i):
+            skew = C[i * n + j] - C[j * n + i]
+            if skew != 0.0 and not skew / C[i * n + i] * (skew / C[j * n + j]) <= SLACK * SLACK:
+                return False
+    return is_finite(n * n, C)
+
+
+cdef inline bint is_sound(int n, real danger, real limit, const real *x,
+                          const real *P) noexcept nogil:
+    """Whether danger is under the limit, x and P are finite, and no variance is negative."""
+    cdef int i, j
+    cdef real row
+    cdef real everything = -0.0
+    for i in range(n):
+        if P[i * n + i] < 0.0:
+            return False
+        row = x[i]
+        for j in range(i + 1):
+            row += P[i * n + j]
+        everything += row
+    return danger + 0.0 * everything < limit
+
+
+cdef inline bint is_correlated(int m, const real *R) noexcept nogil:
+    """Whether R has anything below its diagonal."""
+    cdef int i, j
+    for i in range(m):
+        for j in range(i):
+            if R[i * m + j] != 0.0:
+                return True
+    return False
+
+
+cdef inline bint has_gap(int m, const real *z) noexcept nogil:
+    """Whether any of m readings is missing."""
+    cdef int k
+    for k in range(m):
+        if not any_read(z[k]):
+            return True
+    return False
+
+
+cdef inline void diagonal(int n, const real *A, real *out) noexcept nogil:
+    """out = the diagonal of A."""
+    cdef int k
+    for k in range(n):
+        out[k] = A[k * n + k]
+
+
+cdef inline int count_terms(int count, int n, const real *A) noexcept nogil:
+    """How many entries in `count` rows of n the compiler does not know to be zero."""
+    cdef int i, k
+    cdef int terms = 0
+    for i in range(count):
+        for k in range(n):
+            terms += not known_zero(A[i * n + k])
+    return terms
+
+
+cdef inline void remember(int n, const real *P, real *low, real *U) noexcept nogil:
+    """Keep a copy of P: its diagonal in `low`, and the rest in the free half of U."""
+    cdef int i, j
+    for i in range(n):
+        low[i] = P[i * n + i]
+        for j in range(i):
+            U[j * n + i] = P[i * n + j]
+
+
+cdef inline bint is_remembered(int n, const real *P, const real *low,
+                               const real *U) noexcept nogil:
+    """Whether P is still what `remember` saw."""
+    cdef int i, j
+    for i in range(n):
+        if P[i * n + i] != low[i]:
+            return False
+        for j in range(i):
+            if P[i * n + j] != U[j * n + i] or P[j * n + i] != U[j * n + i]:
+                return False
+    return True

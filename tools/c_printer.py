@@ -1,0 +1,291 @@
+"""Print a kernel from src/kalmite/kernels as freestanding C99, for one filter on plain rows.
+
+Cython's own output needs Python.h, so this walks its parse tree instead. Anything outside the
+small subset that the kernels are written in is a SyntaxError that names the line.
+"""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from Cython.Compiler.TreeFragment import parse_from_strings
+
+Node = Any
+WIDTH = 100
+BREAKS = (",", " :", "&&", "||", " +", " <=")
+
+# How tightly C binds each operator. Brackets on the right are kept: rounding depends on them.
+CHOICE, UNARY, ATOM = 1, 9, 10
+RANKS = {"||": 2, "&&": 3, "==": 4, "!=": 4, "<": 5, "<=": 5, ">": 5, ">=": 5}
+RANKS |= {"+": 7, "-": 7, "*": 8, "/": 8}
+SPELLING = {"and": "&&", "or": "||"}
+
+# Words of target.pxd that, for one filter on plain rows, are just one of their arguments.
+TRANSPARENT = {"splat": 0, "stride": 0, "where_read": 1}
+MACROS = {"any_read": "KALMITE_IS_READ", "known_zero": "KALMITE_KNOWN_ZERO"}
+
+
+def kind(node: Node) -> str:
+    return type(node).__name__.removesuffix("Node")
+
+
+def statements(node: Node) -> list[Node]:
+    """The statements of a block, with each test of PADDED replaced by its plain branch."""
+    if node is None:
+        return []
+    if kind(node) == "StatList":
+        return [statement for child in node.stats for statement in statements(child)]
+    if kind(node) == "IfStat" and getattr(node.if_clauses[0].condition, "name", "") == "PADDED":
+        return statements(node.else_clause)
+    return [node]
+
+
+def descendants(node: Node) -> list[Node]:
+    found = []
+    for statement in statements(node):
+        found.append(statement)
+        for attribute in statement.child_attrs:
+            children = getattr(statement, attribute, None)
+            for child in children if isinstance(children, list) else [children]:
+                found += descendants(child)
+    return found
+
+
+def comment(text: str) -> str:
+    """A C comment, without the sentences about layouts that C does not have."""
+    text = re.sub(r",? with no padding", "", text)
+    paragraphs = []
+    for paragraph in text.strip().split("\n\n"):
+        sentences = re.split(r"(?<=\S\.) ", " ".join(paragraph.split()))
+        kept = " ".join(s for s in sentences if not re.search(r"padded|lane", s, re.IGNORECASE))
+        paragraphs.append(textwrap.fill(kept, WIDTH - 6))
+    body = textwrap.indent("\n\n".join(filter(None, paragraphs)), "   ")
+    return f"/* {body.lstrip()} */"
+
+
+def wrap(line: str) -> str:
+    """Break a long line at its outermost comma or operator, and align the rest with its bracket."""
+    hanging = len(line) - len(line.lstrip()) + 4
+    start = 0
+    while len(line) - start > WIDTH:
+        columns, breaks, margin = [hanging], [], 0
+        for at, character in enumerate(line[: start + WIDTH + 1]):
+            if character == "\n":
+                margin = at + 1
+            elif character in "([":
+                columns.append(at + 1 - margin if at - margin < 0.62 * WIDTH else hanging)
+            elif character in ")]":
+                columns.pop()
+            elif character == " " and at > start and line[:at].endswith(BREAKS):
+                breaks.append((-len(columns), at, columns[-1]))
+        if not breaks:
+            raise ValueError(f"nowhere to break this line:\n{line}")
+        _, at, column = max(breaks)
+        line, start = f"{line[:at]}\n{' ' * column}{line[at + 1 :]}", at + 1
+    return line
+
+
+@dataclass
+class Kernel:
+    name: str
+    node: Node
+    path: Path
+    lines: list[str]
+
+    def callees(self) -> list[str]:
+        calls = (node for node in descendants(self.node.body) if kind(node) == "SimpleCall")
+        return list(dict.fromkeys(call.function.name for call in calls))
+
+    def has_loop(self) -> bool:
+        return any(kind(node) in ("ForInStat", "WhileStat") for node in descendants(self.node.body))
+
+
+def read_kernels(folder: Path) -> dict[str, Kernel]:
+    kernels = {}
+    for path in sorted(folder.glob("*.pxd")):
+        text = path.read_text(encoding="utf-8")
+        for node in statements(parse_from_strings(path.stem, text).body):
+            if kind(node) == "CFuncDef":
+                name = node.declarator.base.name
+                if name in kernels:
+                    raise SyntaxError(f"{path.name}: {kernels[name].path.name} has a {name} too")
+                kernels[name] = Kernel(name, node, path, text.splitlines())
+    return kernels
+
+
+@dataclass
+class Printer:
+    """`style` is "flat" (every loop unrolled), "sized" (loops over k unrolled) or "" (none).
+
+    `names` has the C name of the kernel and of each that it calls.
+    """
+
+    kernel: Kernel
+    real: str
+    style: str
+    names: dict[str, str]
+
+    def function(self, storage: str) -> str:
+        node = self.kernel.node
+        arguments = ", ".join(
+            self.declaration(argument.base_type, argument.declarator)
+            for argument in node.declarator.args
+        )
+        head = f"{storage} {self.type(node.base_type)} {self.names[self.kernel.name]}({arguments})"
+        code = map(wrap, [head, "{", *self.block(node.body), "}"])
+        doc = [comment(node.doc)] if node.doc and not self.style else []
+        return "\n".join([*doc, *code]) + "\n"
+
+    def refuse(self, node: Node) -> SyntaxError:
+        return SyntaxError(f"{self.kernel.path.name}:{node.pos[1]}: cannot print {kind(node)} as C")
+
+    def type(self, node: Node) -> str:
+        if hasattr(node, "is_const"):
+            return f"const {self.type(node.base_type)}"
+        types = {"real": self.real, "double": self.real, "bint": "int", "int": "int"}
+        if node.name != "void" and (node.name not in types or node.longness or not node.signed):
+            raise self.refuse(node)
+        return types.get(node.name, "void")
+
+    def declaration(self, base: Node, declarator: Node) -> str:
+        star = "*" if kind(declarator) == "CPtrDeclarator" else ""
+        named = declarator.base if star else declarator
+        if kind(named) != "CNameDeclarator":
+            raise self.refuse(named)
+        value = f" = {self.expression(named.default)}" if named.default else ""
+        return f"{self.type(base)} {star}{named.name}{value}"
+
+    def block(self, node: Node) -> list[str]:
+        lines = []
+        for statement in statements(node):
+            if code := self.statement(statement):
+                lines += self.remarks(statement) + code
+        return [f"    {line}" for line in lines]
+
+    def remarks(self, statement: Node) -> list[str]:
+        """The comments above a statement, and the one beside it."""
+        source, at = self.kernel.lines, statement.pos[1] - 1
+        words = source[at].partition("  # ")[2]
+        while source[at := at - 1].lstrip().startswith("#"):
+            words = source[at].lstrip(" #") + " " + words
+        return comment(words).splitlines() if words else []
+
+    def statement(self, node: Node) -> list[str]:
+        show = self.expression
+        match kind(node):
+            case "CVarDef":
+                return self.variables(node)
+            case "SingleAssignment":
+                left, right = show(node.lhs), show(node.rhs)
+                return [f"{left} = {right};"] if left != right else []
+            case "InPlaceAssignment" if node.operator in RANKS:
+                return [f"{show(node.lhs)} {node.operator}= {show(node.rhs)};"]
+            case "ExprStat":
+                return [f"{show(node.expr)};"]
+            case "ReturnStat":
+                return [f"return {show(node.value)};" if node.value else "return;"]
+            case "BreakStat" | "ContinueStat":
+                return [f"{kind(node).removesuffix('Stat').lower()};"]
+            case "WhileStat" if not node.else_clause:
+                return [f"while ({show(node.condition)}) {{", *self.block(node.body), "}"]
+            case "ForInStat" if not node.else_clause:
+                return [f"{self.loop(node)} {{", *self.block(node.body), "}"]
+            case "IfStat":
+                lines: list[str] = []
+                for clause in node.if_clauses:
+                    head = f"{'} else ' if lines else ''}if ({show(clause.condition)}) {{"
+                    lines += [head, *self.block(clause.body)]
+                if node.else_clause:
+                    lines += ["} else {", *self.block(node.else_clause)]
+                return [*lines, "}"]
+        raise self.refuse(node)
+
+    def variables(self, node: Node) -> list[str]:
+        """Leave out loop counters, which their loops declare, and what only padded rows use."""
+        body = descendants(self.kernel.node.body)
+        used = {each.name for each in body if kind(each) == "Name"}
+        used -= {each.target.name for each in body if kind(each) == "ForInStat"}
+        kept = [
+            self.declaration(node.base_type, declarator)
+            for declarator in node.declarators
+            if getattr(declarator, "base", declarator).name in used
+        ]
+        if not kept:
+            return []
+        others = (each.removeprefix(self.type(node.base_type) + " ") for each in kept[1:])
+        return [", ".join([kept[0], *others]) + ";"]
+
+    def loop(self, node: Node) -> str:
+        call, i = node.iterator.sequence, node.target.name
+        if kind(call) != "SimpleCall" or call.function.name != "range":
+            raise self.refuse(call)
+        match [self.expression(argument) for argument in call.args]:
+            case [stop]:
+                head = f"{i} = 0; {i} < {stop}; {i}++"
+            case [start, stop]:
+                head = f"{i} = {start}; {i} < {stop}; {i}++"
+            case [start, stop, "-1"]:
+                head = f"{i} = {start}; {i} {'>= 0' if stop == '-1' else f'> {stop}'}; {i}--"
+            case _:
+                raise self.refuse(call)
+        if self.style == "flat":
+            return f"KALMITE_UNROLL for (int {head})"
+        return f"{'KALMITE_UNROLL_ROW ' if self.style and i == 'k' else ''}for (int {head})"
+
+    def expression(self, node: Node, outer: int = 0) -> str:
+        text, rank = self.ranked(node)
+        return f"({text})" if rank < outer else text
+
+    def ranked(self, node: Node) -> tuple[str, int]:
+        show = self.expression
+        match kind(node):
+            case "Name" if len(node.name) > 2 and node.name.isalpha() and node.name.isupper():
+                return f"KALMITE_{node.name}_{self.real}", ATOM
+            case "Name":
+                return node.name, ATOM
+            case "Int":
+                return node.value, ATOM
+            case "Bool":
+                return str(int(node.value)), ATOM
+            case "Float":
+                return node.value + ("f" if self.real == "float" else ""), ATOM
+            case "Index":
+                return f"{show(node.base, ATOM)}[{show(node.index)}]", ATOM
+            case "UnaryMinus" | "Not" | "Ampersand":
+                sign = {"UnaryMinus": "-", "Not": "!", "Ampersand": "&"}[kind(node)]
+                return sign + show(node.operand, ATOM), UNARY
+            case "Add" | "Sub" | "Mul" | "Div" | "PrimaryCmp" | "BoolBinop":
+                sign = SPELLING.get(node.operator, node.operator)
+                if sign in RANKS and not getattr(node, "cascade", None):
+                    return self.binary(node.operand1, sign, node.operand2), RANKS[sign]
+            case "CondExpr":
+                test = node.condition if hasattr(node, "condition") else node.test
+                return self.choice(show(test, CHOICE + 1), node.true_val, node.false_val)
+            case "SimpleCall":
+                return self.call(node)
+        raise self.refuse(node)
+
+    def binary(self, left: Node, sign: str, right: Node) -> str:
+        if sign in SPELLING.values():  # these associate, and compilers warn of && bare inside ||
+            ranks = [
+                0 if self.ranked(side)[1] == RANKS[sign] else RANKS["=="] for side in (left, right)
+            ]
+        else:
+            ranks = [RANKS[sign], RANKS[sign] + 1]
+        return f"{self.expression(left, ranks[0])} {sign} {self.expression(right, ranks[1])}"
+
+    def choice(self, test: str, yes: Node, no: Node) -> tuple[str, int]:
+        return f"{test} ? {self.expression(yes, CHOICE + 1)} : {self.expression(no)}", CHOICE
+
+    def call(self, node: Node) -> tuple[str, int]:
+        name, arguments = node.function.name, node.args
+        if name in TRANSPARENT:
+            return self.ranked(arguments[TRANSPARENT[name]])
+        if name == "where_less":
+            return self.choice(self.binary(arguments[0], "<", arguments[1]), *arguments[2:])
+        if name == "magnitude":
+            return f"KALMITE_MAGNITUDE_{self.real}({self.expression(arguments[0])})", ATOM
+        callee = MACROS.get(name) or self.names.get(name) or f"kalmite_{name}_{self.real}"
+        return f"{callee}({', '.join(map(self.expression, arguments))})", ATOM

@@ -1,0 +1,92 @@
+"""Write include/kalmite.h from the kernels and from the parts in tools/header.
+
+    python tools/make_header.py
+
+The parts are hand-written C for storage and dispatch, joined in the order of their names.
+
+- A part with a name that ends in `_real` is written once for float and once for double.
+- A call of `kalmite_NAME_real` brings in the kernel NAME, after the kernels that it calls.
+- `kalmite_NAME_flat_real` and `kalmite_NAME_sized_real` are the kernel for literal sizes, with all
+  loops or only the loops over k unrolled. A part that says `_STYLE_real` is written for both.
+- A line that ends in a backslash has it moved to the margin.
+"""
+
+import re
+from pathlib import Path
+
+from c_printer import WIDTH, Printer, read_kernels, wrap
+
+ROOT = Path(__file__).resolve().parent.parent
+KERNELS = ROOT / "src" / "kalmite" / "kernels"
+HEADER = ROOT / "include" / "kalmite.h"
+
+
+class Library:
+    """The kernels, each printed when it is first needed."""
+
+    def __init__(self) -> None:
+        self.kernels = read_kernels(KERNELS)
+        self.printed: set[str] = set()
+
+    def loops(self, name: str) -> bool:
+        kernel = self.kernels.get(name)
+        return kernel is not None and (kernel.has_loop() or any(map(self.loops, kernel.callees())))
+
+    def c_name(self, name: str, style: str, real: str) -> str:
+        return f"kalmite_{name}_{style + '_' if style and self.loops(name) else ''}{real}"
+
+    def need(self, name: str, style: str, real: str) -> list[str]:
+        """The definitions that a call of this kernel still lacks."""
+        if name not in self.kernels or self.c_name(name, style, real) in self.printed:
+            return []
+        self.printed.add(self.c_name(name, style, real))
+        kernel, style = self.kernels[name], style if self.loops(name) else ""
+        before = [text for callee in kernel.callees() for text in self.need(callee, style, real)]
+        names = {each: self.c_name(each, style, real) for each in (name, *kernel.callees())}
+        storage = "KALMITE_SHARED" if self.loops(name) and not style else "KALMITE_INLINE"
+        return [*before, Printer(kernel, real, style, names).function(storage)]
+
+    def instance(self, part: str, style: str, real: str) -> list[str]:
+        """A part in one style and precision, after the kernels that it calls."""
+        text = re.sub(r"(\b|(?<=_))real\b", real, part.replace("_STYLE_", f"_{style}_"))
+        calls = re.findall(rf"\bkalmite_(\w+?)(?:_(flat|sized))?_{real}\(", text)
+        return [*(kernel for call in calls for kernel in self.need(*call, real)), rewrapped(text)]
+
+
+def rewrapped(text: str) -> str:
+    """Join the lines of each statement and break them again, now that names have new lengths."""
+    lines: list[str] = []
+    depth = 0
+    for line in text.splitlines():
+        lines.append(f"{lines.pop()} {line.lstrip()}" if depth else line)
+        code = re.sub(r"/\*.*|^   \S.*", "", line)
+        depth += code.count("(") - code.count(")")
+    return "".join(f"{wrap(line)}\n" for line in lines)
+
+
+def tolerances() -> str:
+    """The body of tolerances.h, which the Python build shares."""
+    text = (KERNELS / "tolerances.h").read_text(encoding="utf-8")
+    return re.sub(r"#(ifndef|define) KALMITE_TOLERANCES_H\n|\n#endif\n$", "", text)
+
+
+def header() -> str:
+    library, pieces = Library(), []
+    for path in sorted((ROOT / "tools" / "header").glob("*.h")):
+        part = path.read_text(encoding="utf-8").replace('#include "tolerances.h"\n', tolerances())
+        if not re.search(r"\w_real\b", part):
+            pieces.append(part)
+            continue
+        # A part's opening banner is not repeated.
+        banner = re.match(r"(?s)(/\* ==.*?\*/\n)?\n?(.*)", part)
+        assert banner is not None
+        pieces += filter(None, [banner[1]])
+        for real in ("float", "double"):
+            for style in ("flat", "sized") if "_STYLE_" in part else ("",):
+                pieces += library.instance(banner[2], style, real)
+    text = "\n".join([*pieces, "#endif /* KALMITE_H */\n"])
+    return re.sub(r"(?m)^(.*?) *\\$", lambda line: line[1].ljust(WIDTH - 2) + " \\", text)
+
+
+if __name__ == "__main__":
+    HEADER.write_text(header(), encoding="utf-8", newline="\n")
