@@ -1,11 +1,20 @@
 from typing_extensions import Self, disjoint_base
 
 from kalmite._model import Model
+from kalmite._result import Result
+from kalmite._student import StudentT
 from kalmite._types import Array, Numbers
 
 @disjoint_base
 class KalmanFilter:
-    def __init__(self, model: Model, x0: Numbers = None, P0: Numbers = None) -> None: ...
+    def __init__(
+        self,
+        model: Model,
+        x0: Numbers = None,
+        P0: Numbers = None,
+        gate: float | None = None,
+        noise: StudentT | None = None,
+    ) -> None: ...
     def predict(
         self,
         u: Numbers = None,
@@ -28,6 +37,9 @@ class KalmanFilter:
         H: Numbers = None,
         R: Numbers = None,
     ) -> Array: ...
+    def forecast(
+        self, steps: int, *, u: Numbers = None, t: Numbers = None, H: Numbers = None
+    ) -> Result: ...
     def copy(self) -> Self: ...
     def __setstate__(self, state: object) -> None: ...
     @property
@@ -50,3 +62,11 @@ class KalmanFilter:
     def nis(self) -> float | None: ...
     @property
     def log_likelihood(self) -> float | None: ...
+    @property
+    def rejected(self) -> bool | None: ...
+    @property
+    def rejections(self) -> int: ...
+    @property
+    def gate(self) -> float | None: ...
+    @property
+    def noise(self) -> StudentT | None: ...

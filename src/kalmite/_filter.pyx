@@ -8,13 +8,14 @@ from libc.math cimport NAN, log
 from kalmite._core.diagnostics cimport explain, log_density
 from kalmite._core.dynamics cimport Change, Dynamics
 from kalmite._core.engine cimport Engine, attempt, commit
+from kalmite._core.guard cimport Guard, guard_for
 from kalmite._core.inputs cimport (
     Entry, as_covariance, as_reading, as_vector, check, data_of, floats, frozen, is_clean, left_out,
     new_array,
 )
 from kalmite._core.sensor cimport Sensor, take
 from kalmite._core.snapshots cimport snapshot
-from kalmite._core.table cimport Motion, Status
+from kalmite._core.table cimport OK, Motion, Status
 
 from kalmite import _storage
 from kalmite._model import require_model
@@ -30,6 +31,11 @@ cdef class KalmanFilter:
     model : Model
     x0, P0 : optional
         The state before the first predict and its variance, in place of the model's.
+    gate : float, optional
+        Reject readings outside this probability, such as 0.999. After a real jump, the filter
+        takes the third rejected reading in a row if they agree, and else the sixth.
+    noise : StudentT, optional
+        Heavy-tailed reading noise, in place of Gaussian.
 
     Examples
     --------
@@ -47,6 +53,7 @@ cdef class KalmanFilter:
     cdef Dynamics varied  # for predicts with arguments; None until there is one
     cdef Sensor sensor  # for the next update
     cdef Sensor last  # holds the last update's reading, for its diagnostics
+    cdef Guard guard  # None without a gate or heavy tails
     cdef bint updated
     cdef double last_nis
     cdef int last_scored
@@ -54,18 +61,19 @@ cdef class KalmanFilter:
     cdef list snapshots
     cdef object __weakref__
 
-    def __init__(self, model, x0=None, P0=None):
+    def __init__(self, model, x0=None, P0=None, gate=None, noise=None):
         cdef Dynamics dynamics = require_model(model)._dynamics
         cdef Sensor sensor = model._sensor
         cdef Engine engine = Engine(dynamics.n)
         x0, P0 = model._start(x0, P0)
         engine.start(x0, P0)
+        guard = guard_for(gate, noise, engine, sensor)
         first, second = sensor.variation(), sensor.variation()
         with cython.critical_section(self):
             self.snapshots = [None, None]
             self.model, self.dynamics, self.varied = model, dynamics, None
             self.sensor, self.last, self.updated, self.explained = first, second, False, None
-            self.engine = engine
+            self.engine, self.guard = engine, guard
 
     def predict(self, u=None, *, dt=None, F=None, Q=None, B=None):
         """Move the estimate one step on: ``x = F x + B u``, ``P = F P F' + Q``.
@@ -103,6 +111,14 @@ cdef class KalmanFilter:
             advance(self, motion_for(self, u, dt, F, Q, B), True)
             return snapshot(self.snapshots, self.engine.now.x, self.engine.n)
 
+    def forecast(self, steps, *, u=None, t=None, H=None):
+        """The next steps with no readings, as a series Result; the filter is unchanged."""
+        from kalmite._series import forecast
+
+        with cython.critical_section(self):
+            model, saved, fresh = self.model, ready(self).save(self.engine.now), self.engine.fresh
+        return forecast(model, saved, fresh, steps, u, t, H)
+
     @property
     def x(self):
         """The estimate, (n,). Assign a whole new value to change it."""
@@ -120,6 +136,8 @@ cdef class KalmanFilter:
         with cython.critical_section(self):
             as_vector(value, "x", ready(self).n, -1, &x)
             check(self.engine.set_x(x.data), "x")
+            if self.guard is not None:
+                self.guard.interrupt()
 
     @property
     def P(self):
@@ -136,6 +154,8 @@ cdef class KalmanFilter:
         with cython.critical_section(self):
             as_covariance(value, "P", ready(self).n, -1, &P)
             check(self.engine.set_P(P), "P")
+            if self.guard is not None:
+                self.guard.interrupt()
 
     @property
     def K(self):
@@ -160,15 +180,41 @@ cdef class KalmanFilter:
 
     @property
     def log_likelihood(self):
-        """The log of the last reading's density, given the readings before it."""
+        """The log of the last reading's density, given those before it; 0 if it was rejected."""
         cdef int i
         cdef double logs = 0.0
         with cython.critical_section(self):
             if not self.updated:
                 return None
+            if self.guard is not None and not self.guard.gaussian:
+                return self.guard.log_likelihood
             for i in range(self.last.readings.m):
                 logs += log(self.last.readings.s[i])
             return log_density(self.last_nis, logs, self.last_scored)
+
+    @property
+    def rejected(self):
+        """Whether the gate kept the last reading out. Its y, S and nis show why, and K is zero."""
+        with cython.critical_section(self):
+            return was_rejected(self) if self.updated else None
+
+    @property
+    def rejections(self):
+        """How many readings the gate has rejected so far from the sensor of the last update."""
+        with cython.critical_section(self):
+            return 0 if self.guard is None else self.guard.rejections
+
+    @property
+    def gate(self):
+        """The gate's probability, or None."""
+        with cython.critical_section(self):
+            return None if self.guard is None else self.guard.gate
+
+    @property
+    def noise(self):
+        """The `StudentT` of the readings, or None if they are Gaussian."""
+        with cython.critical_section(self):
+            return None if self.guard is None else self.guard.noise
 
     def __setattr__(self, name, value):
         if name in ("F", "Q", "B", "H", "R", "dt"):
@@ -192,6 +238,7 @@ cdef class KalmanFilter:
         last = None
         with cython.critical_section(self):
             now, fresh = ready(self).save(self.engine.now), self.engine.fresh
+            guard = None if self.guard is None else self.guard.save(self.engine)
             if self.updated:
                 H, R = self.last.matrices()
                 last = {
@@ -203,7 +250,7 @@ cdef class KalmanFilter:
                     "nis": self.last_nis,
                     "scored": self.last_scored,
                 }
-        return _storage.pack(self, model=self.model, now=now, fresh=fresh, last=last)
+        return _storage.pack(self, model=self.model, now=now, fresh=fresh, last=last, guard=guard)
 
     def __setstate__(self, state):
         cdef int i
@@ -212,6 +259,11 @@ cdef class KalmanFilter:
         cdef KalmanFilter new = KalmanFilter(saved["model"], None, 0.0)
         new.engine.load(_storage.fields(saved["now"]), new.engine.now)
         new.engine.fresh = saved["fresh"] and new.engine.now.factored
+        if saved["guard"] is not None:
+            guard = _storage.fields(saved["guard"])
+            new.guard = guard_for(guard["gate"], guard["noise"], new.engine, new.model._sensor)
+            if new.guard is not None:
+                new.guard.load(new.engine, guard)
         if saved["last"] is not None:
             last = _storage.fields(saved["last"])
             new.engine.load(_storage.fields(last["prior"]), new.engine.prior)
@@ -227,7 +279,7 @@ cdef class KalmanFilter:
             self.model, self.dynamics, self.varied = new.model, new.dynamics, None
             self.sensor, self.last, self.explained = new.sensor, new.last, None
             self.last_nis, self.last_scored = new.last_nis, new.last_scored
-            self.engine, self.updated = new.engine, new.updated
+            self.engine, self.guard, self.updated = new.engine, new.guard, new.updated
 
 
 # No Python code runs in the helpers below until they fail, so another thread never meets a step
@@ -263,13 +315,21 @@ cdef inline int read(KalmanFilter kf, z, H, R) except -1:
     cdef int m = kf.sensor.m
     if not (H is None and R is None):
         m = kf.sensor.describe(H, R, -1, &H_entry, &R_entry)
+    if kf.guard is not None:
+        kf.guard.reserve(kf.sensor, m)
     cdef Status status = take(kf.sensor, m, H_entry, R_entry, as_reading(z, m))
     return check(status, kf.sensor.culprit)
 
 
 cdef inline int advance(KalmanFilter kf, const Motion *motion, bint update) except -1:
-    check(attempt(kf.engine, motion, &kf.sensor.readings if update else NULL), NULL)
-    commit(kf.engine)
+    cdef Status status
+    if kf.guard is None:
+        check(attempt(kf.engine, motion, &kf.sensor.readings if update else NULL), NULL)
+        commit(kf.engine)
+    else:
+        status = kf.guard.advance(kf.engine, motion, kf.sensor if update else None)
+        if status != OK:
+            kf.guard.fail(status, "")
     if update:
         kf.sensor, kf.last = kf.last, kf.sensor
         kf.last_nis, kf.last_scored = kf.engine.step.nis, kf.engine.step.scored
@@ -277,6 +337,10 @@ cdef inline int advance(KalmanFilter kf, const Motion *motion, bint update) exce
         if kf.explained is not None:
             kf.explained = None
     return 0
+
+
+cdef inline bint was_rejected(KalmanFilter kf) noexcept:
+    return kf.guard is not None and kf.guard.rejected
 
 
 cdef tuple explanation(KalmanFilter kf):
@@ -290,5 +354,7 @@ cdef tuple explanation(KalmanFilter kf):
             work = new_array(2, m, kf.engine.stride)
             explain(kf.engine, kf.engine.prior, kf.last, data_of(work), data_of(K), data_of(y),
                     data_of(S))
+            if was_rejected(kf):
+                cnp.PyArray_FILLWBYTE(K, 0)
             kf.explained = frozen(K), frozen(y), frozen(S)
         return kf.explained

@@ -1,0 +1,23 @@
+from kalmite._core.engine cimport Engine
+from kalmite._core.sensor cimport Sensor
+from kalmite._core.table cimport Motion, Status
+
+
+cdef class Guard:
+    cdef readonly object gate, noise  # as the user gave them
+    # About the last update:
+    cdef bint rejected
+    cdef Py_ssize_t rejections  # of its sensor, so far
+    cdef bint gaussian  # whether its density is the usual one; if not, this is its logarithm:
+    cdef double log_likelihood
+    cdef const char *refusal  # what to say about the last bad status, or NULL for the usual words
+
+    cdef int reserve(self, Sensor sensor, int m) except -1
+    cdef Status advance(self, Engine engine, const Motion *motion, Sensor sensor) noexcept nogil
+    cdef void interrupt(self) noexcept nogil
+    cdef int fail(self, Status status, str where) except -1
+    cdef dict save(self, Engine engine)
+    cdef int load(self, Engine engine, saved) except -1
+
+
+cdef Guard guard_for(gate, noise, Engine engine, Sensor sensor)
