@@ -26,6 +26,22 @@ cdef class Engine:
     cdef int load(self, object saved, Belief *belief) except -1
 
 
+cdef inline int belief_rows(int n) noexcept nogil:
+    return 3 * n + 5
+
+
+cdef inline void lay_belief(int n, int stride, double *block, Belief *belief) noexcept nogil:
+    """Point a belief into a zeroed block of `belief_rows` rows."""
+    belief.x = block
+    belief.P = belief.x + stride
+    belief.low = belief.P + n * stride
+    belief.U = belief.low + stride
+    belief.D = belief.U + n * stride
+    belief.peak = belief.D + stride
+    belief.A = belief.peak + stride
+    belief.E = belief.A + n * stride
+
+
 cdef inline Status attempt(Engine engine, const Motion *motion,
                            const Readings *readings) noexcept nogil:
     """Predict, update or both into the spare beliefs. Nothing changes until `commit`."""

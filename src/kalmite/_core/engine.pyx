@@ -17,10 +17,6 @@ from kalmite.kernels.target cimport EXACT
 cnp.import_array()
 
 
-cdef inline int belief_rows(int n) noexcept nogil:
-    return 3 * n + 5
-
-
 def checked_start(int n, x0, P0):
     """x0 and P0 as read-only arrays of full shape. P0 stays None if it is."""
     cdef Engine engine = Engine(n)
@@ -40,22 +36,14 @@ cdef class Engine:
 
     def __cinit__(self, int n):
         cdef int i
-        cdef Belief *belief
         self.n, self.table = n, table_for(n)
         self.stride = padded(self.table, n)
         self.quick = self.table.quick_for(n)
         self.block = allocate((4 * belief_rows(n) + work_rows(n)) * self.stride)
         cdef double *cursor = self.block
         for i in range(4):
-            belief = &self.beliefs[i]
-            belief.x = carve(&cursor, self.stride)
-            belief.P = carve(&cursor, n * self.stride)
-            belief.low = carve(&cursor, self.stride)
-            belief.U = carve(&cursor, n * self.stride)
-            belief.D = carve(&cursor, self.stride)
-            belief.peak = carve(&cursor, self.stride)
-            belief.A = carve(&cursor, n * self.stride)
-            belief.E = carve(&cursor, self.stride)
+            lay_belief(n, self.stride, carve(&cursor, belief_rows(n) * self.stride),
+                       &self.beliefs[i])
         self.now, self.prior = &self.beliefs[0], &self.beliefs[1]
         self.step.new, self.step.prior = &self.beliefs[2], &self.beliefs[3]
         self.step.n, self.step.work = n, cursor

@@ -149,6 +149,11 @@ cdef int as_number(object value, str name, double *out) except -1:
     return 0
 
 
+def clean(value, str name):
+    """`value` as None, a float, or a float64 array that the kernels can read."""
+    return floats(value, name)
+
+
 def number(value, str name):
     """`value` as one finite float."""
     cdef double out

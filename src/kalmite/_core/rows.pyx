@@ -3,8 +3,9 @@
 from cpython.pycapsule cimport PyCapsule_New
 
 from kalmite._core.careful cimport careful_step
+from kalmite._core.hindsight cimport retreat
 from kalmite._core.table cimport Motion, Quick, Readings, Status, Step, Table
-from kalmite.kernels.algebra cimport copy_rows, mirror, subtract
+from kalmite.kernels.algebra cimport copy_rows, inner, mirror, subtract, transform
 from kalmite.kernels.decorrelate cimport decorrelate
 from kalmite.kernels.factored cimport split, was_semidefinite
 from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update
@@ -99,5 +100,27 @@ cdef int checked_split(int n, const double *C, double *work, double *G, double *
     return rank if was_semidefinite(n, work) else -1
 
 
-cdef Table functions = Table(WIDTH, quick_for, careful, checked_split, sensitivity, decorrelate)
+cdef inline double coast_sized(int n, const Motion *motion, const Readings *readings,
+                               const double *gains, const double *precisions, const double *x,
+                               double *out) noexcept nogil:
+    cdef int i
+    cdef double y
+    cdef double nis = 0.0
+    transform(n, n, motion.F, x, out)
+    if motion.push:
+        subtract(n, -1.0, motion.push, out)
+    for i in range(readings.m):
+        y = readings.z[i] - inner(n, readings.H + i * stride(n), out, -0.0)
+        subtract(n, -y, gains + i * stride(n), out)
+        nis += y * precisions[i] * y
+    return nis
+
+
+cdef double coast(int n, const Motion *motion, const Readings *readings, const double *gains,
+                  const double *precisions, const double *x, double *out) noexcept nogil:
+    return coast_sized(n, motion, readings, gains, precisions, x, out)
+
+
+cdef Table functions = Table(WIDTH, quick_for, careful, checked_split, sensitivity, decorrelate,
+                             coast, retreat)
 table = PyCapsule_New(&functions, "kalmite.table", NULL)

@@ -60,6 +60,24 @@ cdef struct Step:
     int scored  # out: how many of the readings had a finite, positive variance
 
 
+cdef struct Hindsight:  # what the rows after some row say about its state: m <= n readings
+    int m
+    double *H
+    double *r
+    double *z
+    double *sensitivity
+    double tolerance  # below which a difference is noise
+    bint moved  # whether F and Q differ from the last call's
+    # Scratch. M has n and A has n + m + 1 double rows; `units` is four rows with a 1 in the middle.
+    int rank
+    double *M
+    double *variances
+    double *A
+    double *values
+    double *weights
+    double *units
+
+
 ctypedef bint (*Quick)(Step *step) noexcept nogil
 
 
@@ -74,6 +92,11 @@ cdef struct Table:
                         double *weights) noexcept nogil
     void (*decorrelate)(int n, int m, const double *z, double *L, double *H,
                         double *r) noexcept nogil
+    # x = F x + B u, then each reading with a gain that is already known. Returns y' S^-1 y.
+    double (*coast)(int n, const Motion *motion, const Readings *readings, const double *gains,
+                    const double *precisions, const double *x, double *out) noexcept nogil
+    void (*retreat)(int n, const Motion *motion, const Readings *readings,
+                    Hindsight *later) noexcept nogil
 
 
 cdef inline int padded(const Table *table, int n) noexcept nogil:

@@ -1,0 +1,32 @@
+cimport cython
+
+from kalmite._core.diagnostics cimport Score
+from kalmite._core.engine cimport Engine
+from kalmite._core.log cimport Log
+from kalmite._core.record cimport Record
+from kalmite._core.settling cimport Settling
+from kalmite._core.table cimport Status
+
+
+@cython.final
+cdef class Forward:
+    cdef Log log
+    cdef Engine engine
+    cdef Record record
+    cdef dict arrays  # that the record points into
+    cdef Score score
+    cdef Py_ssize_t row  # the next one
+    cdef Settling settling  # None if P must be stepped on every row
+    cdef bint settled
+    cdef Py_ssize_t run, next_look  # in whole readings since the last gap
+    cdef double *block
+
+    cdef int advance(self, Py_ssize_t stop) except -1
+    cdef Status advance_to(self, Py_ssize_t stop) noexcept nogil
+    cdef Status step(self) noexcept nogil
+    cdef void coast(self, Py_ssize_t stop) noexcept nogil
+
+
+cdef inline Py_ssize_t rows_between_signals(int n, int m) noexcept nogil:
+    """A few milliseconds of work."""
+    return 1 + 20_000_000 // (200 + (<Py_ssize_t>n + m) * (n + m) * (n + m))

@@ -1,0 +1,136 @@
+"""The filter's pass over one series."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport isfinite
+from libc.string cimport memcpy
+
+from kalmite._core.diagnostics cimport add_variance, total_of
+from kalmite._core.engine cimport attempt, commit
+from kalmite._core.log cimport load
+from kalmite._core.memory cimport allocate, release
+from kalmite._core.record cimport record_estimate, record_in, record_update
+from kalmite._core.table cimport OK
+
+from kalmite import _storage
+
+cnp.import_array()
+
+cdef enum:
+    FIRST_LOOK = 24
+
+
+@cython.final
+cdef class Forward:
+    """Filters a `Job` of one series into `arrays`, which a `Record` describes."""
+
+    def __init__(self, job, dict arrays):
+        self.log = Log(job)
+        self.engine = Engine(self.log.n)
+        if job.start is None:
+            x0, P0 = job.model._start()
+            self.engine.start(x0, P0)
+        else:
+            self.engine.load(_storage.fields(job.start[0]), self.engine.now)
+            self.engine.fresh = job.start[1]
+        self.block = allocate((2 * self.log.m + 2) * self.engine.stride)
+        self.arrays, self.record = arrays, record_in(arrays, self.block)
+        self.score = Score(0.0, 0.0, 1.0, 0.0)
+        self.next_look = FIRST_LOOK
+        if self.log.steady and self.log.rows > 4 * FIRST_LOOK and not self.record.updates:
+            self.settling = Settling(self.engine, self.log.m)
+
+    def __dealloc__(self):
+        release(self.block)
+
+    def finish(self):
+        """Filter the rows that are left, and return the log-likelihood of them all."""
+        self.advance(self.log.rows)
+        return total_of(&self.score)
+
+    def state(self):
+        """Where the filter stands, as a `Job`'s start."""
+        return self.engine.save(self.engine.now), self.engine.fresh
+
+    cdef int advance(self, Py_ssize_t stop) except -1:
+        """Filter up to a row, letting other threads and Ctrl-C in if that takes long."""
+        cdef Status status = OK
+        cdef Py_ssize_t stretch = rows_between_signals(self.log.n, self.log.m)
+        if stop - self.row < stretch // 256:
+            status = self.advance_to(stop)
+        while self.row < stop and status == OK:
+            with nogil:
+                status = self.advance_to(min(stop, self.row + stretch))
+            PyErr_CheckSignals()
+        return 0 if status == OK else self.log.complain(status, self.row)
+
+    cdef Status advance_to(self, Py_ssize_t stop) noexcept nogil:
+        cdef Status status
+        while self.row < stop:
+            if self.settled:
+                self.coast(stop)
+                continue
+            status = self.step()
+            if status != OK:
+                return status
+            if self.settling is None:
+                continue
+            if self.engine.step.scored < self.log.m:
+                self.run, self.next_look, self.settling.since = 0, FIRST_LOOK, 0
+                continue
+            self.run += 1
+            if self.run == self.next_look:
+                self.next_look += self.run // 3
+                self.settled = self.settling.has_settled(self.run, self.log.motion,
+                                                         &self.log.sensor.readings)
+        return OK
+
+    cdef Status step(self) noexcept nogil:
+        """Filter the next row."""
+        cdef int i
+        cdef Status status = load(self.log, self.row)
+        if status == OK:
+            status = attempt(self.engine, self.log.motion, &self.log.sensor.readings)
+        if status != OK:
+            return status
+        commit(self.engine)
+        self.score.nis += self.engine.step.nis
+        self.score.scored += self.engine.step.scored
+        for i in range(self.log.m):
+            add_variance(&self.score, self.log.sensor.readings.s[i])
+        record_estimate(&self.record, self.engine, self.engine.now, self.log, self.row)
+        if self.record.updates:
+            record_update(&self.record, self.engine, self.log, self.row)
+        self.row += 1
+        return OK
+
+    cdef void coast(self, Py_ssize_t stop) noexcept nogil:
+        """Move x alone, until a row has a gap or a fault. That one is left for `step`."""
+        cdef int i
+        cdef int n = self.log.n
+        cdef double nis
+        cdef double *x = self.engine.now.x
+        cdef double *moved = self.engine.step.new.x
+        cdef Record record = self.record
+        record.P = NULL
+        while self.row < stop:
+            self.settled = load(self.log, self.row) == OK
+            if self.settled:
+                nis = self.engine.table.coast(n, self.log.motion, &self.log.sensor.readings,
+                                              self.settling.gains, self.settling.precisions, x,
+                                              moved)
+                self.settled = isfinite(nis)
+            if not self.settled:
+                self.run, self.next_look, self.settling.since = 0, FIRST_LOOK, 0
+                return
+            memcpy(x, moved, self.engine.stride * sizeof(double))
+            self.score.nis += nis
+            self.score.scored += self.log.m
+            for i in range(self.log.m):
+                add_variance(&self.score, self.settling.s[i])
+            record_estimate(&record, self.engine, self.engine.now, self.log, self.row)
+            if self.record.P:
+                memcpy(self.record.P + self.row * n * n, self.record.P + (self.row - 1) * n * n,
+                       n * n * sizeof(double))
+            self.row += 1

@@ -1,0 +1,89 @@
+"""Notice when P has stopped changing, so that a series can coast on fixed gains."""
+
+cimport cython
+from libc.math cimport fabs, sqrt
+from libc.string cimport memcpy, memset
+
+from kalmite._core.diagnostics cimport own_gains
+from kalmite._core.memory cimport allocate, carve, release
+from kalmite._core.table cimport Belief
+
+# How far P may move, as a correlation, in a time that more than halves every error. It is then
+# within twice this of its limit.
+cdef double STILL = 3e-14
+
+
+@cython.final
+cdef class Settling:
+    """Looks at P now and then, in a run of whole readings of a model that does not change."""
+
+    def __cinit__(self, Engine engine, int m):
+        cdef int stride = engine.stride
+        self.engine, self.m = engine, m
+        self.block = allocate((engine.n + m + 3) * stride + 3 * m)
+        cdef double *cursor = self.block
+        self.P = carve(&cursor, engine.n * stride)
+        self.D = carve(&cursor, stride)
+        self.gains = carve(&cursor, m * stride)
+        self.probe = carve(&cursor, 2 * stride)
+        self.s, self.precisions, self.zeros = cursor, cursor + m, cursor + 2 * m
+
+    def __dealloc__(self):
+        release(self.block)
+
+    cdef bint has_settled(self, Py_ssize_t run, const Motion *motion,
+                          const Readings *readings) noexcept nogil:
+        """Look again, after the `run`th such step. If so, `gains`, `s` and `precisions` are set."""
+        cdef int i
+        cdef const Belief *now = self.engine.now
+        if self.since and self.stood_still():
+            own_gains(self.engine, now, motion, readings, self.gains)
+            for i in range(self.m):
+                self.s[i], self.precisions[i] = readings.s[i], 1.0 / readings.s[i]
+            if self.forgets(run - self.since, motion, readings):
+                return True
+        memcpy(self.P, now.P, self.engine.n * self.engine.stride * sizeof(double))
+        memcpy(self.D, now.D, self.engine.n * sizeof(double))
+        self.since = run
+        return False
+
+    cdef bint stood_still(self) noexcept nogil:
+        cdef int i, j
+        cdef int stride = self.engine.stride
+        cdef const Belief *now = self.engine.now
+        cdef double *std = self.probe
+        for i in range(self.engine.n):
+            std[i] = sqrt(now.P[i * stride + i])
+            if now.factored and (now.unknown or fabs(now.D[i] - self.D[i]) > STILL * now.D[i]):
+                return False
+            for j in range(i + 1):
+                if fabs(now.P[i * stride + j] - self.P[i * stride + j]) > STILL * std[i] * std[j]:
+                    return False
+        return True
+
+    cdef bint forgets(self, Py_ssize_t steps, const Motion *motion,
+                      const Readings *readings) noexcept nogil:
+        """Whether these steps shrink an error in any state. If not, P was only moving slowly."""
+        cdef int i, j
+        cdef int n = self.engine.n
+        cdef int stride = self.engine.stride
+        cdef const double *P = self.engine.now.P
+        cdef double *error = self.probe
+        cdef double *spare = self.probe + stride
+        cdef double left = 0.0
+        cdef Motion unpushed = motion[0]
+        cdef Readings silent = readings[0]
+        unpushed.push, silent.z = NULL, self.zeros
+        for j in range(n):
+            memset(error, 0, n * sizeof(double))
+            error[j] = sqrt(P[j * stride + j])
+            for _ in range(steps):
+                self.engine.table.coast(n, &unpushed, &silent, self.gains, self.precisions, error,
+                                        spare)
+                error, spare = spare, error
+            for i in range(n):
+                if error[i] != 0.0 and P[i * stride + i] > 0.0:
+                    left += error[i] * error[i] / P[i * stride + i]
+            if not left < 0.5:
+                return False
+        return True
