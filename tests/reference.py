@@ -42,3 +42,20 @@ def run(model, readings, controls=None):
         updates.append(update(x, P, z, model.H, model.R))
         x, P = updates[-1][:2]
     return updates
+
+
+def conditioned(model, readings, controls=None):
+    """Smoothed x and P and the log-likelihood, by conditioning the joint Gaussian of all rows."""
+    (rows, _), n = readings.shape, len(model.F)
+    x, P = model.x0, model.P0
+    mean, joint = np.zeros((rows, n)), np.zeros((rows, n, rows, n))
+    for row in range(rows):
+        x, P = predict(x, P, model.F, model.Q, model.B, None if controls is None else controls[row])
+        mean[row], joint[row, :, row] = x, P
+        for earlier in range(row):
+            joint[row, :, earlier] = model.F @ joint[row - 1, :, earlier]
+            joint[earlier, :, row] = joint[row, :, earlier].T
+    H, R = np.kron(np.eye(rows), model.H), np.kron(np.eye(rows), model.R)
+    found = update(mean.ravel(), joint.reshape(rows * n, -1), readings.ravel(), H, R)
+    P = found.P.reshape(rows, n, rows, n)[range(rows), :, range(rows)]
+    return found.x.reshape(rows, n), P, found.log_likelihood
