@@ -138,7 +138,7 @@ def assert_equals_the_class(model, z, tolerance=1e-12, **rows):
 
 @given(seeds, st.integers(1, 12), st.integers(1, 4), st.sampled_from([0, 0.001, 0.05]))
 def test_long_series_stay_with_the_class(seed, n, m, gaps):
-    model, z, u = random_problem(seed, n, m, seed % 2, int(seed % 3 == 0), 0, steps=1)
+    model, _, u = random_problem(seed, n, m, seed % 2, int(seed % 3 == 0), 0, steps=1)
     model = model.replace(F=0.9 * model.F)
     rng = np.random.default_rng(seed)
     rows = {} if u is None else {"u": rng.normal(size=3000)}

@@ -32,7 +32,7 @@ class Job(NamedTuple):
 
     def frozen(self) -> "Job":
         """This job with copies of its arrays, which the user may go on to change."""
-        return Job(*[item.copy() if type(item) is np.ndarray else item for item in self])
+        return Job._make([item.copy() if type(item) is np.ndarray else item for item in self])
 
 
 def as_readings(z: Numbers, m: int) -> tuple[Array, bool]:
