@@ -11,7 +11,7 @@ from kalmite import _storage
 from kalmite._core import dynamics, sensor
 from kalmite._core.clock import Clock
 from kalmite._core.engine import checked_start
-from kalmite._core.inputs import MAX_SIZE, covariance, number
+from kalmite._core.inputs import MAX_SIZE, as_floats, covariance, number
 from kalmite._timing import Noise, Timing
 from kalmite._types import Array, Numbers
 
@@ -91,7 +91,8 @@ class Model:
 
         F is ``expm(A dt)``, and ``u`` holds through a step. Filters accept any other ``dt``.
         """
-        return cls._timed(_checked_timing(A, q, B, dt, "white"), H, R, x0, P0)
+        timing = _checked_timing(A, q, B, dt, "white", _is_single(q, "q"), _is_single(R, "R"))
+        return cls._timed(timing, H, R, x0, P0)
 
     @classmethod
     def random_walk(
@@ -235,7 +236,7 @@ class Model:
             raise ValueError(f"axes={axes} makes {n} states, but the limit is {MAX_SIZE}")
         W = np.zeros((n, n))
         W[-axes:, -axes:] = covariance(q, "q", axes)
-        timing = Timing(np.eye(n, k=axes), W, None, _checked_dt(dt), noise)
+        timing = Timing(np.eye(n, k=axes), W, None, _checked_dt(dt), noise, _is_single(q, "q"), _is_single(r, "r"))
         return cls._timed(timing, np.eye(axes, n), covariance(r, "r", axes), x0, P0)
 
     @classmethod
@@ -305,6 +306,10 @@ def count(value: Any, name: str, least: int) -> int:
     return whole
 
 
+def _is_single(variance: Numbers, name: str) -> bool:
+    return as_floats(variance, name).size == 1
+
+
 def _checked_dt(dt: Numbers) -> float:
     step = number(dt, "dt")
     if step < 0:
@@ -312,11 +317,11 @@ def _checked_dt(dt: Numbers) -> float:
     return step
 
 
-def _checked_timing(A: Numbers, q: Numbers, B: Numbers, dt: Numbers, noise: Noise) -> Timing:
+def _checked_timing(A: Numbers, q: Numbers, B: Numbers, dt: Numbers, noise: Noise, one_q: bool, one_r: bool) -> Timing:
     if noise not in get_args(Noise):
         raise ValueError(f"the pickled state is damaged: its noise is {noise!r}")
     A, _, B = dynamics.from_matrices(A, 0.0, B, "A").matrices()
-    return Timing(A, covariance(q, "q", len(A)), B, _checked_dt(dt), noise)
+    return Timing(A, covariance(q, "q", len(A)), B, _checked_dt(dt), noise, bool(one_q), bool(one_r))
 
 
 def _draw(rng: np.random.Generator, C: Array, rows: int) -> Array:

@@ -24,6 +24,8 @@ class Timing(NamedTuple):
     B: "Array | None"
     dt: float
     noise: Noise
+    one_q: bool = False  # whether W came from a single number q, which `fit` keeps as one
+    one_r: bool = False  # likewise R
 
     def polynomials(self) -> "tuple[Array, Array, Array] | None":
         """The coefficients of F, Q and B by rising power of dt, or None if A is not nilpotent."""
