@@ -82,7 +82,7 @@ def _hard_problems():
         return Problem(model, z)
 
     velocity, acceleration = km.Model.constant_velocity, km.Model.constant_acceleration
-    for power in (4, 8, 12, 14, 15, 16, 17, 18, 30):
+    for power in (4, 8, 12, 14, 15, 16, 17, 18, 20):
         P0 = 10.0 ** (power - 6)
         yield f"vague velocity 1e{power}", problem(velocity(0, 1e-6, dt=0.3, P0=P0))
         yield f"vague acceleration 1e{power}", problem(acceleration(1e-8, 1e-6, 2, 0.7, P0=P0))

@@ -179,7 +179,7 @@ def _fit_noise(job: Job, threads: int | None) -> Fit:
     cost = _cost(job, trial if job.t is None else whole, first, threads)
     best = _tidied(cost, minimise(cost, first))
     for index in np.flatnonzero(best.point == 0):  # a variance of zero may be only a local maximum
-        other = _tidied(cost, minimise(cost, _raised(cost, best, index)))
+        other = _tidied(cost, minimise(cost, _raised(cost, best, int(index))))
         best = other if other.cost < best.cost - 1e-6 else best
     errors = np.where(best.point == 0, np.nan, 2 * np.abs(best.point) * best.errors * leading)
     return Fit(whole(best.point), -best.cost, best.converged, best.point**2 * leading, errors)

@@ -236,7 +236,15 @@ class Model:
             raise ValueError(f"axes={axes} makes {n} states, but the limit is {MAX_SIZE}")
         W = np.zeros((n, n))
         W[-axes:, -axes:] = covariance(q, "q", axes)
-        timing = Timing(np.eye(n, k=axes), W, None, _checked_dt(dt), noise, _is_single(q, "q"), _is_single(r, "r"))
+        timing = Timing(
+            np.eye(n, k=axes),
+            W,
+            None,
+            _checked_dt(dt),
+            noise,
+            _is_single(q, "q"),
+            _is_single(r, "r"),
+        )
         return cls._timed(timing, np.eye(axes, n), covariance(r, "r", axes), x0, P0)
 
     @classmethod
@@ -269,6 +277,7 @@ class Model:
         self._set(**{name: getattr(other, name) for name in names})
 
     def _set_matrices(self, F: Numbers, Q: Numbers, B: Numbers) -> None:
+        _require(F=F, Q=Q)
         compiled = dynamics.from_matrices(F, Q, B)
         F, Q, B = compiled.matrices()
         self._set(F=F, Q=Q, B=B, _dynamics=compiled, _timing=None)
@@ -279,6 +288,7 @@ class Model:
         self._set(F=F, Q=Q, B=B, _dynamics=compiled, _timing=timing)
 
     def _set_sensor(self, H: Numbers, R: Numbers) -> None:
+        _require(H=H, R=R)
         compiled = sensor.from_matrices(len(self.F), H, R)
         H, R = compiled.matrices()
         self._set(H=H, R=R, _sensor=compiled)
@@ -306,6 +316,12 @@ def count(value: Any, name: str, least: int) -> int:
     return whole
 
 
+def _require(**matrices: Numbers) -> None:
+    for name, matrix in matrices.items():
+        if matrix is None:
+            raise TypeError(f"{name} is required, got None")
+
+
 def _is_single(variance: Numbers, name: str) -> bool:
     return as_floats(variance, name).size == 1
 
@@ -317,11 +333,15 @@ def _checked_dt(dt: Numbers) -> float:
     return step
 
 
-def _checked_timing(A: Numbers, q: Numbers, B: Numbers, dt: Numbers, noise: Noise, one_q: bool, one_r: bool) -> Timing:
+def _checked_timing(
+    A: Numbers, q: Numbers, B: Numbers, dt: Numbers, noise: Noise, one_q: bool, one_r: bool
+) -> Timing:
     if noise not in get_args(Noise):
         raise ValueError(f"the pickled state is damaged: its noise is {noise!r}")
     A, _, B = dynamics.from_matrices(A, 0.0, B, "A").matrices()
-    return Timing(A, covariance(q, "q", len(A)), B, _checked_dt(dt), noise, bool(one_q), bool(one_r))
+    return Timing(
+        A, covariance(q, "q", len(A)), B, _checked_dt(dt), noise, bool(one_q), bool(one_r)
+    )
 
 
 def _draw(rng: np.random.Generator, C: Array, rows: int) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._types import Array
+from kalmite._types import Array, Mask
 
 Cost = Callable[[Array], float]
 
@@ -30,7 +30,7 @@ class Minimum(NamedTuple):
 class _Local(NamedTuple):
     """The slope and curvature in the coordinates that are free, in units of their `steps`."""
 
-    free: Array
+    free: list[int]
     steps: Array
     slope: Array
     curvature: Array
@@ -76,7 +76,7 @@ class _Search:
             self.point, self.value = point, value
         return value
 
-    def scan_by_factors(self, chosen: Array) -> None:
+    def scan_by_factors(self, chosen: Mask) -> None:
         origin = self.point
         if not origin[chosen].any():
             return
@@ -85,7 +85,7 @@ class _Search:
             floor = self.cost(np.where(chosen, 0.0, origin))
             self.scan(lambda k: origin * np.where(chosen, 3.0**-k, 1.0), floor)
 
-    def scan_by_steps(self, chosen: Array) -> None:
+    def scan_by_steps(self, chosen: Mask) -> None:
         """For a parameter, such as a logarithm, that must cross zero to leave its plateau."""
         origin = self.point
         step = np.where(chosen, 0.1 * np.where(origin == 0, 1.0, np.abs(origin)), 0.0)
@@ -121,7 +121,7 @@ class _Search:
         for _ in range(_NEWTON_STEPS):
             origin, before = self.point, self.value
             local = self.differences()
-            if not len(local.free):
+            if not local.free:
                 return True, errors
             values, vectors = np.linalg.eigh(local.curvature)
             flat = np.abs(values) < self.noise
@@ -156,7 +156,7 @@ class _Search:
     def differences(self) -> _Local:
         origin, centre = self.point, self.value
         sides = [self.bracket(index) for index in range(len(origin))]
-        free = np.array([index for index, side in enumerate(sides) if side], int)
+        free = [index for index, side in enumerate(sides) if side]
         up, down = np.array([side for side in sides if side]).reshape(-1, 2).T - centre
         shifts = np.diag(self.steps)[free]
         curvature = np.diag(up + down)

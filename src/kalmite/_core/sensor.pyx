@@ -2,16 +2,18 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport NAN, isfinite, isnan
+from libc.math cimport isfinite, isnan
 from libc.string cimport memcpy, memset
 
 from kalmite._core.dispatch cimport table_for
 from kalmite._core.inputs cimport (
-    all_finite, as_covariance, as_matrix, data_of, fail, floats, frozen, load_covariance,
-    new_array, unpadded,
+    all_finite, as_covariance, as_matrix, data_of, fail, frozen, load_covariance, new_array,
+    unpadded,
 )
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.table cimport INDEFINITE, NEGATIVE, NOT_FINITE, padded
+
+from kalmite._core.inputs import as_floats
 
 cnp.import_array()
 
@@ -27,7 +29,7 @@ def from_matrices(int n, H, R):
     """A model's sensor."""
     cdef Sensor self = blank(n)
     cdef Entry H_entry, R_entry
-    H, R = floats(NAN if H is None else H, "H"), floats(NAN if R is None else R, "R")
+    H, R = as_floats(H, "H"), as_floats(R, "R")
     self.m = as_matrix(H, "H", -1, n, -1, &H_entry)
     as_covariance(R, "R", self.m, -1, &R_entry)
     self.reserve(self.m, True)
