@@ -60,7 +60,9 @@ class Labels(NamedTuple):
         index, name = self.index, self.index.name
         if isinstance(index, pd.PeriodIndex):
             return pd.period_range(index[-1] + 1, periods=steps, name=name)
-        if isinstance(index, pd.DatetimeIndex) and (freq := index.freq or pd.DatetimeIndex(index, "infer").freq):
+        if isinstance(index, pd.DatetimeIndex) and (
+            freq := index.freq or pd.DatetimeIndex(index, "infer").freq
+        ):
             return pd.date_range(index[-1], periods=steps + 1, freq=freq, name=name)[1:]
         if index.dtype.kind in "iufmM" and self.rows > 1:
             gaps = np.diff(as_times(index))

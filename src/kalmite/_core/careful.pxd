@@ -46,13 +46,14 @@ cdef inline void move(int n, const Motion *motion, double *work, Belief *belief)
     copy(n, work, belief.x)
 
 
-cdef inline Status take(int n, const Readings *readings, Step *step, Belief *belief) noexcept nogil:
+cdef inline Status take(int n, const Readings *readings, Step *step, double *work,
+                        Belief *belief) noexcept nogil:
     """Update, in place."""
     cdef int i
     cdef const double *h
-    cdef double *gain = step.work
-    cdef double *work = step.work + stride(n)
+    cdef double *gain = work
     cdef double s, nis
+    work += stride(n)
     for i in range(readings.m):
         h = readings.H + i * stride(n)
         if step.gains:
@@ -79,9 +80,9 @@ cdef inline Status take(int n, const Readings *readings, Step *step, Belief *bel
     return OK
 
 
-cdef inline Status careful_step(Step *step) noexcept nogil:
+cdef inline Status careful_step(int n, Step *step, double *work) noexcept nogil:
+    """work holds `careful_rows`."""
     cdef int i
-    cdef int n = step.n
     cdef const Readings *readings = step.readings
     cdef Belief *new = step.new
     cdef Status status
@@ -89,20 +90,20 @@ cdef inline Status careful_step(Step *step) noexcept nogil:
         copy_factors(n, step.old, new)
     else:
         copy(n, step.old.x, new.x)
-        factor(n, step.old.P, step.work, new.U, new.D)
+        factor(n, step.old.P, work, new.U, new.D)
         clear(n, new.peak)
         new.unknown = 0
     if step.motion:
-        move(n, step.motion, step.work, new)
+        move(n, step.motion, work, new)
     step.nis = 0.0
     step.scored = 0
     if readings:
         if step.motion:
             copy_factors(n, new, step.prior)
-        status = take(n, readings, step, new)
+        status = take(n, readings, step, work, new)
         if status != OK:
             return status
-    compose(n, new.U, new.D, step.work, new.P)
+    compose(n, new.U, new.D, work, new.P)
     for i in range(n):
         new.low[i] = new.P[i * stride(n) + i]
         if not (isfinite(new.x[i]) and isfinite(new.low[i])):

@@ -4,7 +4,7 @@ from cpython.pycapsule cimport PyCapsule_New
 
 from kalmite._core.careful cimport careful_step
 from kalmite._core.hindsight cimport retreat
-from kalmite._core.table cimport Motion, Quick, Readings, Status, Step, Table
+from kalmite._core.table cimport STACKED, Motion, Quick, Readings, Status, Step, Table
 from kalmite.kernels.algebra cimport copy_rows, inner, mirror, subtract, transform
 from kalmite.kernels.decorrelate cimport decorrelate
 from kalmite.kernels.factored cimport split, was_semidefinite
@@ -92,7 +92,8 @@ cdef Quick quick_for(int n) noexcept nogil:
 
 
 cdef Status careful(Step *step) noexcept nogil:
-    return careful_step(step)
+    cdef double work[(3 * STACKED + 5) * 8]
+    return careful_step(step.n, step, &work[0] if step.n <= STACKED else step.work)
 
 
 cdef int checked_split(int n, const double *C, double *work, double *G, double *w) noexcept nogil:

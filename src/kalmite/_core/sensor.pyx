@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport isfinite, isnan
 from libc.string cimport memcpy, memset
 
@@ -68,7 +69,7 @@ cdef class Sensor:
     """A model's sensor never changes, so threads share it. Each makes its own `variation`."""
 
     def __dealloc__(self):
-        release(self.z)
+        PyMem_Free(self.z)
         release(self.own)
 
     cpdef tuple matrices(self):
@@ -95,8 +96,10 @@ cdef class Sensor:
         cdef double *block
         cdef size_t side
         if m > self.capacity:
-            block = allocate(3 * m)
-            release(self.z)
+            block = <double *>PyMem_Calloc(3 * m, sizeof(double))
+            if not block:
+                raise MemoryError()
+            PyMem_Free(self.z)
             release(self.own)
             self.z, self.whitened, self.readings.s = block, block + m, block + 2 * m
             self.capacity, self.own, self.varied = m, NULL, True

@@ -13,6 +13,10 @@ cdef enum Status:
     OVERFLOW
 
 
+cdef enum:
+    STACKED = 4
+
+
 cdef struct Belief:
     # x, then the n rows of P, then `low` (see `growth`), in one block. P's lower triangle counts.
     double *x
@@ -105,4 +109,9 @@ cdef inline int padded(const Table *table, int n) noexcept nogil:
 
 
 cdef inline int work_rows(int n) noexcept nogil:
+    """The careful path needs more, but takes them from the stack if n is small."""
+    return n + 1 if n <= STACKED else careful_rows(n)
+
+
+cdef inline int careful_rows(int n) noexcept nogil:
     return 3 * n + 5
