@@ -91,6 +91,14 @@ set(rows_avx2_sizes 3 12)
 set(rows_avx512_sizes 5 16)
 kalmite_variants(rows ROWS)
 
+# The loops of the simple forms.
+foreach(set IN LISTS instruction_sets)
+  set(chunks_${set}_sizes 0 0)
+  set(constant_${set}_sizes ${rows_${set}_sizes})
+endforeach()
+kalmite_variants(chunks LANES)
+kalmite_variants(constant ROWS)
+
 # Every other .pyx file is compiled once.
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/kalmite" *.pyx)
 list(TRANSFORM modules REPLACE "\\.pyx$" "")

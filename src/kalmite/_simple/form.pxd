@@ -1,0 +1,79 @@
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_CheckExact
+from libc.math cimport isfinite
+
+from kalmite._core.forms cimport KALMAN, Kind, Rule, move, observe, size_of
+
+
+cdef enum Phase:
+    BLANK  # __init__ was never called
+    FRESH  # nothing is known, so the next predict has nothing to move
+    UNKNOWN
+    RUNNING
+
+
+cdef struct State:
+    double x[3]  # see `size_of`. While nothing is known, x[0] is a placeholder
+    double prior[2]  # x[0] and x[1] before the last update
+    double z, gain  # of the last update
+    int phase
+    bint updated
+
+
+cdef class Form:
+    cdef Kind kind
+    cdef Rule rule
+    cdef State state
+    cdef tuple gains  # as they were given
+    cdef object __weakref__
+
+    cdef int begin(self, const Rule *rule, const State *state, tuple gains) except -1
+    cdef int take(self, const Rule *rule, const double *u, const double *z) except -1
+    cdef object sweep(self, z, u, q, r)
+    cdef double estimate(self) noexcept
+    cdef int assign(self, int index, value, str name) except -1
+
+
+cdef double other_number(object value, str name) except? -1.0
+
+
+cdef inline double reading(object z) except? -1.0:
+    """One number, or NaN for a gap."""
+    return PyFloat_AS_DOUBLE(z) if PyFloat_CheckExact(z) else other_number(z, "z")
+
+
+cdef inline double control(object u) except? -1.0:
+    return PyFloat_AS_DOUBLE(u) if PyFloat_CheckExact(u) else 0.0 if u is None else other_number(
+        u, "u")
+
+
+cdef inline bint quick_step(Kind kind, const Rule *rule, State *state, double u,
+                            double z) noexcept nogil:
+    """The usual step. If it returns false, nothing has changed, and `Form.take` must decide."""
+    cdef int i
+    cdef double[3] x
+    cdef double x_prior, P_prior
+    cdef double gain = 0.0
+    cdef double everything = -0.0
+    for i in range(size_of(kind)):
+        x[i] = state.x[i]
+    move(kind, rule, &u, x)
+    x_prior, P_prior = x[0], x[1] if kind == KALMAN else 0.0
+    observe(kind, rule, z, x, &gain)
+    for i in range(size_of(kind)):
+        everything += x[i]
+    if state.phase != RUNNING or not isfinite(everything):
+        return False
+    for i in range(size_of(kind)):
+        state.x[i] = x[i]
+    state.prior[0], state.z, state.updated = x_prior, z, True
+    if kind == KALMAN:
+        state.prior[1], state.gain = P_prior, gain
+    return True
+
+
+cdef inline double step_form(Kind kind, Form form, double u, double z) except? -1.0:
+    """Step a form whose lock is held, and return its estimate."""
+    if quick_step(kind, &form.rule, &form.state, u, z):
+        return form.state.x[0]
+    form.take(&form.rule, &u, &z)
+    return form.estimate()

@@ -1,0 +1,324 @@
+"""What the filters of floats share: their start, their errors, `run` and pickling."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isinf, isnan
+from libc.string cimport memcmp
+
+from kalmite._core.forms cimport ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Sweep
+from kalmite._core.inputs cimport (
+    Entry, all_finite, as_vector, at, data_of, fail, floats, left_out, new_array,
+)
+from kalmite._core.table cimport (
+    CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW, Status,
+)
+from kalmite.kernels.target cimport AGREEMENT
+
+from importlib import import_module
+
+from kalmite import _storage
+from kalmite._core import dispatch
+from kalmite._core.inputs import number
+
+cnp.import_array()
+
+cdef Sweep chunks = <Sweep>PyCapsule_GetPointer(
+    import_module(f"kalmite._core.chunks_{dispatch.chosen}").table, "kalmite.sweep"
+)
+
+cdef enum:
+    LONG_RUN = 20000  # rows that are worth releasing the GIL for
+
+
+cdef struct Job:
+    Py_ssize_t rows
+    const double *z
+    Entry u, q, r
+    double *out
+    Py_ssize_t row  # out: where it failed
+    const char *culprit
+
+
+cdef double other_number(object value, str name) except? -1.0:
+    cdef Entry entry
+    if value is None:
+        return NAN
+    value = floats(value, name)
+    if PyFloat_Check(value):
+        return PyFloat_AS_DOUBLE(value)
+    if cnp.PyArray_SIZE(value) != 1:
+        raise ValueError(
+            f"{name} must be one number, got shape {value.shape}: use run for a whole series"
+        )
+    as_vector(value, name, 1, -1, &entry)
+    return entry.data[0]
+
+
+cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,
+                         const double *z, const char **culprit) noexcept nogil:
+    """Predict unless u is NULL, then update unless z is. On failure nothing changes."""
+    cdef State new = state[0]
+    cdef bint reads = z != NULL and not isnan(z[0])
+    if u:
+        culprit[0] = "q" if isfinite(u[0]) else "u"
+        if not (isfinite(u[0]) and isfinite(rule.q)):
+            return NOT_FINITE
+        if rule.q < 0.0:
+            return NEGATIVE
+    if reads:
+        culprit[0] = "r"
+        if isinf(z[0]):
+            return INFINITE_READING
+        if not 0.0 <= rule.r < INFINITY:
+            return NEGATIVE if rule.r < 0.0 else NOT_FINITE
+
+    if u and (new.phase == RUNNING or (new.phase == UNKNOWN and kind == KALMAN)):
+        move(kind, rule, u, new.x)
+        if rule.f == 0.0 and kind == KALMAN:  # the past is forgotten, known or not
+            new.phase = RUNNING
+    new.phase = max(new.phase, UNKNOWN)
+    if z:
+        new.prior[0], new.prior[1] = new.x[0], new.x[1] if new.phase == RUNNING else INFINITY
+        new.z, new.gain, new.updated = z[0], 0.0, True
+    if reads and new.phase != RUNNING:
+        start(kind, rule, &new)
+    elif reads and kind == KALMAN and rule.r == 0.0 and rule.h * new.x[1] == 0.0:
+        if fabs(z[0] - rule.h * new.x[0]) > AGREEMENT * fabs(z[0]):
+            return CONTRADICTION
+    elif reads:
+        observe(kind, rule, z[0], new.x, &new.gain)
+    if not all_finite(new.x, 3):
+        return OVERFLOW
+    state[0] = new
+    return OK
+
+
+cdef void start(Kind kind, const Rule *rule, State *state) noexcept nogil:
+    """Take the first reading at its word."""
+    if rule.h == 0.0:
+        return
+    state.x[0], state.gain, state.phase = state.z / rule.h, 1.0 / rule.h, RUNNING
+    if kind == KALMAN:
+        state.x[1] = rule.r / rule.h / rule.h
+    else:
+        state.prior[0] = state.x[0]
+
+
+cdef inline double estimate_of(Kind kind, const State *state) noexcept nogil:
+    """Only KALMAN has a P to say that its x is a placeholder, so the others give NaN."""
+    return state.x[0] if state.phase == RUNNING or kind == KALMAN else NAN
+
+
+cdef inline Py_ssize_t quick_rows(Kind kind, Rule rule, State *state, const Job *job,
+                                  Py_ssize_t row) noexcept nogil:
+    """Step from `row` until a row needs care, and return that row."""
+    cdef State now = state[0]
+    while row < job.rows:
+        if kind == KALMAN:
+            vary(job, row, &rule)
+            if rule.q < 0.0 or rule.r < 0.0:
+                break
+        if not quick_step(kind, &rule, &now, at(job.u, row).data[0], job.z[row]):
+            break
+        job.out[row] = now.x[0]
+        row += 1
+    state[0] = now
+    return row
+
+
+cdef inline void vary(const Job *job, Py_ssize_t row, Rule *rule) noexcept nogil:
+    if job.q.data:
+        rule.q = at(job.q, row).data[0]
+    if job.r.data:
+        rule.r = at(job.r, row).data[0]
+
+
+cdef Py_ssize_t in_chunks(Kind kind, const Rule *rule, State *state, const Job *job,
+                          Py_ssize_t row) noexcept nogil:
+    """Step through most rows from `row` on, or through none if one needs care. Returns the next.
+
+    The last row is always left, so that it sets the diagnostics.
+    """
+    cdef State new = state[0]
+    # A chunk's summary starts sure of its x, and with a large f that error would cost digits.
+    if job.q.data or job.r.data or (kind == KALMAN and fabs(rule.f) > 1.1):
+        return row
+    cdef Py_ssize_t done = chunks(kind, rule, new.x, job.rows - 1 - row, job.z + row,
+                                  at(job.u, row).data, job.u.onward, job.out + row)
+    if not all_finite(new.x, 3):
+        return row
+    state[0] = new
+    return row + done
+
+
+cdef Status work(Kind kind, Rule rule, State *state, Job *job) noexcept nogil:
+    """Step through every row, or stop at the first bad one."""
+    cdef Status status
+    cdef Py_ssize_t row = 0
+    cdef bint tried = False
+    if kind == EXPONENTIAL and rule.f == rule.h == 1.0 and rule.gain[0] != 1.0:
+        if job.u.onward == 0 and job.u.data[0] == 0.0:
+            kind = AVERAGE
+    while row < job.rows:
+        if state.phase == RUNNING and not tried:
+            row, tried = in_chunks(kind, &rule, state, job, row), True
+        if kind == AVERAGE:
+            row = quick_rows(AVERAGE, rule, state, job, row)
+        elif kind == EXPONENTIAL:
+            row = quick_rows(EXPONENTIAL, rule, state, job, row)
+        elif kind == KALMAN:
+            row = quick_rows(KALMAN, rule, state, job, row)
+        elif kind == ALPHA_BETA:
+            row = quick_rows(ALPHA_BETA, rule, state, job, row)
+        else:
+            row = quick_rows(ALPHA_BETA_GAMMA, rule, state, job, row)
+        if row < job.rows:
+            vary(job, row, &rule)
+            status = careful_step(kind, &rule, state, at(job.u, row).data, job.z + row,
+                                  &job.culprit)
+            if status != OK:
+                job.row = row
+                return status
+            job.out[row] = estimate_of(kind, state)
+            row += 1
+    return OK
+
+
+cdef Py_ssize_t length_of(z) except -1:
+    if cnp.PyArray_Check(z):
+        if cnp.PyArray_NDIM(z) == 1 or (cnp.PyArray_NDIM(z) == 2 and 1 in z.shape):
+            return cnp.PyArray_SIZE(z)
+    got = z.shape if cnp.PyArray_Check(z) and z.shape else "one number: use step for that"
+    raise ValueError(f"z must have shape (T,), got {got}")
+
+
+cdef int per_row(a, str name, Py_ssize_t rows, Entry *out) except -1:
+    """One number for all rows, or one for each."""
+    if cnp.PyArray_Check(a) and cnp.PyArray_NDIM(a) == 2 and a.shape == (1, rows):
+        out[0] = Entry(data_of(a), 1, 1)
+        return 0
+    return as_vector(a, name, 1, rows, out)
+
+
+cdef class Form:
+    """A filter whose readings and estimates are floats.
+
+    No Python code runs between reading its state and writing it, so threads may share one.
+    """
+
+    cdef int begin(self, const Rule *rule, const State *state, tuple gains) except -1:
+        with cython.critical_section(self):
+            self.rule, self.state, self.gains = rule[0], state[0], gains
+        return 0
+
+    cdef int take(self, const Rule *rule, const double *u, const double *z) except -1:
+        """A `careful_step`, or its error. The caller holds the lock."""
+        cdef const char *culprit = NULL
+        ready(self)
+        cdef Status status = careful_step(self.kind, rule, &self.state, u, z, &culprit)
+        return 0 if status == OK else fail(status, culprit)
+
+    cdef object sweep(self, z, u, q, r):
+        cdef Job job
+        cdef Rule rule
+        cdef State before, state
+        cdef Status status = OK
+        z, u = floats(z, "z"), floats(0.0 if u is None else u, "u")
+        job.rows, job.q, job.r, job.culprit = length_of(z), left_out(), left_out(), NULL
+        per_row(u, "u", job.rows, &job.u)
+        if not (q is None and r is None):
+            q, r = floats(q, "q"), floats(r, "r")
+            per_row(q, "q", job.rows, &job.q)
+            per_row(r, "r", job.rows, &job.r)
+        out = new_array(1, job.rows, 0)
+        job.z, job.out = data_of(z), data_of(out)
+        ready(self)
+        if job.rows >= LONG_RUN:
+            with cython.critical_section(self):
+                rule, before, state = self.rule, self.state, self.state
+            with nogil:
+                status = work(self.kind, rule, &state, &job)
+        with cython.critical_section(self):
+            # If another thread has moved the filter meanwhile, its steps come first.
+            if (job.rows < LONG_RUN or memcmp(&before, &self.state, sizeof(State))
+                    or memcmp(&rule, &self.rule, sizeof(Rule))):
+                state = self.state
+                status = work(self.kind, self.rule, &state, &job)
+            if status == OK:
+                self.state = state
+        if status != OK:
+            fail(status, job.culprit, f"row {job.row}: ")
+        return out
+
+    cdef double estimate(self) noexcept:
+        return estimate_of(self.kind, &self.state)
+
+    cdef int assign(self, int index, value, str name) except -1:
+        """Set one entry of the state. A position starts a filter that has no P."""
+        cdef double checked = number(value, name)
+        with cython.critical_section(self):
+            ready(self)
+            self.state.x[index] = checked
+            if index == 0 and self.kind != KALMAN:
+                self.state.phase = RUNNING
+        return 0
+
+    @property
+    def x(self):
+        """The estimate. Assign to it to change it."""
+        return self.estimate()
+
+    @x.setter
+    def x(self, value):
+        self.assign(0, value, "x")
+
+    @property
+    def y(self):
+        """The last innovation, ``z - h x``: NaN if the reading was missing, None before any."""
+        with cython.critical_section(self):
+            return self.state.z - self.rule.h * self.state.prior[0] if self.state.updated else None
+
+    @property
+    def h(self):
+        """What the sensor reads for a unit of x."""
+        return self.rule.h
+
+    def copy(self):
+        """An independent filter that continues exactly as this one would."""
+        make, arguments, state = self.__reduce__()
+        other = make(*arguments)
+        other.__setstate__(state)
+        return other
+
+    def __reduce__(self):
+        with cython.critical_section(self):
+            ready(self)
+            rule, state, gains = self.rule, self.state, self.gains
+        return _storage.pack(self, rule=rule, state=state, gains=gains)
+
+    def __setstate__(self, packed):
+        cdef Rule rule
+        cdef State state
+        saved = _storage.unpack(self, packed)
+        stored = saved["rule"], saved["state"], saved["gains"]
+        try:
+            rule, state, gains = stored[0], stored[1], tuple(map(float, stored[2]))
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            raise ValueError(f"the pickled state is damaged: {error}") from None
+        if not (
+            all_finite(<double *>&rule, sizeof(Rule) // sizeof(double))
+            and all_finite(state.x, 3)
+            and FRESH <= state.phase <= RUNNING
+            and min(rule.q, rule.r, state.x[1] if self.kind == KALMAN else 0.0) >= 0.0
+            and len(gains) == (0 if self.kind == KALMAN else size_of(self.kind))
+        ):
+            raise ValueError("the pickled state is damaged: it holds a number out of range")
+        self.begin(&rule, &state, gains)
+
+
+cdef inline int ready(Form form) except -1:
+    if form.state.phase == BLANK:
+        raise ValueError(f"this filter is blank: {type(form).__name__}.__init__ was never called")
+    return 0

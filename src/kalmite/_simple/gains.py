@@ -1,0 +1,105 @@
+"""Which fixed gains are stable, and which are best for a given noise."""
+
+from math import hypot, inf, sqrt
+
+from kalmite._core.inputs import number
+from kalmite._model import Model
+from kalmite._types import Numbers
+
+
+def variance(value: Numbers, name: str) -> float:
+    """`value` as a float that is not negative."""
+    checked = number(value, name)
+    if checked < 0:
+        raise ValueError(f"{name} is a variance and must not be negative, got {checked}")
+    return checked
+
+
+def time_step(value: Numbers) -> float:
+    """`value` as a positive dt."""
+    dt = number(value, "dt")
+    if dt <= 0:
+        raise ValueError(f"dt must be positive, got {dt}")
+    return dt
+
+
+def check_gain(gain: float, f: float, h: float) -> None:
+    """Require |f (1 - gain h)| < 1. A gain of zero is dead reckoning, which is always allowed."""
+    if gain and f and h:
+        low, high = sorted([(1 - 1 / abs(f)) / h, (1 + 1 / abs(f)) / h])
+        if low < high or gain != low:  # a huge f leaves room for one float
+            _require(low, gain, high, "gain", "", ", or 0 for dead reckoning")
+
+
+def check_tracker(alpha: float, beta: float, gamma: float | None = None) -> None:
+    """Require gains under which a tracker's errors fade."""
+    _require(0, alpha, 2, "alpha", "")
+    _require(0, beta, 4 - 2 * alpha, "beta", "4 - 2 alpha = ")
+    if gamma is not None:
+        _require(0, gamma, 2 * alpha * beta / (2 - alpha), "gamma", "2 alpha beta / (2 - alpha) = ")
+
+
+def _require(low: float, gain: float, high: float, name: str, rule: str, rest: str = "") -> None:
+    if not low < gain < high:
+        raise ValueError(
+            f"{name}={gain} makes the filter unstable: the stable range is "
+            f"{low + 0:.12g} < {name} < {rule}{high:.12g}{rest}"
+        )
+
+
+def scalar_gain(q: float, r: float, f: float, h: float) -> float:
+    """The steady gain for one state. Each root is taken in the form that does not cancel."""
+    if not h:
+        return 0.0
+    if not (q or r):
+        raise ValueError("q and r are both 0, so no gain is better than another")
+    # Deviations of the motion and of the reading, as shares of the larger.
+    moved, read = sqrt(q) * abs(h), sqrt(r)
+    moved, read = (1.0, read / moved) if moved > read else (moved / read, 1.0)
+    b = read * read * (1 - f) * (1 + f) - moved * moved
+    d = hypot(b, 2 * moved * read)
+    p = 2 * (moved * read) ** 2 / (b + d) if b > 0 else (d - b) / 2
+    return p / (p + read * read) / h
+
+
+def tracker_gains(n: int, q: float, r: float, dt: float, discrete: bool) -> tuple[float, ...]:
+    """Alpha, beta and, if n is 3, gamma, for the q of `Model.constant_velocity` and its kin."""
+    if not q:
+        raise ValueError(
+            "q must be positive: with no noise in the motion the best gains fall towards zero for "
+            "ever. Use KalmanFilter"
+        )
+    # The tracking index: how far the noise moves the target in a step, over the sensor's deviation.
+    moved = sqrt(q) * dt * (dt if discrete else sqrt(dt) * (dt if n == 3 else 1))
+    index = moved / sqrt(r) if r else inf
+    if discrete and index > 1e15:
+        raise ValueError(
+            f"r={r} is too small beside q for discrete=True: the best gains lie on the edge of "
+            "stability. Use discrete=False"
+        )
+    if index < 1e-30:
+        raise ValueError(f"q={q} is too small beside r={r}: the best gains are all but zero")
+    index = min(index, 1e30)  # the gains have long reached their limits
+    if n == 2:
+        return _alpha_beta(index, discrete)
+    if discrete:
+        return _alpha_beta_gamma(index)
+    # White jerk has no closed form short of a cubic's complex roots.
+    return tuple(Model.constant_acceleration(index, 1 / index).steady_state().K[:, 0].tolist())
+
+
+def _alpha_beta(index: float, discrete: bool) -> tuple[float, float]:
+    """Kalata's gains, or those for a white acceleration."""
+    e = index / 2 + (0 if discrete else index**2 / (24 + sqrt(576 + 12 * index**2)))
+    w = sqrt(e * (e + 4))
+    s = 1 / (1 + (e + w) / 2)
+    return w * s if s > 0.5 else 1 - s * s, index * s
+
+
+def _alpha_beta_gamma(index: float) -> tuple[float, float, float]:
+    """Newton's method on 2 g^3 = index (1 + g) (2 + g), where 1 - alpha = 1 / (1 + g)^2."""
+    g = index ** (1 / 3) + index / 2
+    for _ in range(8):
+        g -= (2 * g**3 - index * (1 + g) * (2 + g)) / (6 * g * g - index * (3 + 2 * g))
+    s, t = 1 / (1 + g), g * (2 + g)
+    return t / (1 + t), 2 * (g * s) ** 2, index * s

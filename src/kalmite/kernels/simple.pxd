@@ -1,0 +1,69 @@
+# cython: cdivision=True
+# The filters that need no covariance matrix: one state, or a gain that never changes.
+#
+# A missing reading is NaN and corrects nothing. An infinite one leaves x infinite or NaN for
+# good, so one look at x, however much later, finds it.
+
+from kalmite.kernels.algebra cimport inner, subtract
+from kalmite.kernels.target cimport (
+    any_read, magnitude, real, splat, stride, where_less, where_read,
+)
+
+
+cdef inline real innovation(real z, real expected) noexcept nogil:
+    """z - expected, or zero if z is missing."""
+    return where_read(z, z - expected, splat(0.0)) if any_read(z) else splat(0.0)
+
+
+cdef inline real blend(real gain, real h, real x, real z) noexcept nogil:
+    """x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x."""
+    cdef real share = where_less(splat(0.0), magnitude(splat(1.0) - gain * h), splat(1.0),
+                                 splat(0.0))
+    cdef real kept = where_read(z, share, splat(1.0)) * x if any_read(z) else x
+    return kept + gain * innovation(z, h * kept)
+
+
+cdef inline void scalar_predict(real f, real q, real push, real *x, real *P) noexcept nogil:
+    """x = f x + push and P = f P f + q, in place."""
+    x[0] = f * x[0] + push
+    P[0] = f * f * P[0] + q
+
+
+cdef inline real scalar_update(real h, real r, real z, real *x, real *P, real *gain) noexcept nogil:
+    """Take in z = h x + noise of variance r, in place. Stores the gain, and returns s = h P h + r.
+
+    P r / s equals (1 - gain h) P, but has no difference to lose digits in. If s is zero or has
+    overflowed, x comes out NaN.
+    """
+    cdef real s = h * h * P[0] + r
+    gain[0] = splat(0.0)
+    if any_read(z):
+        gain[0] = where_read(z, P[0] * h / s + (s - s), splat(0.0))
+        P[0] = where_read(z, P[0] * (r / s), P[0])
+        x[0] = blend(gain[0], h, x[0], z)
+    return s
+
+
+cdef inline void coast(int n, real dt, real *x) noexcept nogil:
+    """Move a position, a velocity and, if n is 3, an acceleration on by dt, in place."""
+    x[0] += dt * x[1]
+    if n == 3:
+        x[0] += splat(0.5) * dt * dt * x[2]
+        x[1] += dt * x[2]
+
+
+cdef inline void correct(int n, const real *gain, real y, real *x) noexcept nogil:
+    """x += gain y. A tracker's gain is alpha, beta / dt and gamma / dt^2."""
+    cdef int i
+    for i in range(n):
+        x[i] += gain[i] * y
+
+
+cdef inline void constant_update(int n, int m, const real *H, const real *gains, const real *z,
+                                 const real *prior, real *x) noexcept nogil:
+    """x += K (z - H prior), where `gains` holds the m columns of K as rows. Nothing overlaps."""
+    cdef int i
+    for i in range(m):
+        if any_read(z[i]):
+            subtract(n, -innovation(z[i], inner(n, H + i * stride(n), prior, splat(-0.0))),
+                     gains + i * stride(n), x)
