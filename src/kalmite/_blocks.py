@@ -7,7 +7,7 @@ import numpy as np
 from kalmite._model import Model
 
 Indices: TypeAlias = "np.ndarray[Any, np.dtype[np.intp]]"
-Links: TypeAlias = "np.ndarray[Any, np.dtype[np.bool_]]"
+Mask: TypeAlias = "np.ndarray[Any, np.dtype[np.bool_]]"
 
 
 class Block(NamedTuple):
@@ -66,7 +66,7 @@ def block_model(model: Model, block: Block) -> Model:
     return Model(model.F[square], H, model.Q[square], R, B, x0, P0)
 
 
-def _lowest_linked(links: Links) -> Indices:
+def _lowest_linked(links: Mask) -> Indices:
     """For each node of an undirected graph, the lowest node that it is connected to."""
     size = len(links)
     # Each node's neighbours as the bits of one integer, so that a search takes a step a node.

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._blocks import Block, Indices, find_blocks
+from kalmite._blocks import Block, Indices, Mask, find_blocks
 from kalmite._model import Model
 from kalmite._types import Array
 
 _DOUBLINGS = 45  # an error that outlives 2^45 steps counts as one that never fades
 _FADED = 1e-12
 _NEWTON_STEPS = 200
+_OVERFLOW = "overflow: the steady state lies past the range of float64"
 
 
 class SteadyState(NamedTuple):
@@ -56,7 +57,7 @@ def steady_state(model: Model) -> SteadyState:
         S = _symmetric(model.H @ P_prior @ model.H.T + model.R)
     for matrix in (K, P, P_prior, S):
         if not np.isfinite(matrix).all():
-            raise ValueError("overflow: the steady state lies past the range of float64")
+            raise ValueError(_OVERFLOW)
         matrix.flags.writeable = False
     return SteadyState(K, P, P_prior, S, radius)
 
@@ -71,8 +72,9 @@ def _solve(model: Model, block: Block) -> tuple[Array, Array, Array, float]:
     Q, R = Q / x[:, None] / x, R / z[:, None] / z
 
     K, rough = _stable_gain(F, H, Q, R, states)
-    _require_noise(F, Q, R, states)
+    known = _known_in_the_end(F, Q, R, states)
     K, P_prior, radius = _newton(F, H, Q, R, K, rough.diagonal(), states)
+    K[known] = P_prior[known] = P_prior[:, known] = 0.0
     L = np.eye(len(F)) - K @ H
     P = _symmetric(L @ P_prior @ L.T + K @ R @ K.T)
     return K * x[:, None] / z, P * x[:, None] * x, P_prior * x[:, None] * x, radius
@@ -99,7 +101,7 @@ def _stable_gain(F: Array, H: Array, Q: Array, R: Array, states: Indices) -> tup
     for noise, sensor in ((_padded(Q), _padded(R)), (np.eye(len(Q)), np.eye(len(R)))):
         P, growing = _double(F, H, noise, sensor)
         if not growing.any():
-            K = _gain(H, sensor, P, np.zeros(H.T.shape))
+            K = best_gain(H, sensor, P, np.zeros(H.T.shape))
             if _margin(F, H, K) > _FADED:
                 return K, P
     raise NoSteadyState(
@@ -113,8 +115,8 @@ def _padded(C: Array) -> Array:
     return C + np.diag(1e-6 * np.where(C.diagonal() > 0, C.diagonal(), 1.0))
 
 
-def _double(F: Array, H: Array, Q: Array, R: Array) -> tuple[Array, Array]:
-    """The predicted covariance after 1, 2, 4, ... steps, and 1 for states where it still grows."""
+def _double(F: Array, H: Array, Q: Array, R: Array) -> tuple[Array, Mask]:
+    """The predicted covariance after 1, 2, 4, ... steps, and the states where it still grows."""
     n = len(F)
     identity, A, P, growth = np.eye(n), F.T, Q, Q
     try:
@@ -126,22 +128,24 @@ def _double(F: Array, H: Array, Q: Array, R: Array) -> tuple[Array, Array]:
                 break
             A, G, P, growth = AW @ A, G + AW @ G @ A.T, P + step, step
             if np.abs(A).max() < 1e-6:
-                return _symmetric(P), np.zeros(n)
+                return _symmetric(P), np.zeros(n, bool)
     except np.linalg.LinAlgError:
         pass
     shares = growth.diagonal() / P.diagonal()
-    return P, 1.0 * ~(shares < 1e-3 * shares.max())
+    return P, ~(shares < 1e-3 * shares.max())
 
 
-def _require_noise(F: Array, Q: Array, R: Array, states: Indices) -> None:
-    """Refuse at once where Newton's method would only creep towards a gain of zero."""
-    quiet = Q.diagonal() == 0
+def _known_in_the_end(F: Array, Q: Array, R: Array, states: Indices) -> Mask:
+    """The states that no noise reaches, if they fade. If they persist, there is no steady state."""
+    quiet: Mask = (Q.diagonal() == 0) & R.diagonal().all()
     while (reached := quiet & F[:, ~quiet].any(1)).any():
         quiet &= ~reached
-    if quiet.any() and R.diagonal().all():
+    if quiet.any():
         sizes = np.abs(np.linalg.eigvals(F[quiet][:, quiet]))
         if (np.abs(sizes - 1) < _FADED).any():
             raise _no_noise(_names(states, quiet))
+        quiet &= sizes.max() < 1
+    return quiet
 
 
 def _newton(
@@ -154,7 +158,7 @@ def _newton(
         P = _accumulate(F - np.eye(len(F)) - FK @ H, FK @ R @ FK.T + Q)
         if P is None:
             break
-        used, K = K, _gain(H, R, P, K)
+        used, K = K, best_gain(H, R, P, K)
         if before is not None:
             # A variance that is truly zero comes out as rounding noise, and never rests.
             change = (np.abs(P.diagonal() - before) / (P.diagonal() + 1e-16 * rough)).max()
@@ -164,7 +168,7 @@ def _newton(
                     return K, P, max(1 - margin, 0.0)
             last_change = change
         before = P.diagonal()
-    raise _no_noise(f"part of {_names(states, np.ones(len(F)))}")
+    raise _no_noise(f"part of {_names(states, np.ones(len(F), bool))}")
 
 
 def _accumulate(E: Array, C: Array) -> "Array | None":
@@ -181,22 +185,27 @@ def _accumulate(E: Array, C: Array) -> "Array | None":
     return None
 
 
-def _gain(H: Array, R: Array, P: Array, K: Array) -> Array:
+def best_gain(H: Array, R: Array, P: Array, K: Array) -> Array:
     """P H' S^-1. Where S is singular every gain is as good, so K's is kept."""
     if not len(H):
         return K
     PH = P @ H.T
     S = H @ PH + R
-    std = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), np.inf))
+    V = whitener(S)
+    if V.shape == S.shape:
+        K = PH @ V @ V.T
+    return K + (PH - K @ S) @ V @ V.T
+
+
+def whitener(S: Array) -> Array:
+    """V with V' S V = I, and as many columns as the covariance S has rank."""
     if not np.isfinite(S).all():
-        raise ValueError("overflow: the steady state lies past the range of float64")
+        raise ValueError(_OVERFLOW)
+    std = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), np.inf))
     values, vectors = np.linalg.eigh(S / std / std[:, None])
     kept = values > 1e-15 * len(S)
-    V = vectors[:, kept] / std[:, None]
-    if kept.all():
-        K = PH @ V / values @ V.T
-    better: Array = K + (PH - K @ S) @ V / values[kept] @ V.T
-    return better
+    V: Array = vectors[:, kept] / std[:, None] / np.sqrt(values[kept])
+    return V
 
 
 def _margin(F: Array, H: Array, K: Array) -> float:
@@ -210,11 +219,11 @@ def _symmetric(C: Array) -> Array:
 
 def _no_noise(where: str) -> NoSteadyState:
     return NoSteadyState(
-        f"no steady state: no noise drives {where} and F does not shrink it, so the filter grows "
-        "ever surer of it and its gain falls towards zero for ever. Give it some variance in Q"
+        f"no steady state: no noise drives {where}, and F does not shrink an error there, so the "
+        "gain goes on falling towards zero. Add some variance to Q"
     )
 
 
-def _names(states: Indices, chosen: "Array | np.typing.NDArray[np.bool_]") -> str:
-    indices = states[chosen != 0] if chosen.any() else states
+def _names(states: Indices, chosen: Mask) -> str:
+    indices = states[chosen] if chosen.any() else states
     return ", ".join([f"x[{i}]" for i in indices[:6]] + ["..."] * (len(indices) > 6))
