@@ -6,7 +6,7 @@ from libc.math cimport isfinite, isinf
 from kalmite._core.table cimport (
     CONTRADICTION, INFINITE_READING, OK, OVERFLOW, Belief, Motion, Readings, Status, Step,
 )
-from kalmite.kernels.algebra cimport clear, copy, copy_rows, subtract, transform
+from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, subtract, transform
 from kalmite.kernels.diffuse cimport discover, keep_unknown, predict_unknown
 from kalmite.kernels.factored cimport (
     can_leave, compose, factor, note_peaks, observe, predict_factors, split,
@@ -58,6 +58,8 @@ cdef inline Status take(int n, const Readings *readings, Step *step, double *wor
         h = readings.H + i * stride(n)
         if step.gains:
             gain = step.gains + i * stride(n)
+        if step.y:
+            step.y[i] = -inner(n, h, belief.x, -readings.z[i])
         clear(n, gain)
         s = 0.0
         if isinf(readings.z[i]):

@@ -107,7 +107,8 @@ cdef inline void own_gains(Engine engine, const Belief *prior, const Motion *mot
     """The gain of each reading in turn, as rows. It overwrites the engine's spare beliefs."""
     cdef Step step = engine.step
     step.old, step.motion, step.readings, step.gains = prior, motion, readings, gains
-    engine.table.careful(&step)
+    if prior.factored or not engine.quick(&step):
+        engine.table.careful(&step)
 
 
 cdef inline void joint_gain(Engine engine, const Belief *prior, Sensor sensor, double *work,

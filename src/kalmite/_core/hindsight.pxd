@@ -1,14 +1,72 @@
 # cython: cdivision=True
-# One backward step of the smoother, on the kernels of backward.pxd.
+# The backward steps of the smoother, on the kernels of backward.pxd.
 
 from libc.math cimport isinf, isnan
 
-from kalmite._core.table cimport Hindsight, Motion, Readings
-from kalmite.kernels.algebra cimport clear, copy, inner, mix_rows
-from kalmite.kernels.backward cimport eliminate
-from kalmite.kernels.factored cimport split
-from kalmite.kernels.kalman cimport sensitivity
-from kalmite.kernels.target cimport EXACT, PADDED, magnitude, stride
+from kalmite._core.table cimport Belief, Hindsight, Motion, Readings, Reverse
+from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, mirror, mix_rows, subtract
+from kalmite.kernels.backward cimport eliminate, kept_digits, unread
+from kalmite.kernels.factored cimport factor, split
+from kalmite.kernels.kalman cimport overflow, predict, sensitivity, update_one
+from kalmite.kernels.target cimport EXACT, PADDED, ROUNDING, magnitude, stride
+
+
+cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
+                         double *work) noexcept nogil:
+    """A step of the quick form, worked in r and the n rows after it. work holds n rows."""
+    cdef int i
+    cdef const Readings *readings = step.readings
+    cdef const double *P = step.filtered.x + stride(n)
+    cdef double *new = step.new
+    cdef double *out = step.smoothed.x
+    copy_rows(n, n + 1, step.old, r)
+    for i in range(readings.m - 1, -1, -1):
+        if not isnan(readings.z[i]):
+            unread(n, readings.H + i * stride(n), step.gains + i * stride(n), step.y[i],
+                   readings.s[i], row, r, r + stride(n))
+    if step.back:
+        predict(n, step.back, step.zeros, r, r + stride(n), work, new, new + stride(n))
+    else:
+        copy_rows(n, n + 1, r, new)
+    mirror(n, new + stride(n))
+    predict(n, P, P, new, new + stride(n), work, out, out + stride(n))
+    subtract(n, -1.0, step.filtered.x, out)
+    step.smoothed.factored = False
+    return (kept_digits(n, new + stride(n), P, out + stride(n))
+            and overflow(n, out, out + stride(n)) == 0.0)
+
+
+cdef inline void recall(int n, const Belief *filtered, double *r, Hindsight *later) noexcept nogil:
+    """Turn the quick form into the careful one.
+
+    Noise of covariance P turns the information J of later readings into -M = J (I + P J)^-1, by
+    one update for each of P's factors. The same updates with negative variances undo that.
+    """
+    cdef int i, k
+    cdef double s, weight, variance
+    cdef double *J = r + stride(n)
+    cdef double *h
+    cdef int rank = split(n, filtered.P, later.A, later.M, later.variances)
+    for i in range(n * stride(n)):
+        J[i], later.H[i] = -J[i], 0.0
+    for k in range(rank):
+        update_one(n, later.M + k * stride(n), -1.0 / later.variances[k], 0.0, later.A, r, J, &s)
+    mirror(n, J)
+    factor(n, J, later.A, later.H, later.r)
+    for k in range(n - 1, -1, -1):
+        h, weight, variance = later.H + k * stride(n), later.r[k], filtered.P[k * stride(n) + k]
+        if weight * variance < ROUNDING and r[k] * variance * r[k] > EXACT * EXACT:
+            weight = ROUNDING / variance  # a weight lost to rounding can still pull on x
+        later.r[k] = 1.0 / weight
+        later.z[k] = inner(n, h, filtered.x, r[k] / weight)
+        subtract(n, r[k], h, r)
+    later.m = 0
+    for k in range(n):
+        if not isinf(later.r[k]):
+            copy(n, later.H + k * stride(n), later.H + later.m * stride(n))
+            later.r[later.m], later.z[later.m] = later.r[k], later.z[k]
+            later.m += 1
+    later.moved = True
 
 
 cdef inline void lay_out(int n, const Motion *motion, Hindsight *later) noexcept nogil:

@@ -3,18 +3,18 @@
 from cpython.pycapsule cimport PyCapsule_New
 
 from kalmite._core.careful cimport careful_step
-from kalmite._core.hindsight cimport retreat
-from kalmite._core.table cimport STACKED, Motion, Quick, Readings, Status, Step, Table
-from kalmite.kernels.algebra cimport copy_rows, inner, mirror, subtract, transform
+from kalmite._core.hindsight cimport recall, retreat, reverse
+from kalmite._core.table cimport STACKED, Motion, Quick, Readings, Reverse, Status, Step, Table
+from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, mirror, subtract, transform
 from kalmite.kernels.decorrelate cimport decorrelate
 from kalmite.kernels.factored cimport split, was_semidefinite
-from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update
+from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update_one
 from kalmite.kernels.target cimport LIMIT, PADDED, WIDTH, any_read, stride
 
-cdef extern from *:
-    # The sizes that this build unrolls. Others go to another build, or to `any_size`.
+cdef extern from "kalmite/_core/sizes.h" nogil:
     const int KALMITE_SMALLEST
     const int KALMITE_LARGEST
+    bint by_size "KALMITE_BY_SIZE" (int n, bint (*f)(int, Reverse *) noexcept nogil, Reverse *step)
 
 
 cdef inline bint quick(int n, Step *step, double *x, double *row_work,
@@ -27,6 +27,10 @@ cdef inline bint quick(int n, Step *step, double *x, double *row_work,
     cdef const double *old = step.old.x
     cdef double *new = step.new.x
     cdef double *P = x + stride(n)
+    cdef double *gains = step.gains
+    cdef const double *h
+    cdef double z
+    cdef double nis = 0.0
     cdef double danger = 0.0
     if motion:
         predict(n, motion.F, motion.Q, old, old + stride(n), work, x, P)
@@ -39,11 +43,18 @@ cdef inline bint quick(int n, Step *step, double *x, double *row_work,
             copy_rows(n, n + 1, x, step.prior.x)
             step.prior.factored = False
         danger = risk(n, readings.weights, P)
-        step.nis = update(n, readings.m, readings.H, readings.r, readings.z, row_work, x, P,
-                          readings.s)
         for i in range(readings.m):
-            scored += any_read(readings.z[i])
-        step.scored = scored
+            h, z, readings.s[i] = readings.H + i * stride(n), readings.z[i], 1.0
+            if any_read(z):
+                if step.y:
+                    step.y[i] = z - inner(n, h, x, -0.0)
+                nis += update_one(n, h, readings.r[i], z, row_work, x, P, readings.s + i)
+                scored += 1
+                if gains:
+                    copy(n, row_work + stride(n), gains + i * stride(n))
+            elif gains:
+                clear(n, gains + i * stride(n))
+        step.nis, step.scored = nis, scored
     copy_rows(n, n + 1, x, new)
     if PADDED and readings:
         mirror(n, new + stride(n))
@@ -101,9 +112,23 @@ cdef int checked_split(int n, const double *C, double *work, double *G, double *
     return rank if was_semidefinite(n, work) else -1
 
 
-cdef inline double coast_sized(int n, const Motion *motion, const Readings *readings,
-                               const double *gains, const double *precisions, const double *x,
-                               double *out) noexcept nogil:
+cdef inline bint reverse_unrolled(int n, Reverse *step) noexcept nogil:
+    cdef double r[17 * 16]
+    cdef double row[16]
+    cdef double work[16 * 16]
+    return reverse(n, step, r, row, work)
+
+
+cdef bint reverse_any(Reverse *step) noexcept nogil:
+    cdef int n = step.n
+    if KALMITE_SMALLEST <= n <= KALMITE_LARGEST:
+        return by_size(n, reverse_unrolled, step)
+    return reverse(n, step, step.work, step.work + (n + 1) * stride(n),
+                   step.work + (n + 2) * stride(n))
+
+
+cdef double coast(int n, const Motion *motion, const Readings *readings, const double *gains,
+                  const double *precisions, const double *x, double *out) noexcept nogil:
     cdef int i
     cdef double y
     cdef double nis = 0.0
@@ -117,11 +142,6 @@ cdef inline double coast_sized(int n, const Motion *motion, const Readings *read
     return nis
 
 
-cdef double coast(int n, const Motion *motion, const Readings *readings, const double *gains,
-                  const double *precisions, const double *x, double *out) noexcept nogil:
-    return coast_sized(n, motion, readings, gains, precisions, x, out)
-
-
 cdef Table functions = Table(WIDTH, quick_for, careful, checked_split, sensitivity, decorrelate,
-                             coast, retreat)
+                             coast, reverse_any, recall, retreat)
 table = PyCapsule_New(&functions, "kalmite.table", NULL)

@@ -1,6 +1,6 @@
 """The smoother's passes over one series.
 
-The backward pass needs each row's filtered belief, factors and all. To store them would take three
+The way back needs each row's filtered belief, factors and gains. To store them would take several
 times the memory of the result, so a first pass keeps one belief for each block of rows, and each
 block is filtered again, onto a tape that stays in the cache, just before it is smoothed.
 """
@@ -9,16 +9,16 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport sqrt
 
+from kalmite._core.backward cimport Backward, Filtered
 from kalmite._core.diagnostics cimport Score, total_of
-from kalmite._core.engine cimport Engine, attempt, belief_rows, lay_belief
+from kalmite._core.engine cimport Engine, belief_rows, lay_belief
 from kalmite._core.forward cimport Forward, rows_between_signals
 from kalmite._core.log cimport Log, load
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.record cimport Record, record_estimate, record_in
-from kalmite._core.table cimport CONTRADICTION, OK, Belief, Hindsight, Readings, Status
-from kalmite.kernels.target cimport EXACT, ROUNDING
+from kalmite._core.table cimport OK, Status, padded
 
 cnp.import_array()
 
@@ -31,48 +31,41 @@ cdef class Smoother:
     """Smooths a `Job` of one series into the estimates' `arrays`, which a `Record` describes."""
 
     cdef Forward forward
+    cdef Backward backward
     cdef Log log
     cdef Engine engine
     cdef Record record
     cdef dict arrays
-    cdef Hindsight later
-    cdef Readings readings  # the hindsight, as an update takes it
-    cdef Py_ssize_t block_rows, blocks, row
-    cdef Belief *tape  # block_rows beliefs, and then the one that each block starts from
+    cdef Py_ssize_t block_rows, blocks
+    cdef Py_ssize_t row  # the way back has smoothed this one
+    cdef Filtered *tape  # one block's rows
+    cdef Filtered *starts  # the belief before each block
     cdef double *block
 
     def __init__(self, job, dict arrays):
         cdef Py_ssize_t i
         self.forward = Forward(job, {})
         self.log, self.engine = self.forward.log, self.forward.engine
+        self.backward = Backward(self.engine, self.log.m, not self.log.steady)
         cdef int n = self.log.n
         cdef int m = self.log.m
         cdef int stride = self.engine.stride
-        cdef Py_ssize_t size = belief_rows(n) * stride
+        cdef Py_ssize_t size = (belief_rows(n) + m) * stride + padded(self.engine.table, 2 * m)
         cdef Py_ssize_t rows = self.log.rows
         self.block_rows = max(1, min(rows, max(TAPE_DOUBLES // size, <Py_ssize_t>sqrt(rows))))
         self.blocks = (rows + self.block_rows - 1) // self.block_rows
-        self.tape = <Belief *>PyMem_Calloc(self.block_rows + self.blocks, sizeof(Belief))
+        self.tape = <Filtered *>PyMem_Calloc(self.block_rows + self.blocks, sizeof(Filtered))
         if not self.tape:
             raise MemoryError()
-        self.block = allocate((self.block_rows + self.blocks) * size
-                              + (5 * n + 4 * m + 13) * stride + 2 * (n + m))
+        self.starts = self.tape + self.block_rows
+        self.block = allocate((self.block_rows + self.blocks) * size + (2 * m + 2) * stride)
         cdef double *cursor = self.block
         for i in range(self.block_rows + self.blocks):
-            lay_belief(n, stride, carve(&cursor, size), self.tape + i)
-        self.arrays, self.record = arrays, record_in(arrays, carve(&cursor, (2 * m + 2) * stride))
-
-        cdef Hindsight *later = &self.later
-        later.H, later.r = carve(&cursor, n * stride), carve(&cursor, stride)
-        later.z, later.sensitivity = carve(&cursor, stride), carve(&cursor, stride)
-        later.M, later.variances = carve(&cursor, 2 * n * stride), carve(&cursor, stride)
-        later.A, later.units = carve(&cursor, 2 * (n + m + 1) * stride), carve(&cursor, 4 * stride)
-        self.readings = Readings(0, later.H, later.r, later.sensitivity, later.z,
-                                 carve(&cursor, stride))
-        later.values, later.weights = carve(&cursor, n + m), carve(&cursor, n + m)
-        later.units[2 * stride] = 1.0
-        later.tolerance = EXACT if self.engine.now.unknown else ROUNDING
-        later.moved = True
+            lay_belief(n, stride, carve(&cursor, belief_rows(n) * stride), &self.tape[i].belief)
+            self.tape[i].gains = carve(&cursor, m * stride)
+            self.tape[i].y = carve(&cursor, padded(self.engine.table, 2 * m))
+            self.tape[i].s = self.tape[i].y + m
+        self.arrays, self.record = arrays, record_in(arrays, cursor)
 
     def __dealloc__(self):
         release(self.block)
@@ -80,74 +73,65 @@ cdef class Smoother:
 
     def finish(self):
         """Smooth every row, and return the log-likelihood."""
-        cdef Py_ssize_t block
+        cdef Py_ssize_t block, first
         cdef Status status = OK
-        cdef Belief *starts = self.tape + self.block_rows
         cdef bint fresh = self.engine.fresh
         cdef Score score = self.forward.score
         cdef Py_ssize_t stretch = 1 + rows_between_signals(self.log.n, self.log.m) // 4
+        cdef Py_ssize_t stop = self.log.rows
         for block in range(self.blocks):
             self.forward.advance(block * self.block_rows)
-            self.engine.copy_belief(self.engine.now, starts + block)
+            self.engine.copy_belief(self.engine.now, &self.starts[block].belief)
         self.row = self.log.rows
         for block in range(self.blocks - 1, -1, -1):
-            self.engine.copy_belief(starts + block, self.engine.now)
+            first = self.forward.row = block * self.block_rows
+            self.engine.copy_belief(&self.starts[block].belief, self.engine.now)
             self.engine.fresh = fresh and block == 0
-            self.forward.row = block * self.block_rows
-            while self.forward.row < self.row and status == OK:
+            while self.forward.row < stop and status == OK:
                 with nogil:
-                    status = self.fill_tape(min(self.row, self.forward.row + stretch))
+                    status = self.fill_tape(first, min(stop, self.forward.row + stretch))
                 PyErr_CheckSignals()
             if status != OK:
                 self.log.complain(status, self.forward.row)
-            if block == self.blocks - 1:
+            if stop == self.log.rows:
                 score = self.forward.score
-            while self.row > block * self.block_rows:
+            while self.row > max(first - 1, 0):
                 with nogil:
-                    status = self.retreat_to(max(block * self.block_rows, self.row - stretch))
+                    status = self.retreat_to(block, max(first - 1, 0, self.row - stretch))
                 if status != OK:
                     self.log.complain(status, self.row)
                 PyErr_CheckSignals()
+            stop = first
         return total_of(&score)
 
-    cdef Status fill_tape(self, Py_ssize_t stop) noexcept nogil:
+    cdef Status fill_tape(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        cdef int i
         cdef Status status = OK
-        cdef Belief *slot = self.tape + self.forward.row % self.block_rows
+        cdef Filtered *slot = self.tape + self.forward.row - first
         while self.forward.row < stop and status == OK:
+            self.engine.step.gains, self.engine.step.y = slot.gains, slot.y
             status = self.forward.step()
-            self.engine.copy_belief(self.engine.now, slot)
+            self.engine.copy_belief(self.engine.now, &slot.belief)
+            for i in range(self.log.m):
+                slot.s[i] = self.log.sensor.readings.s[i]
             slot += 1
         return status
 
-    cdef Status retreat_to(self, Py_ssize_t stop) noexcept nogil:
+    cdef Status retreat_to(self, Py_ssize_t block, Py_ssize_t stop) noexcept nogil:
+        """Smooth back to a row of this block, or to the last row of the block before."""
         cdef Status status
-        cdef Belief *filtered = self.tape + (self.row - 1) % self.block_rows
+        cdef const Filtered *at = self.tape + self.row - block * self.block_rows
+        cdef const Filtered *before
         while self.row > stop:
-            self.row -= 1
-            status = self.combine(filtered)
+            before = at - 1 if at > self.tape else self.starts + block
+            if self.row == self.log.rows:
+                status = self.backward.combine(&before.belief)
+            else:
+                load(self.log, self.row)
+                status = self.backward.retreat(at, self.log.motion, &self.log.sensor.readings,
+                                               &before.belief)
+            self.row, at = self.row - 1, before
             if status != OK:
                 return status
-            record_estimate(&self.record, self.engine, self.engine.step.new, self.log, self.row)
-            if self.row:
-                load(self.log, self.row)
-                self.engine.table.retreat(self.log.n, self.log.motion, &self.log.sensor.readings,
-                                          &self.later)
-                self.later.moved = not self.log.steady
-            filtered -= 1
+            record_estimate(&self.record, self.engine, self.backward.smoothed, self.log, self.row)
         return OK
-
-    cdef Status combine(self, Belief *filtered) noexcept nogil:
-        """Update a filtered belief with the hindsight, into the engine's spare."""
-        cdef int i
-        cdef Status status
-        cdef Belief *own = self.engine.now
-        self.readings.m, self.engine.now = self.later.m, filtered
-        status = attempt(self.engine, NULL, &self.readings)
-        self.engine.now = own
-        if status == CONTRADICTION:  # only by rounding: the filter has accepted every reading
-            self.engine.refresh(filtered, own)
-            own.factored = True
-            for i in range(self.log.n):
-                own.peak[i] = INFINITY
-            status = attempt(self.engine, NULL, &self.readings)
-        return status

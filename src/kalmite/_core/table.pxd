@@ -59,7 +59,8 @@ cdef struct Step:
     Belief *prior  # out, if there are both a predict and an update; its P is stale if factored
     Belief *new  # out
     double *work  # work_rows(n) rows
-    double *gains  # out, from the careful path, unless NULL: the gain of each reading as a row
+    double *gains  # out, unless NULL: each reading's own gain, as a row
+    double *y  # out, unless NULL: each reading's own innovation
     double nis  # out
     int scored  # out: how many of the readings had a finite, positive variance
 
@@ -82,6 +83,20 @@ cdef struct Hindsight:  # what the rows after some row say about its state: m <=
     double *units
 
 
+cdef struct Reverse:  # one backward step of the smoother's quick form; see backward.pxd
+    int n
+    const Readings *readings
+    const double *gains  # as a `Step` stored them for these readings
+    const double *y
+    const double *back  # F' in the layout of F, or NULL for no motion
+    const double *zeros  # n rows
+    const double *old  # r, then the n rows of M
+    double *new  # out
+    const Belief *filtered  # plain, of the row that the step arrives at
+    Belief *smoothed  # out
+    double *work  # 2 n + 2 rows
+
+
 ctypedef bint (*Quick)(Step *step) noexcept nogil
 
 
@@ -99,6 +114,10 @@ cdef struct Table:
     # x = F x + B u, then each reading with a gain that is already known. Returns y' S^-1 y.
     double (*coast)(int n, const Motion *motion, const Readings *readings, const double *gains,
                     const double *precisions, const double *x, double *out) noexcept nogil
+    # Returns false if the careful form must redo the step.
+    bint (*reverse)(Reverse *step) noexcept nogil
+    # The careful form of the r and M at a plain belief, which it destroys.
+    void (*recall)(int n, const Belief *filtered, double *r, Hindsight *later) noexcept nogil
     void (*retreat)(int n, const Motion *motion, const Readings *readings,
                     Hindsight *later) noexcept nogil
 

@@ -1,0 +1,32 @@
+cimport cython
+
+from kalmite._core.engine cimport Engine
+from kalmite._core.table cimport Belief, Hindsight, Motion, Readings, Reverse, Status
+
+
+cdef struct Filtered:  # what the filter left behind at a row
+    Belief belief
+    double *gains
+    double *y
+    double *s
+
+
+@cython.final
+cdef class Backward:
+    cdef Engine engine
+    cdef const Belief *smoothed  # of the row that the pass stands at
+    cdef bint quick  # which of the two forms holds what later rows say
+    cdef Reverse reverse
+    cdef Hindsight later
+    cdef bint varying  # whether F and Q change from row to row
+    cdef bint have_back
+    cdef double *back
+    cdef double *adjoint  # the quick form's r and M
+    cdef Filtered combined
+    cdef double *block
+
+    cdef Status retreat(self, const Filtered *row, const Motion *motion, const Readings *readings,
+                        const Belief *before) noexcept nogil
+    cdef Status combine(self, const Belief *filtered) noexcept nogil
+    cdef bint step_quickly(self, const Filtered *row, const Readings *readings,
+                           const double *back, const Belief *filtered) noexcept nogil

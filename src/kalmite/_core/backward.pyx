@@ -1,0 +1,95 @@
+"""The smoother's way back through the rows: the quick form where it keeps its digits, and the
+careful form elsewhere. kernels/backward.pxd describes both."""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.string cimport memset
+
+from kalmite._core.memory cimport allocate, carve, release
+from kalmite._core.table cimport CONTRADICTION, OK, Step
+from kalmite.kernels.target cimport EXACT, ROUNDING
+
+
+@cython.final
+cdef class Backward:
+    """Starts at the last row, with `combine`. It works in the spare beliefs of a filter's engine."""
+
+    def __cinit__(self, Engine engine, int m, bint varying):
+        cdef int n = engine.n
+        cdef int stride = engine.stride
+        cdef Hindsight *later = &self.later
+        self.engine, self.varying = engine, varying
+        self.block = allocate((12 * n + 2 * m + 16) * stride + 2 * (n + m))
+        cdef double *cursor = self.block
+        self.back = carve(&cursor, n * stride)
+        self.adjoint = carve(&cursor, (n + 1) * stride)
+        self.reverse.n, self.reverse.new = n, carve(&cursor, (n + 1) * stride)
+        self.reverse.zeros = carve(&cursor, n * stride)
+        self.reverse.work = carve(&cursor, (2 * n + 2) * stride)
+        self.combined.gains = carve(&cursor, n * stride)
+        self.combined.y, self.combined.s = carve(&cursor, stride), carve(&cursor, stride)
+        later.H, later.r = carve(&cursor, n * stride), carve(&cursor, stride)
+        later.z, later.sensitivity = carve(&cursor, stride), carve(&cursor, stride)
+        later.M, later.variances = carve(&cursor, 2 * n * stride), carve(&cursor, stride)
+        later.A, later.units = carve(&cursor, 2 * (n + m + 1) * stride), carve(&cursor, 4 * stride)
+        later.values, later.weights = carve(&cursor, n + m), carve(&cursor, n + m)
+        later.units[2 * stride] = 1.0
+        later.tolerance = EXACT if engine.now.unknown else ROUNDING
+        later.moved = True
+
+    def __dealloc__(self):
+        release(self.block)
+
+    cdef Status retreat(self, const Filtered *row, const Motion *motion, const Readings *readings,
+                        const Belief *before) noexcept nogil:
+        """Go from a row, with its motion and readings, to the filtered belief before it."""
+        cdef int i, j
+        cdef int stride = self.engine.stride
+        if self.quick and not before.factored:
+            for i in range(self.engine.n if self.varying or not self.have_back else 0):
+                for j in range(self.engine.n):
+                    self.back[i * stride + j] = motion.F[j * stride + i]
+            self.have_back = True
+            if self.step_quickly(row, readings, self.back, before):
+                return OK
+        if self.quick:
+            self.engine.table.recall(self.engine.n, &row.belief, self.adjoint, &self.later)
+        self.engine.table.retreat(self.engine.n, motion, readings, &self.later)
+        self.later.moved = self.varying
+        return self.combine(before)
+
+    cdef bint step_quickly(self, const Filtered *row, const Readings *readings,
+                           const double *back, const Belief *filtered) noexcept nogil:
+        cdef Readings taken = readings[0]
+        cdef Reverse *step = &self.reverse
+        taken.s = row.s
+        step.readings, step.gains, step.y, step.back = &taken, row.gains, row.y, back
+        step.old, step.filtered, step.smoothed = self.adjoint, filtered, self.engine.step.prior
+        if not self.engine.table.reverse(step):
+            return False
+        self.adjoint, step.new, self.smoothed = step.new, self.adjoint, step.smoothed
+        return True
+
+    cdef Status combine(self, const Belief *filtered) noexcept nogil:
+        """Update a filtered belief with the careful form, and go on in the quick one if it can."""
+        cdef int i
+        cdef Hindsight *later = &self.later
+        cdef Readings readings = Readings(later.m, later.H, later.r, later.sensitivity, later.z,
+                                          self.combined.s)
+        cdef Step step = self.engine.step
+        cdef Status status = OK
+        step.old, step.motion, step.readings = filtered, NULL, &readings
+        step.gains, step.y, self.smoothed = self.combined.gains, self.combined.y, step.new
+        self.quick = False
+        if not filtered.factored and self.engine.quick(&step):
+            memset(self.adjoint, 0, (step.n + 1) * self.engine.stride * sizeof(double))
+            self.quick = self.step_quickly(&self.combined, &readings, NULL, filtered)
+            return OK
+        status = self.engine.table.careful(&step)
+        if status == CONTRADICTION:  # only by rounding: the filter has accepted every reading
+            self.engine.refresh(filtered, step.prior)
+            step.old, step.prior.factored = step.prior, True
+            for i in range(step.n):
+                step.prior.peak[i] = INFINITY
+            status = self.engine.table.careful(&step)
+        return status
