@@ -96,7 +96,7 @@ def test_takes_the_sixth_of_scattered_readings():
     assert rejections(kf, [100, -100] * 3) == [True] * 5 + [False]
 
 
-@pytest.mark.parametrize("fast, slow", [([0, 1], [1, 0]), ([1, 1], [1, -1])])
+@pytest.mark.parametrize(("fast", "slow"), [([0, 1], [1, 0]), ([1, 1], [1, -1])])
 def test_a_fast_sensor_does_not_lock_a_slow_one_out(fast, slow):
     kf, found = km.KalmanFilter(W.replace(Q=1e-4), gate=0.999), []
     for _ in range(3):

@@ -20,7 +20,6 @@ cdef struct Record:  # of one sensor, or of one kind of sensor
 cdef class Gate(Guard):
     # Set before an update to tell sensors apart by this number, and not by their H. 0: by H.
     cdef uint64_t tag
-    cdef double widened  # the factor on the last update's prior P: 1 unless it was a recovery
     cdef double probability
     cdef int64_t updates
     cdef int used

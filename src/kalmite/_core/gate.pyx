@@ -117,8 +117,8 @@ cdef class Gate(Guard):
             if own != judge:
                 self.count(engine, sensor, own, self.limit(scored))
             if self.count(engine, sensor, judge, self.limit(scored)):
-                if recover(engine, &sensor.readings, distance):
-                    outside, self.widened = False, distance
+                if recover(engine, &sensor.readings, max(distance, 1.0)):
+                    outside, self.widened = False, max(distance, 1.0)
         if outside:
             engine.copy_belief(engine.now, engine.prior)
             engine.step.nis, engine.step.scored = distance, scored
@@ -206,7 +206,8 @@ cdef class Gate(Guard):
         saved = Guard.save(self, engine)
         saved["updates"] = self.updates
         saved["records"] = [self.records[i] for i in range(self.used)]
-        saved["innovations"] = unpadded(self.innovations, self.used, self.capacity, self.capacity, 1)
+        saved["innovations"] = unpadded(self.innovations, self.used, self.capacity,
+                                        self.capacity, 1)
         return saved
 
     cdef int load(self, Engine engine, saved) except -1:

@@ -8,6 +8,7 @@ cdef class Guard:
     # About the last update:
     cdef bint rejected
     cdef Py_ssize_t rejections  # of its sensor, so far
+    cdef double widened  # the factor on its prior P: 1 unless the gate recovered
     cdef bint gaussian  # whether its density is the usual one; if not, this is its logarithm:
     cdef double log_likelihood
     cdef const char *refusal  # what to say about the last bad status, or NULL for the usual words

@@ -1,11 +1,14 @@
 """What a filter calls in place of `attempt` and `commit` when it has a gate or heavy tails."""
 
-from kalmite._core.inputs cimport fail
+from kalmite._core cimport inputs
 from kalmite._core.table cimport OK
 
 
 cdef class Guard:
     """One filter's defence against outliers, with whatever it remembers between steps."""
+
+    def __cinit__(self):
+        self.widened = 1.0
 
     cdef int reserve(self, Sensor sensor, int m) except -1:
         """Make room for m readings, before the sensor takes them."""
@@ -26,7 +29,7 @@ cdef class Guard:
         """Raise the error for what `advance` returned."""
         if self.refusal:
             raise ValueError(where + self.refusal.decode())
-        return fail(status, NULL, where)
+        return inputs.fail(status, NULL, where)
 
     cdef dict save(self, Engine engine):
         return {

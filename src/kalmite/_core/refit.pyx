@@ -1,0 +1,368 @@
+"""One second look at the first readings, for a filter with Student-t noise.
+
+Early on the posterior is far from Gaussian, and a filter that sums it up after each reading never
+forgets the error. So the first readings are kept, and the belief is then replaced by a fit to them
+all: reweighted least squares for the state and Fisher scoring for the log-scale, with a Kalman
+smoother as the solver. The scale starts wide and narrows, which steers past local optima.
+
+A filter that learns its scale always needs this. One with a fixed scale needs it only if it began
+on an outlier, and so takes most of the readings after it for outliers.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport exp, fabs, isnan, log, sqrt
+from libc.string cimport memcpy
+
+from kalmite._core.engine cimport attempt, commit
+from kalmite._core.inputs cimport data_of
+from kalmite._core.table cimport OK
+from kalmite.kernels.algebra cimport clear, copy, dot, project, subtract
+from kalmite.kernels.target cimport ROUNDING
+
+import numpy as np
+
+from kalmite import _storage
+from kalmite._core.inputs import as_floats
+
+cnp.import_array()
+
+cdef enum:
+    READINGS = 32  # components
+    LOST = 8  # outliers, if they are the majority
+    PASSES = 200
+    LARGEST = 64  # states. Beyond that, one step would stall for seconds
+
+
+@cython.final
+cdef class Refit:
+    def __cinit__(self, int n, int index, double dof):
+        self.n, self.index, self.dof, self.over = n, index, dof, n > LARGEST
+        if self.over:
+            return
+        self.origin, self.work = Engine(n), Engine(n)
+        self.stride = self.work.stride
+        self.motion_array = np.zeros((READINGS, 2 * n + 1, self.stride))
+        self.scratch_array = np.zeros((2 * n + 4, self.stride))
+        self.motions, self.scratch = data_of(self.motion_array), data_of(self.scratch_array)
+
+    cdef int reserve(self, int m) except -1:
+        """Make room for a reading of m components after the last that leaves the record short."""
+        if self.over or READINGS + m <= self.capacity:
+            return 0
+        readings = np.zeros((READINGS + m, sizeof(Reading) // sizeof(double)))
+        rows = np.zeros((READINGS + m, 4, self.stride))
+        if self.count:
+            memcpy(data_of(readings), self.readings, self.count * sizeof(Reading))
+            memcpy(data_of(rows), self.rows, self.count * 4 * self.stride * sizeof(double))
+        self.readings, self.rows = <Reading *>data_of(readings), data_of(rows)
+        self.reading_array, self.row_array, self.capacity = readings, rows, READINGS + m
+        return 0
+
+    cdef void interrupt(self) noexcept nogil:
+        """A fit to the readings so far would undo what the user has assigned."""
+        self.over |= self.count > 0
+
+    cdef Motion motion(self, int k) noexcept nogil:
+        cdef int square = self.n * self.stride
+        cdef double *F = self.motions + k * (2 * square + self.stride)
+        return Motion(F, F + square, F + 2 * square, -1, NULL, NULL)
+
+    cdef void apply(self, const double *F, bint transpose, const double *v,
+                    double *out) noexcept nogil:
+        """out = A v or A' v, for the matrix A whose rows are stored at F."""
+        cdef int i
+        for i in range(self.n):
+            out[i] = (dot(self.n, v, F + i, self.stride, 0.0) if transpose
+                      else dot(self.n, v, F + i * self.stride, 1, 0.0))
+
+    cdef void note_motion(self, const Motion *motion) noexcept nogil:
+        """Record a predict. Those with no reading between them merge into one."""
+        cdef int i, j
+        cdef int n = self.n
+        cdef int stride = self.stride
+        if self.over or not self.count:
+            return
+        cdef Motion kept = self.motion(self.moves - self.open)
+        cdef double *F = <double *>kept.F
+        cdef double *Q = <double *>kept.Q
+        cdef double *push = <double *>kept.push
+        if not self.open:
+            copy(n * stride, motion.F, F)
+            copy(n * stride, motion.Q, Q)
+            if motion.push:
+                copy(n, motion.push, push)
+            self.moves, self.open = self.moves + 1, True
+            return
+        # B u and Q move as x and P do.
+        copy(n, push, self.work.now.x)
+        copy(n * stride, Q, self.work.now.P)
+        clear(n, self.work.now.low)
+        self.work.now.factored = False
+        self.over = attempt(self.work, motion, NULL) != OK
+        copy(n, self.work.step.new.x, push)
+        copy(n * stride, self.work.step.new.P, Q)
+        cdef const double *left = kept.F if self.work.table.width > 1 else motion.F
+        cdef const double *right = motion.F if self.work.table.width > 1 else kept.F
+        for i in range(n):
+            self.apply(right, True, left + i * stride, self.scratch + i * stride)
+        for i in range(n):
+            for j in range(n):
+                F[i * stride + j] = self.scratch[i * stride + j]
+
+    cdef void note_readings(self, const Belief *prior, const Readings *readings,
+                            int outliers) noexcept nogil:
+        cdef int i
+        cdef double *h
+        cdef Reading *kept
+        if self.over:
+            return
+        if not self.count:
+            self.origin.copy_belief(prior, self.origin.now)
+        self.outliers += outliers
+        for i in range(readings.m):
+            if not isnan(readings.z[i]):
+                kept, h = self.readings + self.count, self.rows + 4 * self.count * self.stride
+                kept.z, kept.r, kept.moves = readings.z[i], readings.r[i], self.moves
+                copy(self.n, readings.H + i * self.stride, h)
+                self.over |= kept.r == 0.0  # an exact reading has no residual to weigh
+                self.count, self.open = self.count + 1, False
+
+    cdef void replace(self, Belief *belief) noexcept nogil:
+        """Fit, if the time has come. Unless the fit settles, the belief stays as it is."""
+        cdef int j, _
+        cdef Reading *kept
+        cdef double log_scale, square, trust, R
+        cdef double dof = self.dof
+        cdef double information = 2.0 * dof / (dof + 3.0)  # Fisher's, about the log-scale
+        cdef bint floored
+        cdef bint due = self.count >= READINGS
+        if self.index < 0:
+            due = self.outliers >= LOST and 2 * self.outliers > self.count
+        if self.over or not due:
+            self.over |= self.count >= READINGS
+            return
+        self.over = True
+        cdef double floor = self.begin()
+        for _ in range(PASSES):
+            floored = False
+            for j in range(self.count):
+                kept = self.readings + j
+                floored |= kept.log_scale < floor
+                log_scale = max(kept.log_scale, floor)
+                # Without the uncertainty, a state that can follow every reading would take the
+                # scale to zero.
+                square = kept.residual * kept.residual + kept.uncertainty
+                trust = information * freedom(kept)
+                R = min((dof * kept.r * exp(2.0 * log_scale) + square) / (dof + 1.0), 1e300)
+                kept.variances[0], kept.variances[1] = R, 1.0 / trust
+                kept.given[1] = log_scale + min(square / R - 1.0, dof) / trust
+            if not self.forward():
+                return
+            if self.backward() < 2e-3 and not floored:
+                break
+            floor += log(0.7)
+        else:
+            return
+
+        # The weights of the fit are not what the readings are worth: P takes Fisher's.
+        copy(self.n, self.work.now.x, self.origin.prior.x)
+        for j in range(self.count):
+            kept = self.readings + j
+            kept.variances[1] = 1.0 / (information * freedom(kept) ** 2)
+            kept.variances[0] = kept.r * exp(2.0 * kept.log_scale) * (dof + 3.0) / (dof + 1.0)
+        if self.forward():
+            self.work.copy_belief(self.work.now, belief)
+            copy(self.n, self.origin.prior.x, belief.x)
+
+    cdef double begin(self) noexcept nogil:
+        """Start from a constant at the median reading. Returns the log-scale that this needs."""
+        cdef int j
+        cdef Reading *kept
+        for j in range(self.count):
+            self.readings[j].residual = self.readings[j].z
+        cdef double middle = median(self.readings, self.count)
+        for j in range(self.count):
+            self.readings[j].residual = fabs(self.readings[j].z - middle) / sqrt(self.readings[j].r)
+        cdef double floor = log(median(self.readings, self.count))
+        for j in range(self.count):
+            kept = self.readings + j
+            kept.given[0], kept.variances[0] = kept.z, 1.0
+            kept.residual, kept.uncertainty = kept.z - middle, 0.0
+            kept.log_scale = 0.0
+            if self.index >= 0:  # else the second of each pair reads nothing
+                kept.log_scale = self.origin.now.x[self.index]
+                self.rows[(4 * j + 1) * self.stride + self.index] = 1.0
+        return floor
+
+    cdef bint forward(self) noexcept nogil:
+        """Filter the Gaussian readings that stand in for the real ones."""
+        cdef int i, j
+        cdef int stride = self.stride
+        cdef double s[2]
+        cdef double *H
+        cdef Reading *kept
+        cdef Motion motion
+        cdef Readings pair
+        cdef bint moved
+        self.work.copy_belief(self.origin.now, self.work.now)
+        for j in range(self.count):
+            kept, H = self.readings + j, self.rows + 4 * j * stride
+            moved = j > 0 and kept.moves > self.readings[j - 1].moves
+            if moved:
+                motion = self.motion(<int>kept.moves - 1)
+            pair = Readings(2, H, &kept.variances[0], self.scratch, &kept.given[0], &s[0])
+            self.work.table.sensitivity(self.n, 2, H, kept.variances, self.scratch)
+            if attempt(self.work, &motion if moved else NULL, &pair) != OK:
+                return False
+            commit(self.work)
+            for i in range(2):
+                kept.filtered[i] = dot(self.n, H + i * stride, self.work.now.x, 1, 0.0)
+                spread(self.work, H + i * stride, H + (2 + i) * stride)
+        return True
+
+    cdef double backward(self) noexcept nogil:
+        """Smooth, and return the largest change, in deviations of the noise or in log-scale.
+
+        The smoothed state is x + P pull, with covariance P - P N P (Bryson and Frazier).
+        """
+        cdef int i, j, k
+        cdef int n = self.n
+        cdef int stride = self.stride
+        cdef double *N = self.scratch
+        cdef double *half = N + n * stride
+        cdef double *pull = half + n * stride
+        cdef double *T = pull + stride  # N P h, for both h
+        cdef double *H
+        cdef double *M
+        cdef const double *F
+        cdef bint stored = self.work.table.width > 1  # whether F' is what is stored
+        cdef Reading *kept
+        cdef double smoothed[2]
+        cdef double W[2]
+        cdef double V[2][2]
+        cdef double change = 0.0
+        clear((2 * n + 1) * stride, N)
+        for j in range(self.count - 1, -1, -1):
+            kept, H = self.readings + j, self.rows + 4 * j * stride
+            M = H + 2 * stride
+            for i in range(2):
+                self.apply(N, False, M + i * stride, T + i * stride)
+                smoothed[i] = dot(n, M + i * stride, pull, 1, kept.filtered[i])
+                W[i] = 1.0 / kept.variances[i]
+                for k in range(i + 1):
+                    V[i][k] = V[k][i] = (dot(n, H + k * stride, M + i * stride, 1, 0.0)
+                                         - dot(n, M + k * stride, T + i * stride, 1, 0.0))
+            change = max(change, fabs(smoothed[1] - kept.log_scale),
+                         fabs(kept.z - smoothed[0] - kept.residual) * sqrt(W[0]))
+            kept.residual, kept.log_scale = kept.z - smoothed[0], smoothed[1]
+            kept.uncertainty = max(V[0][0], 0.0)
+
+            # N += H' W (R - V) W H - T' W H - H' W T, as C + C' with half of the first term in C.
+            for i in range(2):
+                subtract(n, (smoothed[i] - kept.given[i]) * W[i], H + i * stride, pull)
+                for k in range(2):
+                    subtract(n, 0.5 * ((i == k) - V[i][k] * W[k]), H + k * stride, T + i * stride)
+            for i in range(2):
+                for k in range(n):
+                    if H[i * stride + k] != 0.0:
+                        subtract_cross(n, stride, k, W[i] * H[i * stride + k], T + i * stride, N)
+
+            if j > 0 and kept.moves > self.readings[j - 1].moves:
+                F = self.motion(<int>kept.moves - 1).F
+                self.apply(F, not stored, pull, T)
+                copy(n, T, pull)
+                for i in range(n):
+                    self.apply(F, not stored, N + i * stride, T)
+                    for k in range(n):
+                        half[k * stride + i] = T[k]
+                for i in range(n):
+                    self.apply(F, not stored, half + i * stride, N + i * stride)
+        return change
+
+    cdef dict save(self):
+        cdef int n = self.n
+        if self.over or not self.count:
+            return {"over": self.over, "count": 0}
+        return {
+            "over": False,
+            "count": self.count,
+            "open": self.open,
+            "outliers": self.outliers,
+            "origin": self.origin.save(self.origin.now),
+            "motions": turned(self, self.motion_array[: self.moves, :, :n]),
+            "readings": self.reading_array[: self.count, :3].copy(),
+            "H": self.row_array[: self.count, 0, :n].copy(),
+        }
+
+    cdef int load(self, saved) except -1:
+        cdef int n = self.n
+        self.over |= bool(saved["over"])
+        if self.over or not saved["count"]:
+            return 0
+        cdef int count = saved["count"]
+        cdef bint unread = saved["open"]
+        motions, readings, H = [as_floats(saved[key], key) for key in ("motions", "readings", "H")]
+        if not (
+            0 < count < READINGS and motions.shape[1:] == (2 * n + 1, n)
+            and readings.shape == (count, 3) and H.shape == (count, n)
+            and np.isin(np.diff(readings[:, 2], prepend=0), (0, 1)).all() and readings[0, 2] == 0
+            and readings[count - 1, 2] + unread == len(motions)
+        ):
+            raise ValueError("the pickled state is damaged: the kept readings do not fit together")
+        self.reserve(1)
+        self.origin.load(_storage.fields(saved["origin"]), self.origin.now)
+        self.motion_array[: len(motions), :, :n] = turned(self, motions)
+        self.reading_array[:count, :3], self.row_array[:count, 0, :n] = readings, H
+        self.count, self.moves, self.open = count, len(motions), unread
+        self.outliers = saved["outliers"]
+        return 0
+
+
+cdef object turned(Refit refit, motions):
+    """A copy with each F turned from the kernels' layout to the usual one, or back."""
+    other = motions.copy()
+    if refit.work.table.width > 1:
+        other[:, : refit.n] = motions[:, : refit.n].transpose(0, 2, 1)
+    return other
+
+
+cdef inline double freedom(const Reading *kept) noexcept nogil:
+    """The share of a reading's noise that the state cannot absorb, which alone shows the scale."""
+    return max(1.0 - kept.uncertainty / kept.variances[0], 0.01)
+
+
+cdef double median(const Reading *readings, int count) noexcept nogil:
+    """The upper median of the residuals."""
+    cdef int i, j, below
+    cdef double best = -1e308
+    for i in range(count):
+        below = 0
+        for j in range(count):
+            below += readings[j].residual < readings[i].residual
+        if 2 * below <= count:
+            best = max(best, readings[i].residual)
+    return best
+
+
+cdef inline void spread(Engine engine, const double *h, double *out) noexcept nogil:
+    """out = P h."""
+    cdef int k
+    cdef const Belief *belief = engine.now
+    cdef const double *row
+    clear(engine.n, out)
+    for k in range(engine.n):
+        if belief.factored:
+            row = belief.U + k * engine.stride
+            subtract(engine.n, -belief.D[k] * project(engine.n, h, row, ROUNDING), row, out)
+        elif h[k] != 0.0:
+            subtract(engine.n, -h[k], belief.P + k * engine.stride, out)
+
+
+cdef inline void subtract_cross(int n, int stride, int k, double a, const double *v,
+                                double *N) noexcept nogil:
+    """Take a v from both row k and column k of N."""
+    cdef int i
+    for i in range(n):
+        N[k * stride + i] -= a * v[i]
+        N[i * stride + k] -= a * v[i]
