@@ -16,7 +16,7 @@ from kalmite._types import Array, Numbers
 # The axes of one row of each array that a pass can fill. The smoother changes the first four.
 AXES = {
     "x": "n", "P": "nn", "z_mean": "m", "z_variance": "m",
-    "x_prior": "n", "P_prior": "nn", "K": "nm", "y": "m", "S": "mm", "nis": "",
+    "x_prior": "n", "P_prior": "nn", "K": "nm", "y": "m", "S": "mm", "nis": "", "rejected": "",
 }  # fmt: skip
 SMOOTHED = ("x", "P", "z_mean", "z_variance")
 
@@ -35,11 +35,20 @@ class Passes(NamedTuple):
     def compute(self, names: Sequence[str]) -> dict[str, Any]:
         """Run once, for the named arrays and the log-likelihood."""
         job = self.job
-        if "rejected" in names:
+        if "rejected" in names and job.gate is None:
             return {"rejected": np.zeros(job.z.shape[:-1], bool)}
         sizes, lead = {"n": len(job.model.F), "m": job.z.shape[-1]}, job.z.shape[:-1]
-        arrays = {name: np.empty((*lead, *map(sizes.__getitem__, AXES[name]))) for name in names}
+        arrays = {
+            name: np.empty(
+                (*lead, *map(sizes.__getitem__, AXES[name])), bool if name == "rejected" else float
+            )
+            for name in names
+        }
         smooth = self.smooth and names[0] in SMOOTHED
+        if smooth and not (job.gate is None and job.noise is None):
+            from kalmite._robust_smoothing import smooth_robustly
+
+            return arrays | {"log_likelihood": smooth_robustly(job, arrays)}
         if len(lead) == 2:
             return arrays | {"log_likelihood": run_many(job, smooth, arrays, self.threads)}
         return arrays | {"log_likelihood": (Smoother if smooth else Forward)(job, arrays).finish()}
@@ -52,7 +61,7 @@ class Passes(NamedTuple):
         for past in jobs:
             forward = Forward(past, {})
             forward.finish()
-            futures.append(future(job.model, forward.state(), steps, times, unit, rows))
+            futures.append(future(job.model, forward.state(), steps, times, unit, rows, job.noise))
         return futures[0] if job.z.ndim == 2 else Stack(futures)
 
 
@@ -75,10 +84,16 @@ class Stack(NamedTuple):
 
 
 def future(
-    model: Model, start: Start, steps: int, times: Any, unit: str | None, rows: dict[str, Numbers]
+    model: Model,
+    start: Start,
+    steps: int,
+    times: Any,
+    unit: str | None,
+    rows: dict[str, Numbers],
+    noise: Any = None,
 ) -> Passes:
     """The passes over rows with no readings. `times`, if any, begin with the start's own."""
     given = by_row(**rows)
     z = np.full((steps, readings_in(given.get("H"), model)), np.nan)
     t, ticks = (None, 1.0) if times is None else as_ticks(times, unit)
-    return Passes(Job(model, z, **given, t=t, ticks=ticks, start=start).frozen())
+    return Passes(Job(model, z, **given, t=t, ticks=ticks, start=start, noise=noise).frozen())

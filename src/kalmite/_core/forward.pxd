@@ -2,8 +2,9 @@ cimport cython
 
 from kalmite._core.diagnostics cimport Score
 from kalmite._core.engine cimport Engine
+from kalmite._core.guard cimport Guard
 from kalmite._core.log cimport Log
-from kalmite._core.record cimport Record
+from kalmite._core.record cimport Record, Verdicts
 from kalmite._core.settling cimport Settling
 from kalmite._core.table cimport Status
 
@@ -12,7 +13,9 @@ from kalmite._core.table cimport Status
 cdef class Forward:
     cdef Log log
     cdef Engine engine
+    cdef Guard guard  # None without a gate or heavy tails
     cdef Record record
+    cdef Verdicts verdicts
     cdef dict arrays  # that the record points into
     cdef Score score
     cdef Py_ssize_t row  # the next one
@@ -24,6 +27,8 @@ cdef class Forward:
     cdef int advance(self, Py_ssize_t stop) except -1
     cdef Status advance_to(self, Py_ssize_t stop) noexcept nogil
     cdef Status step(self) noexcept nogil
+    cdef Status guarded_step(self) noexcept nogil
+    cdef inline void score_update(self) noexcept nogil
     cdef void coast(self, Py_ssize_t stop) noexcept nogil
 
 

@@ -8,9 +8,12 @@ from libc.string cimport memcpy
 
 from kalmite._core.diagnostics cimport add_variance, total_of
 from kalmite._core.engine cimport attempt, commit
+from kalmite._core.guard cimport guard_for
 from kalmite._core.log cimport load
 from kalmite._core.memory cimport allocate, release
-from kalmite._core.record cimport record_estimate, record_in, record_update
+from kalmite._core.record cimport (
+    record_estimate, record_in, record_update, record_verdict, verdicts_in,
+)
 from kalmite._core.table cimport OK
 
 from kalmite import _storage
@@ -38,7 +41,13 @@ cdef class Forward:
         self.arrays, self.record = arrays, record_in(arrays, self.block)
         self.score = Score(0.0, 0.0, 1.0, 0.0)
         self.next_look = FIRST_LOOK
-        if self.log.steady and self.log.rows > 4 * FIRST_LOOK and not self.record.updates:
+        self.guard = guard_for(job.gate, job.noise, self.engine, job.model._sensor)
+        if self.guard is not None:
+            self.guard.reserve(self.log.sensor, self.log.m)
+            self.verdicts = verdicts_in(arrays)
+            if job.noise is not None and job.noise.log_scale is not None:
+                self.record.log_scale = job.noise.log_scale
+        elif self.log.steady and self.log.rows > 4 * FIRST_LOOK and not self.record.updates:
             self.settling = Settling(self.engine, self.log.m)
 
     def __dealloc__(self):
@@ -63,6 +72,8 @@ cdef class Forward:
             with nogil:
                 status = self.advance_to(min(stop, self.row + stretch))
             PyErr_CheckSignals()
+        if status != OK and self.guard is not None and self.guard.refusal:
+            self.guard.fail(status, f"row {self.row}: ")
         return 0 if status == OK else self.log.complain(status, self.row)
 
     cdef Status advance_to(self, Py_ssize_t stop) noexcept nogil:
@@ -71,7 +82,7 @@ cdef class Forward:
             if self.settled:
                 self.coast(stop)
                 continue
-            status = self.step()
+            status = self.step() if self.guard is None else self.guarded_step()
             if status != OK:
                 return status
             if self.settling is None:
@@ -88,22 +99,43 @@ cdef class Forward:
 
     cdef Status step(self) noexcept nogil:
         """Filter the next row."""
-        cdef int i
         cdef Status status = load(self.log, self.row)
         if status == OK:
             status = attempt(self.engine, self.log.motion, &self.log.sensor.readings)
         if status != OK:
             return status
         commit(self.engine)
-        self.score.nis += self.engine.step.nis
-        self.score.scored += self.engine.step.scored
-        for i in range(self.log.m):
-            add_variance(&self.score, self.log.sensor.readings.s[i])
+        self.score_update()
         record_estimate(&self.record, self.engine, self.engine.now, self.log, self.row)
         if self.record.updates:
             record_update(&self.record, self.engine, self.log, self.row)
         self.row += 1
         return OK
+
+    cdef Status guarded_step(self) noexcept nogil:
+        """Filter the next row through the gate, or with heavy tails."""
+        cdef Status status = load(self.log, self.row)
+        if status == OK:
+            status = self.guard.advance(self.engine, self.log.motion, self.log.sensor)
+        if status != OK:
+            return status
+        if self.guard.gaussian:
+            self.score_update()
+        else:
+            self.score.logs -= 2.0 * self.guard.log_likelihood
+        record_estimate(&self.record, self.engine, self.engine.now, self.log, self.row)
+        if self.record.updates:
+            record_update(&self.record, self.engine, self.log, self.row)
+        record_verdict(&self.verdicts, self.guard, self.engine, self.log, self.row)
+        self.row += 1
+        return OK
+
+    cdef inline void score_update(self) noexcept nogil:
+        cdef int i
+        self.score.nis += self.engine.step.nis
+        self.score.scored += self.engine.step.scored
+        for i in range(self.log.m):
+            add_variance(&self.score, self.log.sensor.readings.s[i])
 
     cdef void coast(self, Py_ssize_t stop) noexcept nogil:
         """Move x alone, until a row has a gap or a fault. That one is left for `step`."""

@@ -1,0 +1,158 @@
+"""gate= and noise= on whole series."""
+
+import numpy as np
+import posterior
+import pytest
+from checks import assert_close
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import CT, L, random_problem, seeds
+
+import kalmite as km
+
+DEFENCES = [{"gate": 0.99}, {"noise": km.StudentT(3)}, {"noise": km.StudentT(1, log_scale=0)}]
+
+
+def spoiled(seed, n, m, correlated=False, steps=45):
+    """A problem with outliers, and a jump half way."""
+    model, z, u = random_problem(seed, n, m, correlated, controls=1, steps=steps)
+    rng = np.random.default_rng(seed)
+    z = z + 30 * rng.normal(size=z.shape) * (rng.random((steps, 1)) < 0.1)
+    z[steps // 2 :] += 20
+    return model, z, u
+
+
+@given(seeds, st.integers(1, 6), st.integers(1, 3), st.sampled_from(DEFENCES))
+def test_series_agree_with_the_class(seed, n, m, defence):
+    model, z, u = spoiled(seed, n, m, correlated="gate" in defence)
+    result, kf = km.filter(model, z, u=u, **defence), km.KalmanFilter(model, **defence)
+    total = 0.0
+    for row in range(len(z)):
+        kf.step(z[row], u[row])
+        total += kf.log_likelihood
+        for name in "x", "P", "K", "y", "S", "nis", "rejected":
+            assert_close(getattr(result, name)[row], getattr(kf, name))
+    assert result.rejected.dtype == bool
+    assert result.log_likelihood == pytest.approx(total)
+    assert km.log_likelihood(model, z, u=u, **defence) == result.log_likelihood
+    assert_close(result.forecast(2, u=0).P, kf.forecast(2, u=0).P)
+
+
+@pytest.mark.parametrize("run", [km.filter, km.smooth])
+@pytest.mark.parametrize("defence", DEFENCES[:2])
+def test_many_series_agree_with_one(run, defence):
+    z = np.random.default_rng(0).standard_cauchy((20, 150, 2))
+    model = km.Model.constant_velocity(0.01, 1, axes=2, P0=10)
+    many = run(model, z, **defence)
+    for index in 0, 19:
+        one = run(model, z[index], **defence)
+        for name in "x", "P", "z_std", "nis", "rejected", "log_likelihood":
+            assert_close(getattr(many, name)[index], getattr(one, name))
+
+
+def test_a_long_series_is_gated_to_its_end():
+    z = np.random.default_rng(0).normal(size=50_000)
+    z[-5] = 100
+    assert km.filter(L, z, gate=1 - 1e-9).rejected.nonzero()[0].tolist() == [len(z) - 5]
+
+
+@given(seeds, st.integers(1, 5), st.integers(1, 3))
+def test_gated_smoother_is_rauch_tung_striebel_on_the_gated_filter(seed, n, m):
+    model, z, u = spoiled(seed, n, m, correlated=True, steps=20)
+    filtered, smoothed = (run(model, z, u=u, gate=0.99) for run in (km.filter, km.smooth))
+    np.testing.assert_array_equal(smoothed.rejected, filtered.rejected)
+    assert smoothed.log_likelihood == filtered.log_likelihood
+    x, P = filtered.x[-1], filtered.P[-1]
+    for row in range(len(z) - 2, -1, -1):
+        G = np.linalg.solve(filtered.P_prior[row + 1], model.F @ filtered.P[row]).T
+        x = filtered.x[row] + G @ (x - filtered.x_prior[row + 1])
+        P = filtered.P[row] + G @ (P - filtered.P_prior[row + 1]) @ G.T
+        assert_close(smoothed.x[row], x, 1e-6)
+        assert_close(smoothed.P[row], P, 1e-6)
+
+
+def test_gated_smoother_keeps_a_jump_sharp_at_uneven_times():
+    t = np.cumsum(np.random.default_rng(0).uniform(0.5, 1.5, 60))
+    z = np.repeat([0.0, 500.0], 30)
+    result = km.smooth(km.Model.random_walk(0.01, 1), z, t=t, gate=0.999)
+    assert result.rejected.nonzero()[0].tolist() == [30, 31]
+    np.testing.assert_allclose(np.delete(result.x[:, 0] - z, [30, 31]), 0, atol=0.01)
+
+
+def grid_smoother(z, q, dof):
+    """The exact means and deviations of a random walk from N(0, 9), read with Student-t noise."""
+    grid = np.linspace(-25, 25, 1001)
+    move = np.exp(-0.5 * np.subtract.outer(grid, grid) ** 2 / q)
+    likelihoods = np.exp(posterior.log_student(z[:, None] - grid, 0.0, dof))
+    belief, beliefs = np.exp(-0.5 * grid**2 / 9), []
+    for likelihood in likelihoods:
+        belief = move @ belief * likelihood
+        beliefs.append(belief := belief / belief.sum())
+    beliefs, later = np.array(beliefs), np.ones_like(grid)
+    for row in range(len(z) - 2, -1, -1):
+        later = move @ (later * likelihoods[row + 1])
+        beliefs[row] *= (later := later / later.max())
+    beliefs /= beliefs.sum(1, keepdims=True)
+    mean = beliefs @ grid
+    return mean, np.sqrt(beliefs @ grid**2 - mean**2)
+
+
+@pytest.mark.parametrize("q", [0.02, 0.5])
+@pytest.mark.parametrize("dof", [1, 4])
+def test_student_smoother_is_close_to_a_grid(q, dof):
+    rng = np.random.default_rng(1)
+    z = np.cumsum(rng.normal(0, q**0.5, 80)) + rng.standard_t(dof, 80)
+    z[[0, 40, 41]] += [20, -1000, -1000]
+    mean, std = grid_smoother(z, q, dof)
+    result = km.smooth(km.Model(1, 1, q, 1, P0=9), z, noise=km.StudentT(dof))
+    assert np.sqrt(np.mean(((result.x[:, 0] - mean) / std) ** 2)) < 0.1
+    assert np.median(result.std[:, 0] / std) == pytest.approx(1, abs=0.1)
+    assert_close(result.z_std**2, result.P[:, 0, 0] + 1)
+
+
+def test_student_smoother_ends_on_the_filter_and_tends_to_the_gaussian():
+    model, z, u = spoiled(0, 4, 2)
+    z[-2:] = np.nan
+    R = np.where(np.isnan(z), np.nan, np.random.default_rng(0).uniform(1, 2, z.shape))
+    filtered, smoothed = (
+        run(model, z, u=u, R=R, noise=km.StudentT(4)) for run in (km.filter, km.smooth)
+    )
+    assert_close(smoothed.x[-3:], filtered.x[-3:])
+    assert smoothed.log_likelihood == filtered.log_likelihood
+    nearly, plain = (km.smooth(model, z, u=u, R=R, noise=t) for t in (km.StudentT(1e12), None))
+    for name in "x", "P", "z_std", "log_likelihood":
+        assert_close(getattr(nearly, name), getattr(plain, name), 1e-5)
+
+
+def test_z_std_follows_the_learned_scale():
+    model = km.Model(np.eye(2), [1, 0], 0, 4, P0=[100, 4])
+    z = 60 * np.random.default_rng(0).standard_t(5, 400)
+    result = km.filter(model, z, noise=km.StudentT(5, log_scale=1))
+    assert result.z_std[-1] == pytest.approx(60, rel=0.15)
+    assert result.forecast(1).z_std == pytest.approx(result.z_std[-1])
+
+
+@pytest.mark.parametrize("run", [km.filter, km.smooth])
+@pytest.mark.parametrize("defence", DEFENCES[:2])
+@pytest.mark.parametrize("z", [[], [None], [None, None], [3.0]])
+def test_short_series(run, defence, z):
+    assert run(CT, z, **defence).x.shape == (len(z), 2)
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="fixed scale"):
+        km.smooth(CT, [1, 2], noise=km.StudentT(1, log_scale=1))
+    for run in km.filter, km.smooth, km.log_likelihood:
+        with pytest.raises(ValueError, match="gate and noise"):
+            run(CT, [1, 2], gate=0.9, noise=km.StudentT(1))
+        with pytest.raises(TypeError, match="noise must be"):
+            run(CT, [1, 2], noise=4)
+        with pytest.raises(ValueError, match=r"row 1: .*infinite"):
+            run(CT, [1, np.inf], noise=km.StudentT(1))
+        with pytest.raises(ValueError, match="row 1: R must be diagonal"):
+            run(
+                km.Model(1, [[1], [1]], 1, 1),
+                np.ones((2, 2)),
+                R=[np.eye(2), [[2, 1], [1, 2]]],
+                noise=km.StudentT(1),
+            )
