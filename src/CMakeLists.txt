@@ -73,7 +73,7 @@ function(kalmite_variants name layout)
     target_compile_definitions(
       ${target} PRIVATE PyInit_${name}=PyInit_${name}_${set} KALMITE_SMALLEST=${smallest}
                         KALMITE_LARGEST=${largest})
-    if(NOT set STREQUAL plain)
+    if(layout STREQUAL LANES OR NOT set STREQUAL plain)
       target_compile_definitions(${target} PRIVATE KALMITE_${layout}=${${set}_width})
     endif()
     if(gnu) # a literal size reaches the innermost loop only if every kernel is inlined
@@ -98,6 +98,13 @@ foreach(set IN LISTS instruction_sets)
 endforeach()
 kalmite_variants(chunks LANES)
 kalmite_variants(constant ROWS)
+
+# Larger filters go one at a time, on rows: the narrower the vector, the sooner that is as fast.
+set(lanes_plain_sizes 1 4)
+set(lanes_baseline_sizes 1 8)
+set(lanes_avx2_sizes 1 10)
+set(lanes_avx512_sizes 1 12)
+kalmite_variants(lanes LANES)
 
 # Every other .pyx file is compiled once.
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/kalmite" *.pyx)

@@ -7,6 +7,7 @@
 #define KALMITE_TARGET_H
 
 #include <math.h>
+#include <stddef.h>
 
 #include "tolerances.h"
 
@@ -27,6 +28,22 @@ typedef long long kalmite_mask __attribute__((vector_size(8 * KALMITE_WIDTH), al
     ((kalmite_vector)(((kalmite_mask)(test) & (kalmite_mask)(a)) |                                 \
                       (~(kalmite_mask)(test) & (kalmite_mask)(b))))
 #define kalmite_magnitudes(v) ((kalmite_vector)((kalmite_mask)(v) & 0x7fffffffffffffffLL))
+
+/* frexp, for positive normal numbers. The exponent's bits become the last digits of 2^52. */
+typedef unsigned long long kalmite_bits __attribute__((vector_size(8 * KALMITE_WIDTH)));
+#define kalmite_fractions(v)                                                                       \
+    ((kalmite_vector)(((kalmite_bits)(v) & 0x000fffffffffffffULL) | 0x3fe0000000000000ULL))
+#define kalmite_exponents(v)                                                                       \
+    ((kalmite_vector)((kalmite_bits)(v) >> 52 | 0x4330000000000000ULL) - (0x1p52 + 1022))
+
+/* {f(0), f(1), ...}, which compilers build in registers. */
+#if KALMITE_WIDTH == 2
+#define kalmite_each(f) ((kalmite_vector){f(0), f(1)})
+#elif KALMITE_WIDTH == 4
+#define kalmite_each(f) ((kalmite_vector){f(0), f(1), f(2), f(3)})
+#else
+#define kalmite_each(f) ((kalmite_vector){f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)})
+#endif
 
 /* Adds the halves, then their halves, so that the chain is as short as it can be. */
 static inline double kalmite_total(kalmite_vector v)
@@ -51,7 +68,36 @@ typedef double kalmite_vector;
 #define kalmite_choose(test, a, b) ((test) ? (a) : (b))
 #define kalmite_magnitudes(v) fabs(v)
 #define kalmite_total(v) (v)
+#define kalmite_each(f) f(0)
+
+static inline double kalmite_fractions(double v)
+{
+    int exponent;
+    return frexp(v, &exponent);
+}
+
+static inline double kalmite_exponents(double v)
+{
+    int exponent;
+    frexp(v, &exponent);
+    return exponent;
+}
 #endif
+
+static inline kalmite_vector kalmite_gather(const double *data, const ptrdiff_t *offsets)
+{
+#define kalmite_lane(i) data[offsets[i]]
+    return kalmite_each(kalmite_lane);
+#undef kalmite_lane
+}
+
+static inline kalmite_vector kalmite_convert(const int *numbers)
+{
+#define kalmite_lane(i) (double)numbers[i]
+    return kalmite_each(kalmite_lane);
+#undef kalmite_lane
+}
+
 #define kalmite_zero_below(v, floor)                                                               \
     kalmite_choose(kalmite_magnitudes(v) < (floor), kalmite_spread(0.0), v)
 

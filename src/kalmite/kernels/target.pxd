@@ -24,6 +24,12 @@ cdef extern from "kalmite/kernels/target.h" nogil:
     vector magnitudes "kalmite_magnitudes" (vector v)
     vector zero_below "kalmite_zero_below" (vector v, vector floor)
     double total "kalmite_total" (vector v)
+    # v = fractions(v) * 2 ** exponents(v), with each fraction between 1/2 and 1.
+    vector fractions "kalmite_fractions" (vector v)
+    vector exponents "kalmite_exponents" (vector v)
+    # Lane i is data[offsets[i]], or numbers[i].
+    vector gather "kalmite_gather" (const double *data, const ptrdiff_t *offsets)
+    vector convert "kalmite_convert" (const int *numbers)
 
     const double LIMIT "KALMITE_LIMIT_double"
     const double GROWTH "KALMITE_GROWTH_double"

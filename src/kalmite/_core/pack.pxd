@@ -1,0 +1,112 @@
+# A pack is `width` filters side by side: each number of theirs is a vector, with one filter in
+# each lane. Its state is x, then the lower triangle of P, then `low` (see `growth`).
+# This is what the code that is compiled once shares with lanes.pyx. Its matrices have no padding.
+
+cdef enum:
+    MOST_LANES = 8
+
+
+cdef struct Independent:  # the sensor after `decorrelate`
+    double *H
+    double *r
+    double *weights
+    double *L
+
+
+cdef struct Score:  # the parts of a log-likelihood, summed over the steps that passed
+    double *nis
+    double *scored
+    # The product of the innovations' variances, which needs no logarithm until the end.
+    double *fraction
+    double *exponent
+
+
+cdef struct Pack:
+    int n, m
+    const double *old
+    double *new
+    const int *rows  # each lane's row in the arguments, or -1 if it sits this step out
+    double *danger  # out: a lane passed if this is less than LIMIT
+
+    bint moves, pushed
+    double *F
+    double *Q
+    double *push
+
+    const double *z  # plain numbers, with rows `z_onward` apart; NULL for no update
+    Py_ssize_t z_onward
+    bint correlated  # whether R counts, or only its `variances`
+    bint uneven  # whether the lanes have noises of their own
+    double *H
+    double *variances
+    double *R
+    Independent whole  # for readings with no gaps, unless `uneven`
+    Independent own  # for this step
+    double *work  # 5 m vectors
+
+    # Series only. x and P are plain numbers, with rows `steps` entries apart; either may be NULL.
+    bint scores
+    Score score
+    double *x_out
+    double *P_out
+    Py_ssize_t steps
+
+
+cdef struct Ellipsoid:  # around the expected reading, with S = L diag(1 / precision) L'
+    double *centre
+    double *L
+    double *precision
+
+
+ctypedef bint (*Kernel)(Pack *pack) noexcept nogil
+
+
+cdef struct Lanes:
+    int width
+    # The step on plain P, or NULL if n is too large. It returns whether every lane passed.
+    Kernel (*kernel_for)(int n) noexcept nogil
+    # Give all lanes the matrix whose entry (i, j) lies at i * down + j * across.
+    void (*broadcast)(int height, int width, const double *A, int down, int across,
+                      double *out) noexcept nogil
+    void (*separate)(Pack *pack, const double *z, Independent *out) noexcept nogil
+    void (*expect)(Pack *pack, Ellipsoid *out) noexcept nogil
+    void (*sweep)(Pack *pack, const Ellipsoid *around, int lane, const double *z, Py_ssize_t count,
+                  double *out) noexcept nogil
+
+
+cdef inline int P_at(int n, int i, int j) noexcept nogil:
+    """Where entry (i, j) of P lies in the state."""
+    return n + (i * (i + 1) >> 1) + j if j <= i else n + (j * (j + 1) >> 1) + i
+
+
+cdef inline int low_at(int n) noexcept nogil:
+    return P_at(n, n, 0)
+
+
+cdef inline int state_size(int n) noexcept nogil:
+    return low_at(n) + n
+
+
+cdef inline void copy_lane(int count, const double *source, int source_step, double *target,
+                           int target_step) noexcept nogil:
+    cdef int k
+    for k in range(count):
+        target[k * target_step] = source[k * source_step]
+
+
+cdef inline void unpack_P(int n, const double *lane, int width, int stride,
+                          double *P) noexcept nogil:
+    """One lane's P, with rows `stride` apart."""
+    cdef int i, j
+    for i in range(n):
+        for j in range(n):
+            P[i * stride + j] = lane[P_at(n, i, j) * width]
+
+
+cdef inline void report(int n, int width, const Pack *pack, int lane) noexcept nogil:
+    """Write one lane's new x and P where the pack asks for them."""
+    cdef Py_ssize_t row = pack.rows[lane] * pack.steps
+    if pack.x_out:
+        copy_lane(n, pack.new + lane, width, pack.x_out + row * n, 1)
+    if pack.P_out:
+        unpack_P(n, pack.new + lane, width, n, pack.P_out + row * n * n)
