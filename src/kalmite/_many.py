@@ -1,27 +1,80 @@
-"""A pass over many series of one model."""
+"""A pass over many series of one model: in lanes where it can be, and on threads."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from kalmite._core.convoy import Convoy, lanes_of
 from kalmite._core.forward import Forward
 from kalmite._core.smoother import Smoother
 from kalmite._job import Job
+from kalmite._threads import LONGEST_PIECE, plan, share
 from kalmite._types import Array
 
 
 def one_series(job: Job, index: int) -> Job:
     """The job of one of the series."""
-    return job._replace(z=job.z[index])
+    u, t = _own_controls(job), _own_times(job)
+    return job._replace(
+        z=job.z[index], u=job.u if u is None else u[index], t=job.t if t is None else t[index]
+    )
 
 
 def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | None) -> Array:
-    """Fill `arrays`, whose first axis is the series, and return each series' log-likelihood."""
-    log_likelihoods = np.empty(len(job.z))
-    for index in range(len(job.z)):
-        own = {name: array[index] for name, array in arrays.items()}
-        try:
-            log_likelihoods[index] = (Smoother if smooth else Forward)(
-                one_series(job, index), own
-            ).finish()
-        except ValueError as error:
-            raise ValueError(f"series {index}, {error}") from None
+    """Fill `arrays`, whose first axis is the series, and return each series' log-likelihood.
+
+    Which way a series goes never depends on the threads, so neither does its result.
+    """
+    series, rows, m = job.z.shape
+    n = len(job.model.F)
+    log_likelihoods = np.empty(series)
+    width, row_cost = lanes_of(n, m)
+    convoys: dict[int, Convoy] = {}
+
+    def singly(thread: int, first: int, last: int) -> Iterator[None]:
+        for index in range(first, last):
+            own = {name: array[index] for name, array in arrays.items()}
+            run = (Smoother if smooth else Forward)(one_series(job, index), own)
+            try:
+                log_likelihoods[index] = run.finish()
+            except ValueError as error:
+                raise ValueError(f"series {index}, {error}") from None
+            yield
+
+    def in_lanes(thread: int, first_pack: int, last_pack: int) -> Iterator[None]:
+        if thread not in convoys:
+            convoys[thread] = Convoy(one_series(job, 0), job.z, _own_controls(job), arrays)
+        first, last = first_pack * width, min(last_pack * width, series)
+        stretch = rows if last - first > width else 1 + int(LONGEST_PIECE / (row_cost * width))
+        for begin in range(0, rows, stretch):
+            end = min(begin + stretch, rows)
+            done = convoys[thread].filter(first, last, begin, end, log_likelihoods)
+            if done < last:
+                yield from singly(thread, done, last)
+                return
+            yield
+
+    plain = job.gate is None and job.noise is None and _own_times(job) is None
+    if plain and not smooth and arrays.keys() <= {"x", "P"} and width and rows and series > 1:
+        packs = -(-series // width)
+        share(in_lanes, packs, *plan(packs, packs * width * rows * row_cost, threads))
+    else:
+        cost = rows * row_cost * max(width, 1) * (2 if smooth else 0.5)
+        share(singly, series, *plan(series, series * cost, threads))
     return log_likelihoods
+
+
+def _own_controls(job: Job) -> Any:
+    """u as (series, rows, k) if each series has its own, or else None."""
+    if not isinstance(job.u, np.ndarray) or job.u.shape[:2] != job.z.shape[:2]:
+        return None
+    B: Any = job.model.B if job.B is None else job.B[:1] if np.ndim(job.B) else job.B
+    controls = np.size(B) // len(job.model.F)
+    shape = (*job.z.shape[:2], controls)
+    return job.u.reshape(shape) if job.u.shape in (shape, shape[: 2 + (controls != 1)]) else None
+
+
+def _own_times(job: Job) -> Any:
+    """t as (series, rows) if each series has its own, or else None."""
+    return job.t if job.t is not None and job.t.shape == job.z.shape[:2] else None

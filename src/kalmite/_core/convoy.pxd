@@ -1,0 +1,36 @@
+cimport cython
+
+from kalmite._core.engine cimport Engine
+from kalmite._core.log cimport Log
+from kalmite._core.pack cimport MOST_LANES
+from kalmite._core.stepper cimport Factors, Stepper
+from kalmite._core.table cimport Belief
+
+
+@cython.final
+cdef class Convoy:
+    cdef int width
+    cdef Log log  # for the arguments of each row, which the lanes share
+    cdef Stepper stepper
+    cdef Engine start  # holds the model's x0 and P0
+    cdef object owners  # of what the pointers below point into
+    # Lane k's row `row` is entry rows[k] * spacing + row of these. x and P may be NULL.
+    cdef const double *z
+    cdef const double *u  # NULL unless the lanes have controls of their own
+    cdef double *x
+    cdef double *P
+    cdef Py_ssize_t spacing
+    cdef Py_ssize_t row  # the next one
+    cdef bint fresh  # row 0 has nothing to predict
+    cdef int rows[MOST_LANES]
+    cdef Factors *factors[MOST_LANES]
+    cdef double *block
+    cdef double *now
+    cdef double *spare
+
+    cdef void clear(self) noexcept nogil
+    cdef bint seat(self, int lane, int row, const Belief *belief) noexcept nogil
+    cdef bint drive(self, Py_ssize_t stop, bint record) noexcept nogil
+    cdef bint load(self) noexcept nogil
+    cdef void belief_of(self, int lane, Belief *out) noexcept nogil
+    cdef double log_likelihood_of(self, int lane) noexcept nogil
