@@ -1,20 +1,22 @@
 """The gain and covariances that a filter settles to: the Riccati equation's stabilising solution.
 
-Doubling finds a gain that is stable, on a problem with a little more noise than the model's.
+Doubling finds a gain that is stable, if need be with more noise than the model has.
 Newton's method (Hewer, 1971) then makes it optimal. Its steps only add variances up, so they keep
 their digits where R is singular or the gain is tiny.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._blocks import Block, Indices, Mask, find_blocks
+from kalmite._blocks import Indices, Mask, find_blocks
 from kalmite._model import Model
 from kalmite._types import Array
 
 _DOUBLINGS = 45  # an error that outlives 2^45 steps counts as one that never fades
 _FADED = 1e-12
+_SLOW = 1e-2  # a margin below this may still be shrinking towards zero
 _NEWTON_STEPS = 200
 _OVERFLOW = "overflow: the steady state lies past the range of float64"
 
@@ -49,10 +51,16 @@ def steady_state(model: Model) -> SteadyState:
     """Solve each independent block of a model, or raise a ValueError that says why not."""
     m, n = model.H.shape
     K, P, P_prior, radius = np.zeros((n, m)), np.zeros((n, n)), np.zeros((n, n)), 0.0
+    solved = {}  # the axes of a tracker are often alike
     with np.errstate(all="ignore"):
-        for block in find_blocks(model, start=False):
-            square = np.ix_(block.states, block.states)
-            K[np.ix_(*block)], P[square], P_prior[square], slowest = _solve(model, block)
+        for states, readings in find_blocks(model, start=False):
+            rows, columns = states[:, None], readings[:, None]
+            F, Q = model.F[rows, states], model.Q[rows, states]
+            H, R = model.H[columns, states], model.R[columns, readings]
+            key = F.tobytes(), H.tobytes(), Q.tobytes(), R.tobytes()
+            if key not in solved:
+                solved[key] = _solve(F, H, Q, R, states)
+            K[rows, readings], P[rows, states], P_prior[rows, states], slowest = solved[key]
             radius = max(radius, slowest)
         S = _symmetric(model.H @ P_prior @ model.H.T + model.R)
     for matrix in (K, P, P_prior, S):
@@ -62,11 +70,10 @@ def steady_state(model: Model) -> SteadyState:
     return SteadyState(K, P, P_prior, S, radius)
 
 
-def _solve(model: Model, block: Block) -> tuple[Array, Array, Array, float]:
+def _solve(
+    F: Array, H: Array, Q: Array, R: Array, states: Indices
+) -> tuple[Array, Array, Array, float]:
     """K, P, P_prior and the radius of one block, worked in units of its own."""
-    states, readings = block
-    F, Q = model.F[states][:, states], model.Q[states][:, states]
-    H, R = model.H[readings][:, states], model.R[readings][:, readings]
     x, z = natural_units(F, H, Q, R)
     F, H = F / x[:, None] * x, H / z[:, None] * x
     Q, R = Q / x[:, None] / x, R / z[:, None] / z
@@ -98,9 +105,9 @@ def natural_units(F: Array, H: Array, Q: Array, R: Array) -> tuple[Array, Array]
 
 def _stable_gain(F: Array, H: Array, Q: Array, R: Array, states: Indices) -> tuple[Array, Array]:
     """A gain under which every error fades, and the predicted covariance that it came from."""
-    for noise, sensor in ((_padded(Q), _padded(R)), (np.eye(len(Q)), np.eye(len(R)))):
+    for noise, sensor in _stand_ins(Q, R):
         P, growing = _double(F, H, noise, sensor)
-        if not growing.any():
+        if not growing.any() and (P.diagonal() > 0).all():
             K = best_gain(H, sensor, P, np.zeros(H.T.shape))
             if _margin(F, H, K) > _FADED:
                 return K, P
@@ -108,6 +115,14 @@ def _stable_gain(F: Array, H: Array, Q: Array, R: Array, states: Indices) -> tup
         f"no steady state: the readings never reveal an error in {_names(states, growing)} that F "
         "does not shrink, so the filter cannot correct it. Add a sensor that sees it"
     )
+
+
+def _stand_ins(Q: Array, R: Array) -> Iterator[tuple[Array, Array]]:
+    """Noises to try, from the nearest to the true ones to the safest."""
+    if Q.diagonal().all() and R.diagonal().all():
+        yield Q, R
+    yield _padded(Q), _padded(R)
+    yield np.eye(len(Q)), np.eye(len(R))
 
 
 def _padded(C: Array) -> Array:
@@ -143,7 +158,10 @@ def _known_in_the_end(F: Array, Q: Array, R: Array, states: Indices) -> Mask:
     if quiet.any():
         sizes = np.abs(np.linalg.eigvals(F[quiet][:, quiet]))
         if (np.abs(sizes - 1) < _FADED).any():
-            raise _no_noise(_names(states, quiet))
+            raise NoSteadyState(
+                f"no steady state: no noise drives {_names(states, quiet)}, and F does not shrink "
+                "an error there, so the gain goes on falling towards zero. Add some variance to Q"
+            )
         quiet &= sizes.max() < 1
     return quiet
 
@@ -152,23 +170,36 @@ def _newton(
     F: Array, H: Array, Q: Array, R: Array, K: Array, rough: Array, states: Indices
 ) -> tuple[Array, Array, float]:
     """Find the covariance that a gain leads to, then the best gain for that, until both rest."""
-    before, last_change = None, np.inf
+    before, last_change = rough, np.inf
     for _ in range(_NEWTON_STEPS):
         FK = F @ K
         P = _accumulate(F - np.eye(len(F)) - FK @ H, FK @ R @ FK.T + Q)
         if P is None:
             break
         used, K = K, best_gain(H, R, P, K)
-        if before is not None:
-            # A variance that is truly zero comes out as rounding noise, and never rests.
-            change = (np.abs(P.diagonal() - before) / (P.diagonal() + 1e-16 * rough)).max()
-            if change < 1e-8 or last_change <= change < 1e-3:
-                margin = _margin(F, H, K)
-                if abs(margin - _margin(F, H, used)) < 0.01 * margin:
-                    return K, P, max(1 - margin, 0.0)
-            last_change = change
-        before = P.diagonal()
-    raise _no_noise(f"part of {_names(states, np.ones(len(F), bool))}")
+        # A variance that is truly zero comes out as rounding noise, and never rests.
+        change = (np.abs(P.diagonal() - before) / (P.diagonal() + 1e-16 * rough)).max()
+        if change < 1e-9 or last_change <= change < 1e-3:
+            margin = _margin(F, H, K)
+            if margin < _SLOW and _rests_on_rounding(F, H, Q, K):
+                break
+            if margin >= _SLOW or abs(margin - _margin(F, H, used)) < 0.01 * margin:
+                return K, P, max(1 - margin, 0.0)
+        before, last_change = P.diagonal(), change
+    raise NoSteadyState(
+        f"no steady state: the gain for {_names(states, np.ones(len(F), bool))} creeps towards one "
+        "under which errors never fade, because Q and R leave some combination without noise. Add "
+        "some variance to their diagonals"
+    )
+
+
+def _rests_on_rounding(F: Array, H: Array, Q: Array, K: Array) -> bool:
+    """Whether the slowest error is a mode of F whose only noise is the rounding of a singular Q."""
+    values, vectors = np.linalg.eig((F - F @ K @ H).T)
+    slowest = np.abs(values).argmax()
+    w = vectors[:, slowest]
+    cancels = abs(w.conj() @ Q @ w) < 1e-14 * (np.abs(w) @ np.abs(Q) @ np.abs(w))
+    return bool(cancels and np.abs(np.linalg.eigvals(F) - values[slowest]).min() < 1e-5)
 
 
 def _accumulate(E: Array, C: Array) -> "Array | None":
@@ -215,13 +246,6 @@ def _margin(F: Array, H: Array, K: Array) -> float:
 
 def _symmetric(C: Array) -> Array:
     return 0.5 * C + 0.5 * C.T
-
-
-def _no_noise(where: str) -> NoSteadyState:
-    return NoSteadyState(
-        f"no steady state: no noise drives {where}, and F does not shrink an error there, so the "
-        "gain goes on falling towards zero. Add some variance to Q"
-    )
 
 
 def _names(states: Indices, chosen: Mask) -> str:

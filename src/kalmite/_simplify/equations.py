@@ -82,7 +82,9 @@ def write(model: Model, form: Form, names: Names) -> Code:
     if form.K is None:
         h, count = model.H.item(), f"count{names.suffix}"
         earlier = (
-            1.0 if first_gain.any() or model.P0 is None else (model.R / model.P0).item() / h**2
+            1.0
+            if first_gain.any() or model.P0 is None
+            else model.R.item() / h / h / model.P0.item()
         )
         targets, start = [*targets, count], [*start, _number(earlier)]
         y = _sum([(1 / h, names.readings[0]), (-1.0, targets[0])])

@@ -40,12 +40,14 @@ def settling_steps(model: Model) -> int | None:
     # The first steps may start from a vague prior, so they are left to the real filter.
     kf = KalmanFilter(model.replace(B=None, x0=None))
     gains: list[Any] = []
-    step = len(K) + min(_SINGLE_STEPS, int(10 * memory))
-    for _ in range(step):
+    arrived = 1e-6 * np.outer(np.sqrt(P.diagonal()), np.sqrt(P.diagonal()))
+    while len(gains) < len(K) + min(_SINGLE_STEPS, 10 * memory):
         kf.predict()
         prior = kf.P
         kf.update(np.zeros(len(H)))
         gains.append(best_gain(H, R, prior, K) if np.isfinite(prior).all() else kf.K)
+        if (np.abs(prior - P) < arrived).all():
+            break
     if (P.diagonal()[prior.diagonal() == 0] > 0).any() and whitener(R).shape == R.shape:
         return None  # P0 is sure of a state that grows, and no noise will ever shake that
     peak = np.abs(gains).max(0)
@@ -57,12 +59,12 @@ def settling_steps(model: Model) -> int | None:
         return not (np.abs(best_gain(H, R, P + excess, K) - K) <= slack).all()
 
     far = (np.abs(np.array(gains) - K) > slack).any((1, 2)).nonzero()[0]
-    last_far = int(far[-1]) + 1 if len(far) else 0
+    step, last_far = len(gains), int(far[-1]) + 1 if len(far) else 0
     # A state that is still unknown is one that no reading sees, so it has no say in the gain.
     excess = np.where(np.isfinite(prior), prior - P, 0.0)
     seen = H.T @ whitener(S)
     leaps = [_Leap(1, model.F - model.F @ K @ H, seen @ seen.T)]
-    while step < last_far + len(K) + 5 * memory:
+    while step < last_far + len(K) + 5 * memory and not (np.abs(excess) < arrived).all():
         if step > len(K) + 1000 * memory:
             return None
         if 2 * leaps[-1].steps * _SINGLE_STEPS <= step:
