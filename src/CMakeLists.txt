@@ -116,3 +116,12 @@ foreach(path IN LISTS modules)
     kalmite_extension(${path} "${source}")
   endif()
 endforeach()
+
+# The simple forms keep their state in registers only if their short loops are unrolled.
+foreach(target _simple_form _simple_scalar _simple_trackers)
+  kalmite_options(${target} -O3 -fno-tree-vectorize)
+  if(gnu)
+    target_compile_definitions(
+      ${target} PRIVATE "CYTHON_INLINE=inline __attribute__((always_inline))")
+  endif()
+endforeach()

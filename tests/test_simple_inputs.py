@@ -14,6 +14,7 @@ from problems import CV, L, W, seeds
 
 import kalmite as km
 
+ONE_NEGATIVE = np.where(np.arange(400) == 99, -1e-9, 1.0)
 MAKERS = {
     "scalar": lambda: km.ScalarKalmanFilter(0.1, 2),
     "exponential": lambda: km.ExponentialFilter(0.3),
@@ -102,6 +103,7 @@ def test_a_bad_step_changes_nothing(make):
         (lambda: km.AlphaBetaFilter.from_noise(0, 1), "q must be positive"),
         (lambda: km.AlphaBetaFilter.from_noise(1, -1), "r is a variance"),
         (lambda: km.AlphaBetaFilter.from_noise(1, 0, discrete=True), "edge of stability"),
+        (lambda: km.AlphaBetaGammaFilter(0.5, 0.1, 0.01, a0=1e308).run(np.ones(300)), "overflow"),
         (lambda: km.AlphaBetaGammaFilter(1, 0.5, 1), "(2 - alpha) = 1"),
         (lambda: km.AlphaBetaGammaFilter(0.5, 0.1, 0.01, dt=1e-200), "overflow"),
         (lambda: km.ScalarKalmanFilter(-1, 1), "q is a variance"),
@@ -110,6 +112,7 @@ def test_a_bad_step_changes_nothing(make):
         (lambda: km.ScalarKalmanFilter(1, 1, P0=1).step(1, r=-9), "r must"),
         (lambda: km.ScalarKalmanFilter(1, 1, P0=1).step(1, r=np.inf), "r must be finite"),
         (lambda: km.ScalarKalmanFilter(1, 1, P0=9).run([1, 1], q=[1, -1]), "row 1: q must"),
+        (lambda: km.ScalarKalmanFilter(1, 1, P0=9).run(np.ones(400), r=ONE_NEGATIVE), "row 99: r"),
         (lambda: km.ScalarKalmanFilter(0, 0).run([2.0] * 500 + [3]), "row 500: z contradicts"),
         (lambda: km.ScalarKalmanFilter(1, 1, P0=1e300, h=1e10).step(1), "overflow"),
         (lambda: km.SteadyStateFilter(L.replace(Q=0)), "no steady state"),

@@ -11,13 +11,14 @@
 # only by rounding.
 
 from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY, NAN
 
 from kalmite._core.forms cimport (
-    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Kind, Rule, Sweep, move, observe,
-    size_of,
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind, Rule, Series, Sweep,
+    move, observe, size_of,
 )
 from kalmite.kernels.simple cimport innovation, scalar_update
-from kalmite.kernels.target cimport WIDTH, real, splat, where_read
+from kalmite.kernels.target cimport WIDTH, real, splat, total, where_less, where_read
 
 cdef extern from "kalmite/_core/transpose.h" nogil:
     void transpose "kalmite_transpose" (const double *square, int down, double *out, int across)
@@ -26,6 +27,13 @@ cdef extern from "kalmite/_core/transpose.h" nogil:
 cdef enum:
     LONGEST = 32  # rows in a chunk
     GROUPS = 4  # vectors of chunks that are in flight together
+
+
+cdef struct Dealt:  # the rows of a stretch, with each chunk in a lane
+    real z[LONGEST * GROUPS]
+    real u[LONGEST * GROUPS]
+    real q[LONGEST * GROUPS]
+    real r[LONGEST * GROUPS]
 
 
 cdef struct Summary:  # of the chunks in one vector
@@ -103,21 +111,44 @@ cdef void collect(int groups, int length, const real *lanes, double *rows) noexc
                       rows + g * WIDTH * length + t, length)
 
 
-cdef inline void stretch(Kind kind, int groups, int length, const Rule *rule, double *x,
-                         const double *z, const double *u, bint varying,
-                         double *out) noexcept nogil:
+cdef void deal_column(int groups, int length, Column column, Py_ssize_t first, double least,
+                      real *lanes) noexcept nogil:
+    """`deal`, or fill only lanes[0] if all rows are alike. What is below `least` becomes NaN."""
+    cdef int i
+    if column.onward:
+        deal(groups, length, column.data + first, lanes)
+    else:
+        lanes[0] = splat(column.data[0])
+    if least > -INFINITY:
+        for i in range(groups * length if column.onward else 1):
+            lanes[i] = where_less(lanes[i], splat(least), splat(NAN), lanes[i])
+
+
+cdef inline real load_row(Kind kind, const Series *series, const Dealt *dealt, int index,
+                          Rule *rule) noexcept nogil:
+    """Put a row's variances into the rule, and return its control."""
+    if kind == KALMAN:
+        rule.q, rule.r = dealt.q[index * series.q.onward], dealt.r[index * series.r.onward]
+    return dealt.u[index * series.u.onward]
+
+
+cdef inline void stretch(Kind kind, int groups, int length, Rule *rule, double *x,
+                         const Series *series, Py_ssize_t first) noexcept nogil:
     """Step through groups * WIDTH chunks of `length` rows."""
     cdef int g, i, j, t
+    cdef const double *z = series.z + first
+    cdef double *out = series.out + first
     cdef int n = size_of(kind)
     cdef real gain, push
-    cdef real[LONGEST * GROUPS] readings, controls
+    cdef real faults = splat(0.0)
+    cdef Dealt dealt
     cdef real[GROUPS][3] starts, states
     cdef Summary[GROUPS] summaries, finished  # copies, so that the working ones stay in registers
-    deal(groups, length, z, readings)
-    if varying:
-        deal(groups, length, u, controls)
-    else:
-        controls[0] = splat(u[0])
+    deal(groups, length, z, dealt.z)
+    deal_column(groups, length, series.u, first, -INFINITY, dealt.u)
+    if kind == KALMAN:
+        deal_column(groups, length, series.q, first, 0.0, dealt.q)
+        deal_column(groups, length, series.r, first, 0.0, dealt.r)
 
     for g in range(groups):
         for i in range(n):
@@ -128,8 +159,8 @@ cdef inline void stretch(Kind kind, int groups, int length, const Rule *rule, do
         for g in range(groups):
             prefetch(z + ((length + t) * groups + g) * WIDTH)
             prefetch(out + (t * groups + g) * WIDTH)
-            push = controls[(t * groups + g) * varying]
-            summarise(kind, rule, readings[t * groups + g], &push, &summaries[g])
+            push = load_row(kind, series, &dealt, t * groups + g, rule)
+            summarise(kind, rule, dealt.z[t * groups + g], &push, &summaries[g])
 
     for g in range(groups):
         for i in range(n):
@@ -147,51 +178,55 @@ cdef inline void stretch(Kind kind, int groups, int length, const Rule *rule, do
             states[g][i] = starts[g][i]
     for t in range(length):
         for g in range(groups):
-            push = controls[(t * groups + g) * varying]
+            push = load_row(kind, series, &dealt, t * groups + g, rule)
             move(kind, rule, &push, states[g])
-            observe(kind, rule, readings[t * groups + g], states[g], &gain)
-            readings[t * groups + g] = states[g][0]
-    collect(groups, length, readings, out)
+            observe(kind, rule, dealt.z[t * groups + g], states[g], &gain)
+            dealt.z[t * groups + g] = states[g][0]
+    collect(groups, length, dealt.z, out)
+    # A state can overflow in the middle of a chunk, although its summary does not.
+    for g in range(groups):
+        for i in range(n):
+            faults += states[g][i] - states[g][i]
+    if total(faults) != 0.0:
+        x[0] = NAN
 
 
 cdef inline Py_ssize_t stretches(Kind kind, int groups, const Rule *plain, double *state,
-                                 Py_ssize_t rows, const double *z, const double *u,
-                                 Py_ssize_t onward, double *out) noexcept nogil:
+                                 Series series, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
     """Stretches of `groups` vectors while the rows last, and then of one."""
     cdef int i, length
-    cdef Py_ssize_t done = 0
     cdef Rule rule
     cdef double[3] x
     for i in range(sizeof(Rule) // sizeof(real)):
         (<real *>&rule)[i] = splat((<const double *>plain)[i])
     for i in range(size_of(kind)):
         x[i] = state[i]
-    while rows - done >= groups * WIDTH * WIDTH:
-        length = min((rows - done) // (groups * WIDTH), LONGEST)
-        stretch(kind, groups, length, &rule, x, z + done, u + done * onward, onward, out + done)
-        done += groups * WIDTH * length
-    if rows - done >= WIDTH * WIDTH:
-        length = (rows - done) // WIDTH
-        stretch(kind, 1, length, &rule, x, z + done, u + done * onward, onward, out + done)
-        done += WIDTH * length
+    while stop - row >= groups * WIDTH * WIDTH:
+        length = min((stop - row) // (groups * WIDTH), LONGEST)
+        stretch(kind, groups, length, &rule, x, &series, row)
+        row += groups * WIDTH * length
+    if stop - row >= WIDTH * WIDTH:
+        length = (stop - row) // WIDTH
+        stretch(kind, 1, length, &rule, x, &series, row)
+        row += WIDTH * length
     for i in range(size_of(kind)):
         state[i] = x[i]
-    return done
+    return row
 
 
-cdef Py_ssize_t sweep(Kind kind, const Rule *rule, double *x, Py_ssize_t rows, const double *z,
-                      const double *u, Py_ssize_t onward, double *out) noexcept nogil:
+cdef Py_ssize_t sweep(Kind kind, const Rule *rule, double *x, const Series *series,
+                      Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     if WIDTH == 1:
-        return 0
+        return first
     if kind == AVERAGE:
-        return stretches(AVERAGE, 4, rule, x, rows, z, u, 0, out)
+        return stretches(AVERAGE, 4, rule, x, series[0], first, stop)
     if kind == EXPONENTIAL:
-        return stretches(EXPONENTIAL, 4, rule, x, rows, z, u, onward, out)
+        return stretches(EXPONENTIAL, 4, rule, x, series[0], first, stop)
     if kind == ALPHA_BETA:
-        return stretches(ALPHA_BETA, 4, rule, x, rows, z, u, onward, out)
+        return stretches(ALPHA_BETA, 4, rule, x, series[0], first, stop)
     if kind == ALPHA_BETA_GAMMA:
-        return stretches(ALPHA_BETA_GAMMA, 2, rule, x, rows, z, u, onward, out)
-    return stretches(KALMAN, 4, rule, x, rows, z, u, onward, out)
+        return stretches(ALPHA_BETA_GAMMA, 2, rule, x, series[0], first, stop)
+    return stretches(KALMAN, 4, rule, x, series[0], first, stop)
 
 
 cdef Sweep function = sweep

@@ -21,11 +21,25 @@ cdef struct Rule:  # nothing but reals, so that it can be spread over lanes entr
     real f, h, q, r, dt
 
 
-# Steps x through as many of the rows as suit whole vectors, and returns how many that is. Row k's
-# control is u[k * onward], where `onward` is 0 or 1. If a row is bad, x comes out not finite.
-ctypedef Py_ssize_t (*Sweep)(Kind kind, const Rule *rule, double *x, Py_ssize_t rows,
-                             const double *z, const double *u, Py_ssize_t onward,
-                             double *out) noexcept nogil
+cdef struct Column:  # row k's number is data[k * onward], where `onward` is 0 or 1
+    const double *data
+    Py_ssize_t onward
+
+
+cdef struct Series:
+    const double *z
+    Column u, q, r  # q and r stand in for the rule's
+    double *out
+
+
+# Steps x through as many of the rows from `first` to `stop` as suit whole vectors, and returns the
+# next. If a row is bad, x comes out not finite.
+ctypedef Py_ssize_t (*Sweep)(Kind kind, const Rule *rule, double *x, const Series *series,
+                             Py_ssize_t first, Py_ssize_t stop) noexcept nogil
+
+
+cdef inline double entry(Column column, Py_ssize_t row) noexcept nogil:
+    return column.data[row * column.onward]
 
 
 cdef inline int size_of(Kind kind) noexcept nogil:

@@ -3,18 +3,19 @@
 cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isinf, isnan
 from libc.string cimport memcmp
 
-from kalmite._core.forms cimport ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Sweep
-from kalmite._core.inputs cimport (
-    Entry, all_finite, as_vector, at, data_of, fail, floats, left_out, new_array,
+from kalmite._core.forms cimport (
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Column, Series, Sweep, entry,
 )
+from kalmite._core.inputs cimport Entry, all_finite, as_vector, data_of, fail, floats, new_array
 from kalmite._core.table cimport (
     CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW, Status,
 )
-from kalmite.kernels.target cimport AGREEMENT
+from kalmite.kernels.simple cimport denies
 
 from importlib import import_module
 
@@ -34,26 +35,30 @@ cdef enum:
 
 cdef struct Job:
     Py_ssize_t rows
-    const double *z
-    Entry u, q, r
-    double *out
+    Series series
     Py_ssize_t row  # out: where it failed
     const char *culprit
 
 
 cdef double other_number(object value, str name) except? -1.0:
-    cdef Entry entry
-    if value is None:
+    cdef Entry one
+    cdef int overflow
+    cdef long long whole
+    if PyLong_CheckExact(value):
+        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if not overflow:
+            return whole
+    elif PyFloat_Check(value):
+        return PyFloat_AS_DOUBLE(value)
+    elif value is None:
         return NAN
     value = floats(value, name)
-    if PyFloat_Check(value):
-        return PyFloat_AS_DOUBLE(value)
-    if cnp.PyArray_SIZE(value) != 1:
+    if cnp.PyArray_Check(value) and cnp.PyArray_SIZE(value) != 1:
         raise ValueError(
             f"{name} must be one number, got shape {value.shape}: use run for a whole series"
         )
-    as_vector(value, name, 1, -1, &entry)
-    return entry.data[0]
+    as_vector(value, name, 1, -1, &one)
+    return one.data[0]
 
 
 cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,
@@ -85,7 +90,7 @@ cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double
     if reads and new.phase != RUNNING:
         start(kind, rule, &new)
     elif reads and kind == KALMAN and rule.r == 0.0 and rule.h * new.x[1] == 0.0:
-        if fabs(z[0] - rule.h * new.x[0]) > AGREEMENT * fabs(z[0]):
+        if denies(z[0], rule.h * new.x[0]):
             return CONTRADICTION
     elif reads:
         observe(kind, rule, z[0], new.x, &new.gain)
@@ -115,24 +120,18 @@ cdef inline Py_ssize_t quick_rows(Kind kind, Rule rule, State *state, const Job 
                                   Py_ssize_t row) noexcept nogil:
     """Step from `row` until a row needs care, and return that row."""
     cdef State now = state[0]
+    cdef Series series = job.series
     while row < job.rows:
         if kind == KALMAN:
-            vary(job, row, &rule)
+            rule.q, rule.r = entry(series.q, row), entry(series.r, row)
             if rule.q < 0.0 or rule.r < 0.0:
                 break
-        if not quick_step(kind, &rule, &now, at(job.u, row).data[0], job.z[row]):
+        if not quick_step(kind, &rule, &now, entry(series.u, row), series.z[row]):
             break
-        job.out[row] = now.x[0]
+        series.out[row] = now.x[0]
         row += 1
     state[0] = now
     return row
-
-
-cdef inline void vary(const Job *job, Py_ssize_t row, Rule *rule) noexcept nogil:
-    if job.q.data:
-        rule.q = at(job.q, row).data[0]
-    if job.r.data:
-        rule.r = at(job.r, row).data[0]
 
 
 cdef Py_ssize_t in_chunks(Kind kind, const Rule *rule, State *state, const Job *job,
@@ -143,45 +142,51 @@ cdef Py_ssize_t in_chunks(Kind kind, const Rule *rule, State *state, const Job *
     """
     cdef State new = state[0]
     # A chunk's summary starts sure of its x, and with a large f that error would cost digits.
-    if job.q.data or job.r.data or (kind == KALMAN and fabs(rule.f) > 1.1):
+    if kind == KALMAN and fabs(rule.f) > 1.1:
         return row
-    cdef Py_ssize_t done = chunks(kind, rule, new.x, job.rows - 1 - row, job.z + row,
-                                  at(job.u, row).data, job.u.onward, job.out + row)
+    cdef Py_ssize_t after = chunks(kind, rule, new.x, &job.series, row, job.rows - 1)
     if not all_finite(new.x, 3):
         return row
     state[0] = new
-    return row + done
+    return after
 
 
-cdef Status work(Kind kind, Rule rule, State *state, Job *job) noexcept nogil:
+cdef Status work(Kind kind, Rule rule, State *state, Job *given) noexcept nogil:
     """Step through every row, or stop at the first bad one."""
     cdef Status status
     cdef Py_ssize_t row = 0
     cdef bint tried = False
+    cdef double u
+    cdef double[2] variances = [rule.q, rule.r]
+    cdef Job job = given[0]
+    if not job.series.q.data:
+        job.series.q = Column(&variances[0], 0)
+    if not job.series.r.data:
+        job.series.r = Column(&variances[1], 0)
     if kind == EXPONENTIAL and rule.f == rule.h == 1.0 and rule.gain[0] != 1.0:
-        if job.u.onward == 0 and job.u.data[0] == 0.0:
+        if job.rows and job.series.u.onward == 0 and job.series.u.data[0] == 0.0:
             kind = AVERAGE
     while row < job.rows:
         if state.phase == RUNNING and not tried:
-            row, tried = in_chunks(kind, &rule, state, job, row), True
+            row, tried = in_chunks(kind, &rule, state, &job, row), True
         if kind == AVERAGE:
-            row = quick_rows(AVERAGE, rule, state, job, row)
+            row = quick_rows(AVERAGE, rule, state, &job, row)
         elif kind == EXPONENTIAL:
-            row = quick_rows(EXPONENTIAL, rule, state, job, row)
+            row = quick_rows(EXPONENTIAL, rule, state, &job, row)
         elif kind == KALMAN:
-            row = quick_rows(KALMAN, rule, state, job, row)
+            row = quick_rows(KALMAN, rule, state, &job, row)
         elif kind == ALPHA_BETA:
-            row = quick_rows(ALPHA_BETA, rule, state, job, row)
+            row = quick_rows(ALPHA_BETA, rule, state, &job, row)
         else:
-            row = quick_rows(ALPHA_BETA_GAMMA, rule, state, job, row)
+            row = quick_rows(ALPHA_BETA_GAMMA, rule, state, &job, row)
         if row < job.rows:
-            vary(job, row, &rule)
-            status = careful_step(kind, &rule, state, at(job.u, row).data, job.z + row,
-                                  &job.culprit)
+            u = entry(job.series.u, row)
+            rule.q, rule.r = entry(job.series.q, row), entry(job.series.r, row)
+            status = careful_step(kind, &rule, state, &u, job.series.z + row, &given.culprit)
             if status != OK:
-                job.row = row
+                given.row = row
                 return status
-            job.out[row] = estimate_of(kind, state)
+            job.series.out[row] = estimate_of(kind, state)
             row += 1
     return OK
 
@@ -194,12 +199,15 @@ cdef Py_ssize_t length_of(z) except -1:
     raise ValueError(f"z must have shape (T,), got {got}")
 
 
-cdef int per_row(a, str name, Py_ssize_t rows, Entry *out) except -1:
-    """One number for all rows, or one for each."""
+cdef int per_row(a, str name, Py_ssize_t rows, Column *out) except -1:
+    """One number for all rows, or one for each. None has no data."""
+    cdef Entry entries
     if cnp.PyArray_Check(a) and cnp.PyArray_NDIM(a) == 2 and a.shape == (1, rows):
-        out[0] = Entry(data_of(a), 1, 1)
-        return 0
-    return as_vector(a, name, 1, rows, out)
+        out[0] = Column(data_of(a), 1)
+    else:
+        as_vector(a, name, 1, rows, &entries)
+        out[0] = Column(entries.data, entries.onward)
+    return 0
 
 
 cdef class Form:
@@ -226,14 +234,15 @@ cdef class Form:
         cdef State before, state
         cdef Status status = OK
         z, u = floats(z, "z"), floats(0.0 if u is None else u, "u")
-        job.rows, job.q, job.r, job.culprit = length_of(z), left_out(), left_out(), NULL
-        per_row(u, "u", job.rows, &job.u)
+        job.rows, job.culprit = length_of(z), NULL
+        job.series.q = job.series.r = Column(NULL, 0)
+        per_row(u, "u", job.rows, &job.series.u)
         if not (q is None and r is None):
             q, r = floats(q, "q"), floats(r, "r")
-            per_row(q, "q", job.rows, &job.q)
-            per_row(r, "r", job.rows, &job.r)
+            per_row(q, "q", job.rows, &job.series.q)
+            per_row(r, "r", job.rows, &job.series.r)
         out = new_array(1, job.rows, 0)
-        job.z, job.out = data_of(z), data_of(out)
+        job.series.z, job.series.out = data_of(z), data_of(out)
         ready(self)
         if job.rows >= LONG_RUN:
             with cython.critical_section(self):
@@ -252,7 +261,8 @@ cdef class Form:
             fail(status, job.culprit, f"row {job.row}: ")
         return out
 
-    cdef double estimate(self) noexcept:
+    cdef object slow_step(self, double u, double z):
+        self.take(&self.rule, &u, &z)
         return estimate_of(self.kind, &self.state)
 
     cdef int assign(self, int index, value, str name) except -1:
@@ -268,7 +278,7 @@ cdef class Form:
     @property
     def x(self):
         """The estimate. Assign to it to change it."""
-        return self.estimate()
+        return estimate_of(self.kind, &self.state)
 
     @x.setter
     def x(self, value):

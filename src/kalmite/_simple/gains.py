@@ -59,7 +59,7 @@ def scalar_gain(q: float, r: float, f: float, h: float) -> float:
     b = read * read * (1 - f) * (1 + f) - moved * moved
     d = hypot(b, 2 * moved * read)
     p = 2 * (moved * read) ** 2 / (b + d) if b > 0 else (d - b) / 2
-    return p / (p + read * read) / h
+    return (1.0 if p == inf else p / (p + read * read)) / h
 
 
 def tracker_gains(n: int, q: float, r: float, dt: float, discrete: bool) -> tuple[float, ...]:
@@ -78,7 +78,9 @@ def tracker_gains(n: int, q: float, r: float, dt: float, discrete: bool) -> tupl
             "stability. Use discrete=False"
         )
     if index < 1e-30:
-        raise ValueError(f"q={q} is too small beside r={r}: the best gains are all but zero")
+        raise ValueError(
+            f"q={q} over dt={dt} is too small beside r={r}: the best gains are all but zero"
+        )
     index = min(index, 1e30)  # the gains have long reached their limits
     if n == 2:
         return _alpha_beta(index, discrete)

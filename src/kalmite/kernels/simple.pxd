@@ -6,7 +6,7 @@
 
 from kalmite.kernels.algebra cimport inner, subtract
 from kalmite.kernels.target cimport (
-    any_read, magnitude, real, splat, stride, where_less, where_read,
+    AGREEMENT, any_read, magnitude, real, splat, stride, where_less, where_read,
 )
 
 
@@ -42,6 +42,12 @@ cdef inline real scalar_update(real h, real r, real z, real *x, real *P, real *g
         P[0] = where_read(z, P[0] * (r / s), P[0])
         x[0] = blend(gain[0], h, x[0], z)
     return s
+
+
+cdef inline bint denies(double z, double expected) noexcept nogil:
+    """Whether an exact reading differs from what is known exactly, where s is zero."""
+    cdef double excess = z - expected if z > expected else expected - z
+    return excess > AGREEMENT * (z if z > 0.0 else -z)
 
 
 cdef inline void coast(int n, real dt, real *x) noexcept nogil:

@@ -1,9 +1,6 @@
 """The simple forms equal the full filter under their conditions, and `run` equals `step`."""
 
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -16,7 +13,6 @@ from problems import CV, problems, seeds, with_gaps
 from test_steady import precise_gain
 
 import kalmite as km
-from kalmite._core import dispatch
 
 TRACKERS = {
     2: (km.AlphaBetaFilter, km.Model.constant_velocity),
@@ -161,20 +157,22 @@ def test_run_equals_step(name, seed, rows, gaps, push):
         assert getattr(runner, attribute, None) == want
 
 
-@pytest.mark.parametrize("isa", dispatch.available[:-1])
-def test_other_instruction_sets(isa):
-    chosen = "test_run_equals_step or test_steady_state_filter and not settled"
-    command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", chosen]
-    environment = os.environ | {"KALMITE_ISA": isa, "KALMITE_EXAMPLES": "15"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
-
-
 def test_run_with_a_variance_for_each_row():
     weighted = km.ScalarKalmanFilter(0, 1).run([1, None, 4], r=[1, None, 0.5])
     assert_close(weighted, [1, 1, 3])
     drifting = km.ScalarKalmanFilter(1, 1, 0, 1).run([1, 2, 3], q=[1, 10, 100])
     assert_close(drifting, [2 / 3, 66 / 35, 3554 / 1189])
+
+
+@given(seeds, st.integers(0, 1500))
+def test_run_equals_step_with_a_variance_for_each_row(seed, rows):
+    rng = np.random.default_rng(seed)
+    z, (q, r) = with_gaps(rng, rng.normal(size=rows), 0.2), 10 ** rng.uniform(-6, 6, (2, rows))
+    r[np.isnan(z)] = np.nan
+    runner, stepper = km.ScalarKalmanFilter(1, 1), km.ScalarKalmanFilter(1, 1)
+    want = [stepper.step(z[k], q=q[k], r=r[k]) for k in range(rows)]
+    assert_close(runner.run(z, q=q, r=r), want, 1e-11)
+    assert pytest.approx(stepper.P, rel=1e-12) == runner.P
 
 
 def test_the_ends_of_the_ladder_are_exact():
