@@ -2670,4 +2670,704 @@ KALMITE_INLINE int kalmite_quick_double(kalmite_call_double call, double *work, 
         return name##_run_(kf, call);                                                              \
     }
 
+/* == The simple forms ==========================================================================
+
+   Filters that are a few lines of arithmetic. T is float or double:
+
+       kalmite_scalar_kalman_T      init(&kf, q, r)                     step(&kf, z, u)
+       kalmite_exponential_T        init(&kf, gain)                     step(&kf, z, u)
+       kalmite_alpha_beta_T         init(&kf, alpha, beta, dt)          step(&kf, z, u)
+       kalmite_alpha_beta_gamma_T   init(&kf, alpha, beta, gamma, dt)   step(&kf, z, u)
+       kalmite_steady_T             a constant gain, for any n          step(&model, x, z, u, work)
+
+   as in kalmite_alpha_beta_init_float. init refuses unstable gains with KALMITE_BAD_MODEL. The
+   estimate is kf.x. A filter starts from its first reading, unless you write its state and set
+   kf.started. z is NaN where missing, and u is 0 for no control. */
+
+/* x = f x + push and P = f P f + q, in place. */
+KALMITE_INLINE void kalmite_scalar_predict_float(float f, float q, float push, float *x, float *P)
+{
+    x[0] = f * x[0] + push;
+    P[0] = f * f * P[0] + q;
+}
+
+/* z - expected, or zero if z is missing. */
+KALMITE_INLINE float kalmite_innovation_float(float z, float expected)
+{
+    return KALMITE_IS_READ(z) ? z - expected : 0.0f;
+}
+
+/* x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x. */
+KALMITE_INLINE float kalmite_blend_float(float gain, float h, float x, float z)
+{
+    float share = 0.0f < KALMITE_MAGNITUDE_float(1.0f - gain * h) ? 1.0f : 0.0f;
+    float kept = KALMITE_IS_READ(z) ? share * x : x;
+    return kept + gain * kalmite_innovation_float(z, h * kept);
+}
+
+/* Take in z = h x + noise of variance r, in place. Stores the gain, and returns s = h P h + r.
+
+   P r / s equals (1 - gain h) P, but has no difference to lose digits in. If s is zero or has
+   overflowed, x comes out NaN. */
+KALMITE_INLINE float kalmite_scalar_update_float(float h, float r, float z, float *x, float *P,
+                                                 float *gain)
+{
+    float s = h * h * P[0] + r;
+    gain[0] = 0.0f;
+    if (KALMITE_IS_READ(z)) {
+        gain[0] = P[0] * h / s + (s - s);
+        P[0] = P[0] * (r / s);
+        x[0] = kalmite_blend_float(gain[0], h, x[0], z);
+    }
+    return s;
+}
+
+/* Whether an exact reading differs from what is known exactly, where s is zero. */
+KALMITE_INLINE int kalmite_denies_float(float z, float expected)
+{
+    float excess = z > expected ? z - expected : expected - z;
+    return excess > KALMITE_AGREEMENT_float * (z > 0.0f ? z : -z);
+}
+
+/* Move a position, a velocity and, if n is 3, an acceleration on by dt, in place. */
+KALMITE_INLINE void kalmite_coast_float(int n, float dt, float *x)
+{
+    x[0] += dt * x[1];
+    if (n == 3) {
+        x[0] += 0.5f * dt * dt * x[2];
+        x[1] += dt * x[2];
+    }
+}
+
+KALMITE_INLINE void kalmite_correct_flat_float(int n, const float *gain, float y, float *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] += gain[i] * y;
+    }
+}
+
+KALMITE_INLINE int kalmite_is_finite_flat_float(int length, const float *v)
+{
+    float zero = 0.0f;
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        zero *= v[k];
+    }
+    return zero == 0.0f;
+}
+
+/* Why a step's result is not finite. */
+KALMITE_SHARED kalmite_status kalmite_fault_float(int m, const float *z, int controls,
+                                                  const float *u)
+{
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_float(1, z + i)) {
+            return KALMITE_BAD_READING;
+        }
+    }
+    return kalmite_is_finite_float(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
+}
+
+/* Start x from the reading z = h x, if there is one. */
+KALMITE_SHARED kalmite_status kalmite_begin_float(float h, float z, float u, float *x, int *started)
+{
+    const float given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
+    if (!kalmite_is_finite_float(2, given)) {
+        return kalmite_fault_float(1, &z, 1, &u);
+    }
+    if (KALMITE_IS_READ(z)) {
+        *x = given[0];
+        *started = 1;
+    }
+    return KALMITE_OK;
+}
+
+/* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
+   init sets f, h and b to 1. Any member may change between steps. */
+typedef struct {
+    float x, P, q, r, f, h, b;
+    int started;
+} kalmite_scalar_kalman_float;
+
+KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_float(kalmite_scalar_kalman_float *kf,
+    float q, float r)
+{
+    const kalmite_scalar_kalman_float fresh = {0, 0, q, r, 1, 1, 1, 0};
+    if (!(q >= 0 && r >= 0 && (q + r) - (q + r) == 0)) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_kalman_float *kf,
+    float z, float u)
+{
+    const float h = kf->h, r = kf->r;
+    float next[2] = {kf->x, kf->P}, gain;
+    if (!(kf->q >= 0 && r >= 0)) {
+        return KALMITE_BAD_MODEL;
+    }
+    if (!kf->started) {
+        const kalmite_status status = kalmite_begin_float(h, z, u, &kf->x, &kf->started);
+        kf->P = kf->started ? r / h / h : kf->P;
+        return status;
+    }
+    if (!(kf->P >= 0)) {
+        return KALMITE_BAD_STATE;
+    }
+    kalmite_scalar_predict_float(kf->f, kf->q, kf->b * u, next, next + 1);
+    if (r > 0 || h * next[1] != 0 || z - z != 0) {
+        kalmite_scalar_update_float(h, r, z, next, next + 1, &gain);
+    } else if (kalmite_denies_float(z, h * next[0])) {
+        return KALMITE_CONTRADICTION;
+    }
+    if (!kalmite_is_finite_float(2, next)) {
+        return kalmite_fault_float(1, &z, 1, &u);
+    }
+    kf->x = next[0];
+    kf->P = next[1];
+    return KALMITE_OK;
+}
+
+/* x = f x + b u, then x += gain (z - h x). init sets f, h and b to 1, and takes a gain from 0,
+   which is dead reckoning, through 1, which passes readings through, to less than 2. */
+typedef struct {
+    float x, gain, f, h, b;
+    int started;
+} kalmite_exponential_float;
+
+KALMITE_FUNCTION kalmite_status kalmite_exponential_init_float(kalmite_exponential_float *kf,
+    float gain)
+{
+    const kalmite_exponential_float fresh = {0, gain, 1, 1, 1, 0};
+    if (!(gain >= 0 && gain < 2)) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status kalmite_exponential_step_float(kalmite_exponential_float *kf,
+    float z, float u)
+{
+    float x = kf->f * kf->x + kf->b * u;
+    if (!kf->started) {
+        return kalmite_begin_float(kf->h, z, u, &kf->x, &kf->started);
+    }
+    x = kalmite_blend_float(kf->gain, kf->h, x, z);
+    if (x - x != 0) {
+        return kalmite_fault_float(1, &z, 1, &u);
+    }
+    kf->x = x;
+    return KALMITE_OK;
+}
+
+/* Step a copy of a tracker's n states, and return whether it is still finite. */
+KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float z, float u,
+                                       float *x)
+{
+    kalmite_coast_float(n, dt, x);
+    if (u != 0) {
+        const float held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
+        kalmite_correct_flat_float(n, held + 3 - n, u, x);
+    }
+    kalmite_correct_flat_float(n, gain, kalmite_innovation_float(z, x[0]), x);
+    return kalmite_is_finite_flat_float(n, x);
+}
+
+/* A position and a velocity. u is a known acceleration.
+   Stable for 0 < alpha < 2 and 0 < beta < 4 - 2 alpha. */
+typedef struct {
+    float x, v, dt, gain[2];
+    int started;
+} kalmite_alpha_beta_float;
+
+KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_init_float(kalmite_alpha_beta_float *kf,
+                                                              float alpha, float beta, float dt)
+{
+    const kalmite_alpha_beta_float fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0};
+    if (!(alpha > 0 && fresh.gain[1] > 0 && beta < 4 - 2 * alpha &&
+          kalmite_is_finite_float(2, fresh.gain))) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_float(kalmite_alpha_beta_float *kf, float z,
+                                                              float u)
+{
+    float next[3] = {kf->x, kf->v, 0};
+    if (!kf->started) {
+        return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
+    }
+    if (!kalmite_track_float(2, kf->dt, kf->gain, z, u, next)) {
+        return kalmite_fault_float(1, &z, 1, &u);
+    }
+    kf->x = next[0];
+    kf->v = next[1];
+    return KALMITE_OK;
+}
+
+/* A position, a velocity and an acceleration, whose gain is gamma / dt^2. u is a known jerk.
+   Stable if alpha and beta are, and 0 < gamma < 2 alpha beta / (2 - alpha). */
+typedef struct {
+    float x, v, a, dt, gain[3];
+    int started;
+} kalmite_alpha_beta_gamma_float;
+
+KALMITE_FUNCTION kalmite_status
+kalmite_alpha_beta_gamma_init_float(kalmite_alpha_beta_gamma_float *kf, float alpha, float beta,
+                                    float gamma, float dt)
+{
+    const float rate = dt > 0 ? 1 / dt : 0, second = beta * rate, third = gamma * rate * rate;
+    const kalmite_alpha_beta_gamma_float fresh = {0, 0, 0, dt, {alpha, second, third}, 0};
+    if (!(alpha > 0 && second > 0 && third > 0 && beta < 4 - 2 * alpha &&
+          gamma * (2 - alpha) < 2 * alpha * beta && kalmite_is_finite_float(3, fresh.gain))) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status
+kalmite_alpha_beta_gamma_step_float(kalmite_alpha_beta_gamma_float *kf, float z, float u)
+{
+    float next[3] = {kf->x, kf->v, kf->a};
+    if (!kf->started) {
+        return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
+    }
+    if (!kalmite_track_float(3, kf->dt, kf->gain, z, u, next)) {
+        return kalmite_fault_float(1, &z, 1, &u);
+    }
+    kf->x = next[0];
+    kf->v = next[1];
+    kf->a = next[2];
+    return KALMITE_OK;
+}
+
+/* A model and its constant gain: F is n by n, H is m by n, K is n by m and B is n by `controls`,
+   each stored row after row. With no controls, B and u may be NULL. */
+typedef struct {
+    int n, m, controls;
+    const float *F, *H, *K, *B;
+} kalmite_steady_float;
+
+/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. */
+KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_float *model,
+                                                          float *x, const float *z, const float *u,
+                                                          float *work)
+{
+    const int n = model->n, m = model->m;
+    float *next = work, *y = work + n;
+    kalmite_transform_float(n, n, model->F, x, next);
+    if (model->controls > 0) {
+        kalmite_control_float(n, model->controls, model->B, u, next);
+    }
+    for (int i = 0; i < m; i++) {
+        y[i] = kalmite_innovation_float(z[i], kalmite_inner_float(n, model->H + i * n, next, 0));
+    }
+    kalmite_control_float(n, m, model->K, y, next);
+    if (!kalmite_is_finite_float(n, next)) {
+        return kalmite_fault_float(m, z, model->controls, u);
+    }
+    kalmite_copy_float(n, next, x);
+    return KALMITE_OK;
+}
+
+/* x = f x + push and P = f P f + q, in place. */
+KALMITE_INLINE void kalmite_scalar_predict_double(double f, double q, double push, double *x,
+                                                  double *P)
+{
+    x[0] = f * x[0] + push;
+    P[0] = f * f * P[0] + q;
+}
+
+/* z - expected, or zero if z is missing. */
+KALMITE_INLINE double kalmite_innovation_double(double z, double expected)
+{
+    return KALMITE_IS_READ(z) ? z - expected : 0.0;
+}
+
+/* x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x. */
+KALMITE_INLINE double kalmite_blend_double(double gain, double h, double x, double z)
+{
+    double share = 0.0 < KALMITE_MAGNITUDE_double(1.0 - gain * h) ? 1.0 : 0.0;
+    double kept = KALMITE_IS_READ(z) ? share * x : x;
+    return kept + gain * kalmite_innovation_double(z, h * kept);
+}
+
+/* Take in z = h x + noise of variance r, in place. Stores the gain, and returns s = h P h + r.
+
+   P r / s equals (1 - gain h) P, but has no difference to lose digits in. If s is zero or has
+   overflowed, x comes out NaN. */
+KALMITE_INLINE double kalmite_scalar_update_double(double h, double r, double z, double *x,
+                                                   double *P, double *gain)
+{
+    double s = h * h * P[0] + r;
+    gain[0] = 0.0;
+    if (KALMITE_IS_READ(z)) {
+        gain[0] = P[0] * h / s + (s - s);
+        P[0] = P[0] * (r / s);
+        x[0] = kalmite_blend_double(gain[0], h, x[0], z);
+    }
+    return s;
+}
+
+/* Whether an exact reading differs from what is known exactly, where s is zero. */
+KALMITE_INLINE int kalmite_denies_double(double z, double expected)
+{
+    double excess = z > expected ? z - expected : expected - z;
+    return excess > KALMITE_AGREEMENT_double * (z > 0.0 ? z : -z);
+}
+
+/* Move a position, a velocity and, if n is 3, an acceleration on by dt, in place. */
+KALMITE_INLINE void kalmite_coast_double(int n, double dt, double *x)
+{
+    x[0] += dt * x[1];
+    if (n == 3) {
+        x[0] += 0.5 * dt * dt * x[2];
+        x[1] += dt * x[2];
+    }
+}
+
+KALMITE_INLINE void kalmite_correct_flat_double(int n, const double *gain, double y, double *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] += gain[i] * y;
+    }
+}
+
+KALMITE_INLINE int kalmite_is_finite_flat_double(int length, const double *v)
+{
+    double zero = 0.0;
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        zero *= v[k];
+    }
+    return zero == 0.0;
+}
+
+/* Why a step's result is not finite. */
+KALMITE_SHARED kalmite_status kalmite_fault_double(int m, const double *z, int controls,
+                                                   const double *u)
+{
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_double(1, z + i)) {
+            return KALMITE_BAD_READING;
+        }
+    }
+    return kalmite_is_finite_double(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
+}
+
+/* Start x from the reading z = h x, if there is one. */
+KALMITE_SHARED kalmite_status kalmite_begin_double(double h, double z, double u, double *x,
+                                                   int *started)
+{
+    const double given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
+    if (!kalmite_is_finite_double(2, given)) {
+        return kalmite_fault_double(1, &z, 1, &u);
+    }
+    if (KALMITE_IS_READ(z)) {
+        *x = given[0];
+        *started = 1;
+    }
+    return KALMITE_OK;
+}
+
+/* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
+   init sets f, h and b to 1. Any member may change between steps. */
+typedef struct {
+    double x, P, q, r, f, h, b;
+    int started;
+} kalmite_scalar_kalman_double;
+
+KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_double(kalmite_scalar_kalman_double *kf,
+    double q, double r)
+{
+    const kalmite_scalar_kalman_double fresh = {0, 0, q, r, 1, 1, 1, 0};
+    if (!(q >= 0 && r >= 0 && (q + r) - (q + r) == 0)) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar_kalman_double *kf,
+    double z, double u)
+{
+    const double h = kf->h, r = kf->r;
+    double next[2] = {kf->x, kf->P}, gain;
+    if (!(kf->q >= 0 && r >= 0)) {
+        return KALMITE_BAD_MODEL;
+    }
+    if (!kf->started) {
+        const kalmite_status status = kalmite_begin_double(h, z, u, &kf->x, &kf->started);
+        kf->P = kf->started ? r / h / h : kf->P;
+        return status;
+    }
+    if (!(kf->P >= 0)) {
+        return KALMITE_BAD_STATE;
+    }
+    kalmite_scalar_predict_double(kf->f, kf->q, kf->b * u, next, next + 1);
+    if (r > 0 || h * next[1] != 0 || z - z != 0) {
+        kalmite_scalar_update_double(h, r, z, next, next + 1, &gain);
+    } else if (kalmite_denies_double(z, h * next[0])) {
+        return KALMITE_CONTRADICTION;
+    }
+    if (!kalmite_is_finite_double(2, next)) {
+        return kalmite_fault_double(1, &z, 1, &u);
+    }
+    kf->x = next[0];
+    kf->P = next[1];
+    return KALMITE_OK;
+}
+
+/* x = f x + b u, then x += gain (z - h x). init sets f, h and b to 1, and takes a gain from 0,
+   which is dead reckoning, through 1, which passes readings through, to less than 2. */
+typedef struct {
+    double x, gain, f, h, b;
+    int started;
+} kalmite_exponential_double;
+
+KALMITE_FUNCTION kalmite_status kalmite_exponential_init_double(kalmite_exponential_double *kf,
+    double gain)
+{
+    const kalmite_exponential_double fresh = {0, gain, 1, 1, 1, 0};
+    if (!(gain >= 0 && gain < 2)) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status kalmite_exponential_step_double(kalmite_exponential_double *kf,
+    double z, double u)
+{
+    double x = kf->f * kf->x + kf->b * u;
+    if (!kf->started) {
+        return kalmite_begin_double(kf->h, z, u, &kf->x, &kf->started);
+    }
+    x = kalmite_blend_double(kf->gain, kf->h, x, z);
+    if (x - x != 0) {
+        return kalmite_fault_double(1, &z, 1, &u);
+    }
+    kf->x = x;
+    return KALMITE_OK;
+}
+
+/* Step a copy of a tracker's n states, and return whether it is still finite. */
+KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, double z, double u,
+                                        double *x)
+{
+    kalmite_coast_double(n, dt, x);
+    if (u != 0) {
+        const double held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
+        kalmite_correct_flat_double(n, held + 3 - n, u, x);
+    }
+    kalmite_correct_flat_double(n, gain, kalmite_innovation_double(z, x[0]), x);
+    return kalmite_is_finite_flat_double(n, x);
+}
+
+/* A position and a velocity. u is a known acceleration.
+   Stable for 0 < alpha < 2 and 0 < beta < 4 - 2 alpha. */
+typedef struct {
+    double x, v, dt, gain[2];
+    int started;
+} kalmite_alpha_beta_double;
+
+KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_init_double(kalmite_alpha_beta_double *kf,
+    double alpha, double beta, double dt)
+{
+    const kalmite_alpha_beta_double fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0};
+    if (!(alpha > 0 && fresh.gain[1] > 0 && beta < 4 - 2 * alpha &&
+          kalmite_is_finite_double(2, fresh.gain))) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_double(kalmite_alpha_beta_double *kf,
+    double z, double u)
+{
+    double next[3] = {kf->x, kf->v, 0};
+    if (!kf->started) {
+        return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
+    }
+    if (!kalmite_track_double(2, kf->dt, kf->gain, z, u, next)) {
+        return kalmite_fault_double(1, &z, 1, &u);
+    }
+    kf->x = next[0];
+    kf->v = next[1];
+    return KALMITE_OK;
+}
+
+/* A position, a velocity and an acceleration, whose gain is gamma / dt^2. u is a known jerk.
+   Stable if alpha and beta are, and 0 < gamma < 2 alpha beta / (2 - alpha). */
+typedef struct {
+    double x, v, a, dt, gain[3];
+    int started;
+} kalmite_alpha_beta_gamma_double;
+
+KALMITE_FUNCTION kalmite_status
+kalmite_alpha_beta_gamma_init_double(kalmite_alpha_beta_gamma_double *kf, double alpha, double beta,
+                                     double gamma, double dt)
+{
+    const double rate = dt > 0 ? 1 / dt : 0, second = beta * rate, third = gamma * rate * rate;
+    const kalmite_alpha_beta_gamma_double fresh = {0, 0, 0, dt, {alpha, second, third}, 0};
+    if (!(alpha > 0 && second > 0 && third > 0 && beta < 4 - 2 * alpha &&
+          gamma * (2 - alpha) < 2 * alpha * beta && kalmite_is_finite_double(3, fresh.gain))) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+KALMITE_FUNCTION kalmite_status
+kalmite_alpha_beta_gamma_step_double(kalmite_alpha_beta_gamma_double *kf, double z, double u)
+{
+    double next[3] = {kf->x, kf->v, kf->a};
+    if (!kf->started) {
+        return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
+    }
+    if (!kalmite_track_double(3, kf->dt, kf->gain, z, u, next)) {
+        return kalmite_fault_double(1, &z, 1, &u);
+    }
+    kf->x = next[0];
+    kf->v = next[1];
+    kf->a = next[2];
+    return KALMITE_OK;
+}
+
+/* A model and its constant gain: F is n by n, H is m by n, K is n by m and B is n by `controls`,
+   each stored row after row. With no controls, B and u may be NULL. */
+typedef struct {
+    int n, m, controls;
+    const double *F, *H, *K, *B;
+} kalmite_steady_double;
+
+/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. */
+KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_double *model,
+                                                           double *x, const double *z,
+                                                           const double *u, double *work)
+{
+    const int n = model->n, m = model->m;
+    double *next = work, *y = work + n;
+    kalmite_transform_double(n, n, model->F, x, next);
+    if (model->controls > 0) {
+        kalmite_control_double(n, model->controls, model->B, u, next);
+    }
+    for (int i = 0; i < m; i++) {
+        y[i] = kalmite_innovation_double(z[i], kalmite_inner_double(n, model->H + i * n, next, 0));
+    }
+    kalmite_control_double(n, m, model->K, y, next);
+    if (!kalmite_is_finite_double(n, next)) {
+        return kalmite_fault_double(m, z, model->controls, u);
+    }
+    kalmite_copy_double(n, next, x);
+    return KALMITE_OK;
+}
+
+/* == Fixed point ===============================================================================
+
+   For chips with no FPU. Readings and estimates are whole counts, as an ADC gives them. Rounding
+   errors are carried from step to step, so the estimate reaches a steady reading exactly, however
+   small the gain, and has no bias. Nothing overflows, no negative number is shifted, and int may
+   have 16 bits. A filter starts from its first reading. */
+
+#include <stdint.h>
+
+/* Gains from constants, as in KALMITE_Q15(0.05). The compiler does the arithmetic. */
+#define KALMITE_Q15(gain) ((int32_t)((float)(gain) * 32768.0f + 0.5f))
+#define KALMITE_Q26(gain) ((int32_t)((float)(gain) * 67108864.0f + 0.5f))
+
+/* x += gain (z - x) for any int16_t, with one 32-bit multiplication. It stays within one count of
+   the exact filter. Skip the step where a reading is missing. */
+typedef struct {
+    int16_t x;
+    uint16_t gain, carry; /* in units of 2^-15 */
+    int started;
+} kalmite_exponential_fixed;
+
+/* The gain is from 1 to KALMITE_Q15(1). */
+KALMITE_FUNCTION kalmite_status kalmite_exponential_init_fixed(kalmite_exponential_fixed *kf,
+                                                               int32_t gain)
+{
+    const kalmite_exponential_fixed fresh = {0, (uint16_t)gain, 0x4000u, 0};
+    if (gain < 1 || gain > INT32_C(0x8000)) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+/* Returns the new x, which lies between the old one and z. */
+KALMITE_FUNCTION int16_t kalmite_exponential_step_fixed(kalmite_exponential_fixed *kf, int16_t z)
+{
+    const int32_t x = kf->started ? kf->x : z;
+    /* The product is less than 2^31 in size, so adding 2^31 makes it positive. */
+    const uint32_t move = (uint32_t)((z - x) * kf->gain) + kf->carry + UINT32_C(0x80000000);
+    kf->x = (int16_t)(x + (int32_t)(move >> 15) - INT32_C(0x10000));
+    kf->carry = (uint16_t)(move & 0x7fffu);
+    kf->started = 1;
+    return kf->x;
+}
+
+/* The alpha-beta filter for readings of up to 24 bits. Those beyond KALMITE_FIXED_RANGE count as
+   that, and the estimate stops at twice that. With beta = 0 it is an exponential filter. */
+#define KALMITE_FIXED_RANGE INT32_C(0x800000)
+#define KALMITE_FIXED_MISSING INT32_MIN
+#define KALMITE_FIXED_ONE (INT64_C(1) << 32)
+
+typedef struct {
+    int64_t x, v;        /* counts, and counts a step, times KALMITE_FIXED_ONE */
+    int32_t alpha, beta; /* in units of 2^-26 */
+    int started;
+} kalmite_alpha_beta_fixed;
+
+/* The gains come from KALMITE_Q26, with 0 < alpha < 2 and 0 <= beta < 4 - 2 alpha. */
+KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_init_fixed(kalmite_alpha_beta_fixed *kf,
+                                                              int32_t alpha, int32_t beta)
+{
+    const kalmite_alpha_beta_fixed fresh = {0, 0, alpha, beta, 0};
+    const int32_t two = INT32_C(2) << 26;
+    if (alpha < 1 || alpha >= two || beta < 0 || beta >= 2 * (two - alpha)) {
+        return KALMITE_BAD_MODEL;
+    }
+    *kf = fresh;
+    return KALMITE_OK;
+}
+
+/* A value of x or v, kept within `counts` of zero. */
+KALMITE_INLINE int64_t kalmite_saturate_fixed(int64_t value, int32_t counts)
+{
+    const int64_t limit = counts * KALMITE_FIXED_ONE;
+    return value > limit ? limit : value < -limit ? -limit : value;
+}
+
+/* value / 2^shift to the nearest whole number, which must be within 2^30 of zero. */
+KALMITE_INLINE int32_t kalmite_round_fixed(int64_t value, int shift)
+{
+    const uint64_t positive = (uint64_t)value + (UINT64_C(0x80000001) << (shift - 1));
+    return (int32_t)((int64_t)(positive >> shift) - INT32_C(0x40000000));
+}
+
+/* Returns the new position in whole counts. z may be KALMITE_FIXED_MISSING. */
+KALMITE_FUNCTION int32_t kalmite_alpha_beta_step_fixed(kalmite_alpha_beta_fixed *kf, int32_t z)
+{
+    const int32_t range = KALMITE_FIXED_RANGE;
+    int64_t x = kalmite_saturate_fixed(kf->x + kf->v, 2 * range);
+    if (z != KALMITE_FIXED_MISSING) {
+        int32_t y; /* in 64ths of a count, so that its product with a gain has the units of x */
+        z = z > range ? range : z < -range ? -range : z;
+        x = kf->started ? x : z * KALMITE_FIXED_ONE;
+        y = z * 64 - kalmite_round_fixed(x, 26);
+        x = kalmite_saturate_fixed(x + (int64_t)kf->alpha * y, 2 * range);
+        kf->v = kalmite_saturate_fixed(kf->v + (int64_t)kf->beta * y, 4 * range);
+        kf->started = 1;
+    }
+    kf->x = x;
+    return kalmite_round_fixed(x, 32);
+}
+
 #endif /* KALMITE_H */
