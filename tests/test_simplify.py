@@ -9,6 +9,7 @@ import scipy.linalg
 from checks import assert_close
 from hypothesis import given, settings
 from problems import CV, L, in_units, random_problem, seeds
+from test_docs import ROOT, blocks
 
 import kalmite as km
 
@@ -204,3 +205,8 @@ def test_counts_and_size_of_the_text():
     assert len(str(km.simplify(M.random_walk(1, 1, axes=200)))) < 15000
     with pytest.raises(TypeError, match="model must be"):
         km.simplify(np.eye(2))
+
+
+def test_the_manual_shows_what_is_printed():
+    printed = f"{km.simplify(M.constant_velocity(q=0.1, r=4.0, dt=0.1))}\n"
+    assert printed in blocks(ROOT / "docs" / "simple-forms.md", "text")
