@@ -2,7 +2,6 @@
 # What an update tells about itself. A step keeps only its inputs; these work the rest out.
 
 from libc.math cimport INFINITY, M_PI, NAN, copysign, fabs, isnan, log
-from libc.stdlib cimport free, malloc
 
 from kalmite._core.engine cimport Engine
 from kalmite._core.sensor cimport Sensor
@@ -131,16 +130,3 @@ cdef inline void joint_gain(Engine engine, const Belief *prior, Sensor sensor, d
             subtract(n, sensor.given.L[j * m + i], work + j * stride, gain)
         for j in range(n):
             K[j * m + i] = gain[j]
-
-
-cdef inline void explain(Engine engine, const Belief *prior, Sensor sensor, double *work,
-                         double *K, double *y, double *S) noexcept nogil:
-    """K, y and S of the update that took the sensor's reading from `prior`.
-
-    It overwrites the engine's spare beliefs. work holds m of the engine's rows.
-    """
-    cdef double *spreads = <double *>malloc(2 * sensor.readings.m * engine.n * sizeof(double))
-    innovation(prior, sensor, y)
-    innovation_covariance(prior, sensor, spreads, S)
-    free(spreads)
-    joint_gain(engine, prior, sensor, work, K)
