@@ -7,6 +7,7 @@ from typing import Any
 from kalmite._job import Job, Start, as_readings, by_row, readings_in
 from kalmite._labels import Labels
 from kalmite._model import Model, count, require_model
+from kalmite._nonlinear_model import NonlinearModel
 from kalmite._passes import Passes, future
 from kalmite._result import Result
 from kalmite._times import as_ticks, as_times
@@ -36,6 +37,7 @@ def filter(
     Parameters
     ----------
     model : Model or NonlinearModel
+        The latter gets the extended filter, and takes only u (as ``f(x, u=...)``), Q and R by row.
     z : (rows, m), (rows,) if m is 1, or (series, rows, m)
         NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
     u, F, Q, B : optional
@@ -62,6 +64,9 @@ def filter(
     array([1013., 1013., 1016.])
     """
     given = by_row(u=u, F=F, Q=Q, B=B, H=H, R=R)
+    if isinstance(model, NonlinearModel):
+        run = model._run(z, given, t, unit, predict_first, gate, noise)
+        return run.result(z, False, covariance)
     job, flat, times = prepare(model, z, given, t, unit, predict_first, gate, noise)
     labels = Labels.of(z, job.z.shape[-2], flat, t, times, unit)
     return Result(passes_for(job.frozen(), False, threads), labels, covariance)
@@ -96,6 +101,9 @@ def smooth(
     array([1014., 1015., 1016.])
     """
     given = by_row(u=u, F=F, Q=Q, B=B, H=H, R=R)
+    if isinstance(model, NonlinearModel):
+        run = model._run(z, given, t, unit, predict_first, gate, noise)
+        return run.result(z, True, covariance)
     job, flat, times = prepare(model, z, given, t, unit, predict_first, gate, noise)
     labels = Labels.of(z, job.z.shape[-2], flat, t, times, unit)
     return Result(passes_for(job.frozen(), True, threads), labels, covariance)
@@ -130,18 +138,21 @@ def log_likelihood(
     -5.207648
     """
     given = by_row(u=u, F=F, Q=Q, B=B, H=H, R=R)
+    if isinstance(model, NonlinearModel):
+        run = model._run(z, given, t, unit, predict_first, gate, noise)
+        return run.log_likelihood()
     job = prepare(model, z, given, t, unit, predict_first, gate, noise)[0]
     return passes_for(job, False, threads).compute(())["log_likelihood"]
 
 
 def forecast(
-    model: Model, saved: Any, fresh: bool, steps: int, u: Numbers, t: Any, H: Numbers
+    model: Model, saved: Any, fresh: bool, steps: int, u: Numbers, t: Any, H: Numbers, noise: Any
 ) -> Result:
     """`KalmanFilter.forecast`, from the belief that its engine has saved."""
     steps = count(steps, "steps", 0)
     start: Start = saved, fresh
     labels, times = Labels(0).ahead(steps, t, None)
-    return Result(future(model, start, steps, times, None, {"u": u, "H": H}), labels)
+    return Result(future(model, start, steps, times, None, {"u": u, "H": H}, noise), labels)
 
 
 def prepare(
