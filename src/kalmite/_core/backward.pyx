@@ -12,7 +12,7 @@ from kalmite.kernels.target cimport EXACT, ROUNDING
 
 @cython.final
 cdef class Backward:
-    """Starts at the last row, with `combine`. It works in the spare beliefs of a filter's engine."""
+    """Starts at the last row, with `combine`. It works in an engine's spare beliefs."""
 
     def __cinit__(self, Engine engine, int m, bint varying):
         cdef int n = engine.n
