@@ -152,28 +152,35 @@ def _fit_noise(job: Job, threads: int | None) -> Fit:
     W = Q if timing is None else timing.W
     Q_blocks = _blocks(W * (job.Q is None), timing is not None and timing.one_q)
     R_blocks = _blocks(R * (job.R is None), timing is not None and timing.one_r)
-    count = len(Q_blocks)
-    leading = np.array([np.diag(C)[np.diag(C) > 0][0] for C in (*Q_blocks, *R_blocks)])
+    count = Q_blocks.shape[2]
+    diagonals = (*Q_blocks.diagonal(), *R_blocks.diagonal())
+    leading = np.array([diagonal[diagonal > 0][0] for diagonal in diagonals])
     if not len(leading):
         raise ValueError("there is nothing to fit: Q and R are zero, or given for each row")
 
-    def scaled(C: Array, blocks: Array, deviations: Array) -> Array:
-        return np.dot(blocks.T, deviations * deviations) if len(blocks) else C
+    def scaled(C: Array, blocks: Array, variances: Array) -> Array:
+        return blocks.dot(variances) if len(variances) else C
 
     def whole(point: Array) -> Model:
-        new_W, new_R = scaled(W, Q_blocks, point[:count]), scaled(R, R_blocks, point[count:])
+        variances = point * point
+        new_W, new_R = (
+            scaled(W, Q_blocks, variances[:count]),
+            scaled(R, R_blocks, variances[count:]),
+        )
         if timing is None:
             return model.replace(Q=new_W, R=new_R)
         return Model._timed(timing._replace(W=new_W), model.H, new_R, x0, model.P0)
 
     # At the model's own time step, Q is linear in W, which spares each trial the dynamics in time.
-    step_blocks = Q_blocks
-    if timing is not None and job.t is None:
-        step_blocks = np.array([whole(point).Q for point in np.eye(len(leading))[:count]])
+    step_blocks = Q[..., None] if count == 1 else Q_blocks
+    if timing is not None and job.t is None and count > 1:
+        step_blocks = np.dstack([whole(point).Q for point in np.eye(len(leading))[:count]])
 
     def trial(point: Array) -> Model:
-        new_Q, new_R = scaled(Q, step_blocks, point[:count]), scaled(R, R_blocks, point[count:])
-        return model.replace(Q=new_Q, R=new_R)
+        variances = point * point
+        return model.replace(
+            Q=scaled(Q, step_blocks, variances[:count]), R=scaled(R, R_blocks, variances[count:])
+        )
 
     first = np.ones(len(leading))
     cost = _cost(job, trial if job.t is None else whole, first, threads)
@@ -186,10 +193,11 @@ def _fit_noise(job: Job, threads: int | None) -> Fit:
 
 
 def _blocks(C: Array, one: bool) -> Array:
-    """Matrices that sum to C, with one of its diagonal blocks in each, unless it is to be `one`."""
-    labels = np.zeros(len(C), int) if one else _lowest_linked(C != 0)
-    chosen = (labels == label for label in sorted(set(labels[np.diag(C) > 0].tolist())))
-    return np.array([C * np.outer(block, block) for block in chosen]).reshape(-1, *C.shape)
+    """Matrices that sum to C, along a last axis: one for each diagonal block, or just `one`."""
+    labels = np.zeros(len(C), int) if one or len(C) == 1 else _lowest_linked(C != 0)
+    chosen = labels[:, None] == sorted(set(labels[C.diagonal() > 0].tolist()))
+    blocks: Array = C[..., None] * (chosen & chosen[:, None])
+    return blocks
 
 
 def _tidied(cost: Callable[[Array], float], best: Minimum) -> Minimum:

@@ -55,7 +55,7 @@ def as_readings(z: Numbers, m: int) -> tuple[Array, bool]:
 def readings_in(H: "Array | float | None", model: Model) -> int:
     """The m of a series, whose own H may have another than the model's."""
     if not isinstance(H, np.ndarray) or H.ndim == 0 or H.size == 0:
-        return len(model.H)
+        return model._sensor.m
     return max(1, H[0].size // len(model.F))
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any, NoReturn, get_args
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, get_args
 
 import numpy as np
 
@@ -19,6 +20,23 @@ if TYPE_CHECKING:
     from kalmite._steady import SteadyState
 
 _FIELDS = ("F", "H", "Q", "R", "B", "x0", "P0")
+_Value = TypeVar("_Value")
+
+
+class _Field(Generic[_Value]):
+    """A read-only attribute that says what to do instead of setting it."""
+
+    def __init__(self, read: Callable[[Any], _Value]) -> None:
+        self.read = read
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: object, owner: type) -> _Value:
+        return self.read(model) if model is not None else self  # type: ignore[return-value]
+
+    def __set__(self, model: object, value: NoReturn) -> None:
+        raise AttributeError(f"a Model never changes: use model.replace({self.name}=...)")
 
 
 class Model:
@@ -47,19 +65,15 @@ class Model:
     array([[9.]])
     """
 
-    __slots__ = (*_FIELDS, "__weakref__", "_dynamics", "_has_x0", "_sensor", "_timing")
+    __slots__ = ("__weakref__", "_dynamics", "_has_x0", "_prior", "_sensor", "_timing")
 
-    F: Array
-    H: Array
-    Q: Array
-    R: Array
-    B: Array | None
-    x0: Array
-    P0: Array | None
-    _dynamics: dynamics.Dynamics
-    _sensor: sensor.Sensor
-    _timing: Timing | None
-    _has_x0: bool
+    F = _Field[Array](lambda model: model._dynamics.matrices()[0])
+    Q = _Field[Array](lambda model: model._dynamics.matrices()[1])
+    B = _Field["Array | None"](lambda model: model._dynamics.matrices()[2])
+    H = _Field[Array](lambda model: model._sensor.matrices()[0])
+    R = _Field[Array](lambda model: model._sensor.matrices()[1])
+    x0 = _Field[Array](lambda model: model._prior[0])
+    P0 = _Field["Array | None"](lambda model: model._prior[1])
 
     def __init__(
         self,
@@ -153,21 +167,19 @@ class Model:
         """
         if unknown := changes.keys() - _FIELDS:
             raise TypeError(f"replace takes {', '.join(_FIELDS)}; got {', '.join(sorted(unknown))}")
-        new = self._arguments() | changes
         model = object.__new__(type(self))
-        if changes.keys() & {"F", "Q", "B"}:
-            model._set_matrices(new["F"], new["Q"], new["B"])
-        else:
-            model._share(self, "F", "Q", "B", "_dynamics", "_timing")
-        resized = len(model.F) != len(self.F)
-        if resized or changes.keys() & {"H", "R"}:
-            model._set_sensor(new["H"], new["R"])
-        else:
-            model._share(self, "H", "R", "_sensor")
-        if resized or changes.keys() & {"x0", "P0"}:
+        model._dynamics, model._timing, model._sensor = self._dynamics, self._timing, self._sensor
+        model._prior, model._has_x0 = self._prior, self._has_x0
+        if "F" in changes or "Q" in changes or "B" in changes:
+            F, Q, B = self._dynamics.matrices()
+            model._set_matrices(changes.get("F", F), changes.get("Q", Q), changes.get("B", B))
+        resized = model._dynamics.n != self._dynamics.n
+        if resized or "H" in changes or "R" in changes:
+            H, R = self._sensor.matrices()
+            model._set_sensor(changes.get("H", H), changes.get("R", R))
+        if resized or "x0" in changes or "P0" in changes:
+            new = self._arguments() | changes
             model._set_start(new["x0"], new["P0"])
-        else:
-            model._share(self, "x0", "P0", "_has_x0")
         return model
 
     def simulate(self, steps: int, seed: Any = None, *, u: Numbers = None) -> tuple[Array, Array]:
@@ -189,12 +201,6 @@ class Model:
         from kalmite._steady import steady_state
 
         return steady_state(self)
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError(f"a Model never changes: use model.replace({name}=...) for a new one")
-
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"a Model never changes: use model.replace({name}=None) for a new one")
 
     def __repr__(self) -> str:
         shown = (
@@ -262,40 +268,30 @@ class Model:
 
     def _start(self, x0: Numbers = None, P0: Numbers = None) -> tuple[Numbers, Numbers]:
         """The x0 and P0 that a filter starts from, given its own."""
-        if P0 is None and self.P0 is None and (x0 is not None or self._has_x0):
+        own_x0, own_P0 = self._prior
+        if P0 is None and own_P0 is None and (x0 is not None or self._has_x0):
             raise ValueError(
                 "x0 was given without P0, which means that nothing is known, so x0 would be "
                 "ignored: give P0, the variance of x0, or leave x0 out"
             )
-        return self.x0 if x0 is None else x0, self.P0 if P0 is None else P0
-
-    def _set(self, **values: object) -> None:
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
-
-    def _share(self, other: Model, *names: str) -> None:
-        self._set(**{name: getattr(other, name) for name in names})
+        return own_x0 if x0 is None else x0, own_P0 if P0 is None else P0
 
     def _set_matrices(self, F: Numbers, Q: Numbers, B: Numbers) -> None:
-        _require(F=F, Q=Q)
-        compiled = dynamics.from_matrices(F, Q, B)
-        F, Q, B = compiled.matrices()
-        self._set(F=F, Q=Q, B=B, _dynamics=compiled, _timing=None)
+        if F is None or Q is None:
+            raise TypeError(f"{'F' if F is None else 'Q'} is required, got None")
+        self._dynamics = dynamics.from_matrices(F, Q, B)
+        self._timing: Timing | None = None
 
     def _set_timing(self, timing: Timing) -> None:
-        compiled = dynamics.from_clock(Clock(timing))
-        F, Q, B = compiled.matrices()
-        self._set(F=F, Q=Q, B=B, _dynamics=compiled, _timing=timing)
+        self._dynamics, self._timing = dynamics.from_clock(Clock(timing)), timing
 
     def _set_sensor(self, H: Numbers, R: Numbers) -> None:
-        _require(H=H, R=R)
-        compiled = sensor.from_matrices(len(self.F), H, R)
-        H, R = compiled.matrices()
-        self._set(H=H, R=R, _sensor=compiled)
+        if H is None or R is None:
+            raise TypeError(f"{'H' if H is None else 'R'} is required, got None")
+        self._sensor = sensor.from_matrices(self._dynamics.n, H, R)
 
     def _set_start(self, x0: Numbers, P0: Numbers) -> None:
-        x, P = checked_start(len(self.F), x0, P0)
-        self._set(x0=x, P0=P, _has_x0=x0 is not None)
+        self._prior, self._has_x0 = checked_start(self._dynamics.n, x0, P0), x0 is not None
 
 
 def require_model(model: object) -> Model:
@@ -314,12 +310,6 @@ def count(value: Any, name: str, least: int) -> int:
     if whole < least:
         raise ValueError(f"{name} must be at least {least}, got {whole}")
     return whole
-
-
-def _require(**matrices: Numbers) -> None:
-    for name, matrix in matrices.items():
-        if matrix is None:
-            raise TypeError(f"{name} is required, got None")
 
 
 def _is_single(variance: Numbers, name: str) -> bool:

@@ -37,13 +37,13 @@ class Passes(NamedTuple):
         job = self.job
         if "rejected" in names and job.gate is None:
             return {"rejected": np.zeros(job.z.shape[:-1], bool)}
-        sizes, lead = {"n": len(job.model.F), "m": job.z.shape[-1]}, job.z.shape[:-1]
-        arrays = {
-            name: np.empty(
-                (*lead, *map(sizes.__getitem__, AXES[name])), bool if name == "rejected" else float
-            )
-            for name in names
-        }
+        lead = job.z.shape[:-1]
+        arrays: dict[str, Any] = {}
+        for name in names:
+            sizes = [
+                job.model._dynamics.n if axis == "n" else job.z.shape[-1] for axis in AXES[name]
+            ]
+            arrays[name] = np.empty((*lead, *sizes), bool if name == "rejected" else float)
         smooth = self.smooth and names[0] in SMOOTHED
         if smooth and not (job.gate is None and job.noise is None):
             from kalmite._robust_smoothing import smooth_robustly

@@ -18,6 +18,7 @@ cdef class Dynamics:
     cdef int stride
     cdef const double *B
     cdef object B_array
+    cdef tuple arrays
     cdef Clock clock
     cdef Dynamics base  # the model's, of which this is a variation
     cdef double *block

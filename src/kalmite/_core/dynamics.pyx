@@ -80,12 +80,17 @@ cdef class Dynamics:
         release(self.block)
 
     def matrices(self):
-        """F, Q and B (or None) as read-only arrays."""
+        """A model's F, Q and B (or None) as read-only arrays, made when first asked for."""
+        if self.arrays is not None:
+            return self.arrays
         cdef bint transposed = self.table.width > 1
         F = unpadded(self.motion.F, self.n, self.n, 1 if transposed else self.stride,
                      self.stride if transposed else 1)
         Q = unpadded(self.motion.Q, self.n, self.n, self.stride, 1)
-        return F, Q, unpadded(self.B, self.n, self.controls, self.controls, 1) if self.B else None
+        B = unpadded(self.B, self.n, self.controls, self.controls, 1) if self.B else None
+        with cython.critical_section(self):
+            self.arrays = self.arrays or (F, Q, B)
+        return self.arrays
 
     def roll(self, start, u, noise):
         """Turn each row of `noise` into the state F x + B u + noise. Both arrays must be clean."""

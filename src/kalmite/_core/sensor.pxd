@@ -25,6 +25,7 @@ cdef class Sensor:
     cdef readonly int n, m
     cdef int stride
     cdef Sensor base  # the model's, of which this is a variation
+    cdef tuple arrays  # a model's `matrices`, once asked for
     cdef int capacity  # of z, in readings
     cdef double *own  # room for an H and R of that size, or NULL
 

@@ -76,14 +76,20 @@ cdef class Sensor:
         """H and R of the last reading, or of the model, as read-only arrays."""
         cdef int i
         cdef int m = self.readings.m
+        if self.arrays is not None:
+            return self.arrays
         H = unpadded(self.given.H, m, self.n, self.stride, 1)
         if self.given.R:
-            return H, unpadded(self.given.R, m, m, m, 1)
-        R = new_array(2, m, m)
-        memset(data_of(R), 0, m * m * sizeof(double))
-        for i in range(m):
-            data_of(R)[i * m + i] = self.given.variances[i]
-        return H, frozen(R)
+            R = unpadded(self.given.R, m, m, m, 1)
+        else:
+            R = frozen(new_array(2, m, m))
+            memset(data_of(R), 0, m * m * sizeof(double))
+            for i in range(m):
+                data_of(R)[i * m + i] = self.given.variances[i]
+        if self.base is None:
+            with cython.critical_section(self):
+                self.arrays = self.arrays or (H, R)
+        return H, R
 
     cdef Sensor variation(self):
         cdef Sensor other = blank(self.n)
