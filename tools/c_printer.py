@@ -1,4 +1,4 @@
-"""Print a kernel from src/kalmite/kernels as freestanding C99, for one filter on plain rows.
+"""Print a kernel from src/kalmite/kernels as freestanding C99, for one filter.
 
 Cython's own output needs Python.h, so this walks its parse tree instead. Anything outside the
 small subset that the kernels are written in is a SyntaxError that names the line.
@@ -14,43 +14,50 @@ from Cython.Compiler.TreeFragment import parse_from_strings
 
 Node = Any
 WIDTH = 100
-BREAKS = (",", " :", "&&", "||", " +", " <=")
+BREAKS = (",", " :", "&&", "||", " +", " *", " <=", " =", " +=")
 
 # How tightly C binds each operator. Brackets on the right are kept: rounding depends on them.
 CHOICE, UNARY, ATOM = 1, 9, 10
 RANKS = {"||": 2, "&&": 3, "==": 4, "!=": 4, "<": 5, "<=": 5, ">": 5, ">=": 5}
 RANKS |= {"+": 7, "-": 7, "*": 8, "/": 8}
-SPELLING = {"and": "&&", "or": "||"}
+SPELLING = {"and": "&&", "or": "||", "//": "/"}
 
 # Words of target.pxd that, for one filter on plain rows, are just one of their arguments.
 TRANSPARENT = {"splat": 0, "stride": 0, "where_read": 1}
 MACROS = {"any_read": "KALMITE_IS_READ", "known_zero": "KALMITE_KNOWN_ZERO"}
+
+# The kernels whose loop over k runs inside another loop, where nearly all of a step's time goes.
+HOTTEST = {"copy", "dot", "joseph"}
 
 
 def kind(node: Node) -> str:
     return type(node).__name__.removesuffix("Node")
 
 
-def statements(node: Node) -> list[Node]:
-    """The statements of a block, with each test of PADDED replaced by its plain branch."""
+def statements(node: Node, padded: bool) -> list[Node]:
+    """The statements of a block, with each test of PADDED replaced by the branch that it takes."""
     if node is None:
         return []
     if kind(node) == "StatList":
-        return [statement for child in node.stats for statement in statements(child)]
+        return [statement for child in node.stats for statement in statements(child, padded)]
     if kind(node) == "IfStat" and getattr(node.if_clauses[0].condition, "name", "") == "PADDED":
-        return statements(node.else_clause)
+        return statements(node.if_clauses[0].body if padded else node.else_clause, padded)
     return [node]
 
 
-def descendants(node: Node) -> list[Node]:
+def descendants(node: Node, padded: bool) -> list[Node]:
     found = []
-    for statement in statements(node):
+    for statement in statements(node, padded):
         found.append(statement)
         for attribute in statement.child_attrs:
             children = getattr(statement, attribute, None)
             for child in children if isinstance(children, list) else [children]:
-                found += descendants(child)
+                found += descendants(child, padded)
     return found
+
+
+def declared(declarator: Node) -> str:
+    return declared(declarator.base) if hasattr(declarator, "base") else str(declarator.name)
 
 
 def comment(text: str) -> str:
@@ -79,10 +86,10 @@ def wrap(line: str) -> str:
             elif character in ")]":
                 columns.pop()
             elif character == " " and at > start and line[:at].endswith(BREAKS):
-                breaks.append((-len(columns), at, columns[-1]))
+                breaks.append((-len(columns), line[at - 1] in ",&|:", at, columns[-1]))
         if not breaks:
             raise ValueError(f"nowhere to break this line:\n{line}")
-        _, at, column = max(breaks)
+        *_, at, column = max(breaks)
         line, start = f"{line[:at]}\n{' ' * column}{line[at + 1 :]}", at + 1
     return line
 
@@ -94,30 +101,34 @@ class Kernel:
     path: Path
     lines: list[str]
 
-    def callees(self) -> list[str]:
-        calls = (node for node in descendants(self.node.body) if kind(node) == "SimpleCall")
+    def nodes(self, style: str, *kinds: str) -> list[Node]:
+        return [n for n in descendants(self.node.body, style == "wide") if kind(n) in kinds]
+
+    def callees(self, style: str) -> list[str]:
+        calls = self.nodes(style, "SimpleCall")
         return list(dict.fromkeys(call.function.name for call in calls))
 
-    def has_loop(self) -> bool:
-        return any(kind(node) in ("ForInStat", "WhileStat") for node in descendants(self.node.body))
+    def has_rows(self, style: str) -> bool:
+        """Whether it loops, or knows how long a row is."""
+        return bool(self.nodes(style, "ForInStat", "WhileStat")) or "stride" in self.callees(style)
 
 
-def read_kernels(folder: Path) -> dict[str, Kernel]:
-    kernels = {}
-    for path in sorted(folder.glob("*.pxd")):
+def read_kernels(paths: list[Path]) -> dict[str, list[Kernel]]:
+    """Every kernel by its name, which several files may use."""
+    kernels: dict[str, list[Kernel]] = {}
+    for path in paths:
         text = path.read_text(encoding="utf-8")
-        for node in statements(parse_from_strings(path.stem, text).body):
+        for node in statements(parse_from_strings(path.stem, text).body, False):
             if kind(node) == "CFuncDef":
                 name = node.declarator.base.name
-                if name in kernels:
-                    raise SyntaxError(f"{path.name}: {kernels[name].path.name} has a {name} too")
-                kernels[name] = Kernel(name, node, path, text.splitlines())
+                kernels.setdefault(name, []).append(Kernel(name, node, path, text.splitlines()))
     return kernels
 
 
 @dataclass
 class Printer:
-    """`style` is "flat" (every loop unrolled), "sized" (loops over k unrolled) or "" (none).
+    """`style` is "flat" (every loop unrolled), "sized" (the hottest ones) or "" (none), all on
+    plain rows, or "wide": rows padded to whole vectors, with the loops along them unrolled.
 
     `names` has the C name of the kernel and of each that it calls.
     """
@@ -135,7 +146,8 @@ class Printer:
         )
         head = f"{storage} {self.type(node.base_type)} {self.names[self.kernel.name]}({arguments})"
         code = map(wrap, [head, "{", *self.block(node.body), "}"])
-        doc = [comment(node.doc)] if node.doc and not self.style else []
+        first = not self.style or self.kernel.path.stem == "vectors"
+        doc = [comment(node.doc)] if node.doc and first else []
         return "\n".join([*doc, *code]) + "\n"
 
     def refuse(self, node: Node) -> SyntaxError:
@@ -145,21 +157,24 @@ class Printer:
         if hasattr(node, "is_const"):
             return f"const {self.type(node.base_type)}"
         types = {"real": self.real, "double": self.real, "bint": "int", "int": "int"}
-        if node.name != "void" and (node.name not in types or node.longness or not node.signed):
+        types |= {"vector": f"kalmite_vector_{self.real}", "void": "void"}
+        if node.name not in types or node.longness or not node.signed:
             raise self.refuse(node)
-        return types.get(node.name, "void")
+        return types[node.name]
 
     def declaration(self, base: Node, declarator: Node) -> str:
-        star = "*" if kind(declarator) == "CPtrDeclarator" else ""
+        star, lengths = "*" if kind(declarator) == "CPtrDeclarator" else "", ""
         named = declarator.base if star else declarator
+        while kind(named) == "CArrayDeclarator":
+            named, lengths = named.base, f"[{self.expression(named.dimension)}]{lengths}"
         if kind(named) != "CNameDeclarator":
             raise self.refuse(named)
         value = f" = {self.expression(named.default)}" if named.default else ""
-        return f"{self.type(base)} {star}{named.name}{value}"
+        return f"{self.type(base)} {star}{named.name}{lengths}{value}"
 
     def block(self, node: Node) -> list[str]:
         lines = []
-        for statement in statements(node):
+        for statement in statements(node, self.style == "wide"):
             if code := self.statement(statement):
                 lines += self.remarks(statement) + code
         return [f"    {line}" for line in lines]
@@ -203,14 +218,13 @@ class Printer:
         raise self.refuse(node)
 
     def variables(self, node: Node) -> list[str]:
-        """Leave out loop counters, which their loops declare, and what only padded rows use."""
-        body = descendants(self.kernel.node.body)
-        used = {each.name for each in body if kind(each) == "Name"}
-        used -= {each.target.name for each in body if kind(each) == "ForInStat"}
+        """Leave out loop counters, which their loops declare, and what only other layouts use."""
+        used = {each.name for each in self.kernel.nodes(self.style, "Name")}
+        used -= {each.target.name for each in self.kernel.nodes(self.style, "ForInStat")}
         kept = [
             self.declaration(node.base_type, declarator)
             for declarator in node.declarators
-            if getattr(declarator, "base", declarator).name in used
+            if declared(declarator) in used
         ]
         if not kept:
             return []
@@ -230,9 +244,12 @@ class Printer:
                 head = f"{i} = {start}; {i} {'>= 0' if stop == '-1' else f'> {stop}'}; {i}--"
             case _:
                 raise self.refuse(call)
-        if self.style == "flat":
+        along_rows = re.search(r"vectors|width|count", head)
+        if self.style == "flat" or (self.style == "wide" and along_rows):
             return f"KALMITE_UNROLL for (int {head})"
-        return f"{'KALMITE_UNROLL_ROW ' if self.style and i == 'k' else ''}for (int {head})"
+        if self.style == "sized" and i == "k" and self.kernel.name in HOTTEST:
+            return f"KALMITE_UNROLL_ROW for (int {head})"
+        return f"for (int {head})"
 
     def expression(self, node: Node, outer: int = 0) -> str:
         text, rank = self.ranked(node)
@@ -256,6 +273,8 @@ class Printer:
             case "UnaryMinus" | "Not" | "Ampersand":
                 sign = {"UnaryMinus": "-", "Not": "!", "Ampersand": "&"}[kind(node)]
                 return sign + show(node.operand, ATOM), UNARY
+            case "Typecast" if kind(node.declarator) == "CPtrDeclarator":
+                return f"({self.type(node.base_type)} *){show(node.operand, UNARY)}", UNARY
             case "Add" | "Sub" | "Mul" | "Div" | "PrimaryCmp" | "BoolBinop":
                 sign = SPELLING.get(node.operator, node.operator)
                 if sign in RANKS and not getattr(node, "cascade", None):
@@ -268,7 +287,7 @@ class Printer:
         raise self.refuse(node)
 
     def binary(self, left: Node, sign: str, right: Node) -> str:
-        if sign in SPELLING.values():  # these associate, and compilers warn of && bare inside ||
+        if sign in ("&&", "||"):  # these associate, and compilers warn of && bare inside ||
             ranks = [
                 0 if self.ranked(side)[1] == RANKS[sign] else RANKS["=="] for side in (left, right)
             ]
@@ -281,6 +300,8 @@ class Printer:
 
     def call(self, node: Node) -> tuple[str, int]:
         name, arguments = node.function.name, node.args
+        if name == "stride" and self.style == "wide":
+            return f"KALMITE_STRIDE({self.real}, {self.expression(arguments[0])})", ATOM
         if name in TRANSPARENT:
             return self.ranked(arguments[TRANSPARENT[name]])
         if name == "where_less":

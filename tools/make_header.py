@@ -5,19 +5,23 @@
 The parts are hand-written C for storage and dispatch, joined in the order of their names.
 
 - A part with a name that ends in `_real` is written once for float and once for double.
-- A call of `kalmite_NAME_real` brings in the kernel NAME, after the kernels that it calls.
+- A call of `kalmite_NAME_real` (in a macro, `kalmite_NAME_##T`) brings in the kernel NAME.
 - `kalmite_NAME_flat_real` and `kalmite_NAME_sized_real` are the kernel for literal sizes, with all
-  loops or only the loops over k unrolled. A part that says `_STYLE_real` is written for both.
+  loops or only the hottest ones unrolled. A part that says `_STYLE_real` is written for both.
+- `kalmite_NAME_wide_real` is the kernel for rows that are padded to whole vectors.
+- A .pxd file among the parts takes the place of the kernels' file of that name.
 - A line that ends in a backslash has it moved to the margin.
 """
 
 import re
 from pathlib import Path
 
-from c_printer import WIDTH, Printer, read_kernels, wrap
+from c_printer import WIDTH, Kernel, Printer, read_kernels, wrap
 
 ROOT = Path(__file__).resolve().parent.parent
 KERNELS = ROOT / "src" / "kalmite" / "kernels"
+REALS = ("float", "double")
+PARTS = ROOT / "tools" / "header"
 HEADER = ROOT / "include" / "kalmite.h"
 
 
@@ -25,31 +29,41 @@ class Library:
     """The kernels, each printed when it is first needed."""
 
     def __init__(self) -> None:
-        self.kernels = read_kernels(KERNELS)
+        paths = {path.name: path for folder in (KERNELS, PARTS) for path in folder.glob("*.pxd")}
+        self.kernels = read_kernels(sorted(paths.values()))
         self.printed: set[str] = set()
 
-    def loops(self, name: str) -> bool:
-        kernel = self.kernels.get(name)
-        return kernel is not None and (kernel.has_loop() or any(map(self.loops, kernel.callees())))
+    def find(self, name: str) -> Kernel | None:
+        found = self.kernels.get(name, [])
+        if len(found) > 1:
+            files = " and ".join(kernel.path.name for kernel in found)
+            raise SyntaxError(f"C has one name for all kernels called {name}, in {files}")
+        return found[0] if found else None
+
+    def has_rows(self, name: str, style: str) -> bool:
+        """Whether a kernel, or any that it calls, differs from style to style."""
+        if (kernel := self.find(name)) is None:
+            return False
+        return kernel.has_rows(style) or any(self.has_rows(c, style) for c in kernel.callees(style))
 
     def c_name(self, name: str, style: str, real: str) -> str:
-        return f"kalmite_{name}_{style + '_' if style and self.loops(name) else ''}{real}"
+        return f"kalmite_{name}_{style + '_' if style and self.has_rows(name, style) else ''}{real}"
 
     def need(self, name: str, style: str, real: str) -> list[str]:
         """The definitions that a call of this kernel still lacks."""
-        if name not in self.kernels or self.c_name(name, style, real) in self.printed:
+        if (kernel := self.find(name)) is None or self.c_name(name, style, real) in self.printed:
             return []
         self.printed.add(self.c_name(name, style, real))
-        kernel, style = self.kernels[name], style if self.loops(name) else ""
-        before = [text for callee in kernel.callees() for text in self.need(callee, style, real)]
-        names = {each: self.c_name(each, style, real) for each in (name, *kernel.callees())}
-        storage = "KALMITE_SHARED" if self.loops(name) and not style else "KALMITE_INLINE"
-        return [*before, Printer(kernel, real, style, names).function(storage)]
+        has_rows, callees = self.has_rows(name, style), kernel.callees(style)
+        before = [text for callee in callees for text in self.need(callee, style, real)]
+        names = {each: self.c_name(each, style, real) for each in (name, *callees)}
+        storage = "KALMITE_SHARED" if has_rows and not style else "KALMITE_INLINE"
+        return [*before, Printer(kernel, real, style if has_rows else "", names).function(storage)]
 
     def instance(self, part: str, style: str, real: str) -> list[str]:
         """A part in one style and precision, after the kernels that it calls."""
         text = re.sub(r"(\b|(?<=_))real\b", real, part.replace("_STYLE_", f"_{style}_"))
-        calls = re.findall(rf"\bkalmite_(\w+?)(?:_(flat|sized))?_{real}\(", text)
+        calls = re.findall(rf"\bkalmite_(\w+?)(?:_(flat|sized|wide))?_{real}\(", text)
         return [*(kernel for call in calls for kernel in self.need(*call, real)), rewrapped(text)]
 
 
@@ -72,16 +86,18 @@ def tolerances() -> str:
 
 def header() -> str:
     library, pieces = Library(), []
-    for path in sorted((ROOT / "tools" / "header").glob("*.h")):
+    for path in sorted(PARTS.glob("*.h")):
         part = path.read_text(encoding="utf-8").replace('#include "tolerances.h"\n', tolerances())
         if not re.search(r"\w_real\b", part):
+            for call in re.findall(r"\bkalmite_(\w+?)(?:_(flat|sized|wide))?_##T\(", part):
+                pieces += [kernel for real in REALS for kernel in library.need(*call, real)]
             pieces.append(part)
             continue
         # A part's opening banner is not repeated.
         banner = re.match(r"(?s)(/\* ==.*?\*/\n)?\n?(.*)", part)
         assert banner is not None
         pieces += filter(None, [banner[1]])
-        for real in ("float", "double"):
+        for real in REALS:
             for style in ("flat", "sized") if "_STYLE_" in part else ("",):
                 pieces += library.instance(banner[2], style, real)
     text = "\n".join([*pieces, "#endif /* KALMITE_H */\n"])

@@ -8,7 +8,7 @@ typedef struct {
     int n, m, controls;
     const real *F, *Q, *B, *u;
     const real *H, *R, *z;
-    real *nis; /* if not NULL, receives y' S^-1 y */
+    real *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
 } kalmite_call_real;
 
 /* Predict x and the factors, in place. work holds 2 n + 5 rows. */
@@ -66,6 +66,13 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
             nis += part;
         }
     }
+    if (call->distance) {
+        int inside = nis <= *call->distance;
+        *call->distance = nis;
+        if (!inside) {
+            return KALMITE_REJECTED;
+        }
+    }
     kalmite_compose_real(n, U, D, work, P);
     if (!kalmite_is_finite_real(n + n * n, belief) || !kalmite_is_finite_real(m, s)) {
         return KALMITE_OVERFLOW;
@@ -74,9 +81,6 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
     kalmite_sensitivity_real(n, m, call->H, r, work);
     int safe = kalmite_can_leave_real(n, m, work, r, call->z, s, P, D);
     *form = safe ? KALMITE_PLAIN : KALMITE_FACTORED;
-    if (call->nis) {
-        *call->nis = nis;
-    }
     return KALMITE_OK;
 }
 
@@ -106,6 +110,36 @@ KALMITE_INLINE void kalmite_whiten_real(kalmite_call_real *call, real *white)
     call->z = call->R + call->m * call->m;
 }
 
+/* Copy a filter's arrays into a belief. */
+KALMITE_SHARED void kalmite_pack_real(int n, const real *x, const real *P, const real *memory,
+    real *belief)
+{
+    kalmite_copy_real(n, x, belief);
+    kalmite_copy_real(n * n, P, belief + n);
+    kalmite_copy_real(KALMITE_MEMORY(n), memory, belief + n + n * n);
+}
+
+/* Copy them back. */
+KALMITE_SHARED void kalmite_unpack_real(int n, const real *belief, real *x, real *P, real *memory)
+{
+    kalmite_copy_real(n, belief, x);
+    kalmite_copy_real(n * n, belief + n, P);
+    kalmite_copy_real(KALMITE_MEMORY(n), belief + n + n * n, memory);
+}
+
+/* Make a careful step on a copy of a filter, and keep the copy if all went well. */
+KALMITE_SHARED kalmite_status kalmite_on_copy_real(const kalmite_call_real *call, real *work,
+    real *x, real *P, real *memory, int *form)
+{
+    const int n = call->n;
+    kalmite_pack_real(n, x, P, memory, work);
+    kalmite_status status = kalmite_careful_real(call, work + KALMITE_BELIEF(n), work, form);
+    if (status == KALMITE_OK) {
+        kalmite_unpack_real(n, work, x, P, memory);
+    }
+    return status;
+}
+
 /* Whether C is a covariance. work holds 2 n + 2 rows, and C may be its first n. */
 KALMITE_SHARED int kalmite_is_covariance_real(int n, const real *C, real *work)
 {
@@ -117,47 +151,30 @@ KALMITE_SHARED int kalmite_is_covariance_real(int n, const real *C, real *work)
     return kalmite_was_semidefinite_real(n, rest);
 }
 
-/* Whether the matrices of a call are valid. What belongs to a missing reading may be anything. */
+/* Whether R is a covariance, apart from what belongs to missing readings. */
+KALMITE_SHARED int kalmite_is_noise_real(int m, const real *R, const real *z, real *work)
+{
+    for (int i = 0; i < m; i++) {
+        for (int j = 0; j < m; j++) {
+            work[i * m + j] = KALMITE_IS_READ(z[i]) && KALMITE_IS_READ(z[j]) ? R[i * m + j] : 0;
+        }
+    }
+    return kalmite_is_covariance_real(m, work, work);
+}
+
+/* Whether the matrices of a call with independent readings are valid. */
 KALMITE_SHARED int kalmite_is_valid_real(const kalmite_call_real *call, real *work)
 {
     const int n = call->n, m = call->m;
     for (int i = 0; i < m; i++) {
-        int read = KALMITE_IS_READ(call->z[i]);
-        if (read && !kalmite_is_finite_real(n, call->H + i * n)) {
-            return 0;
+        const real *h = call->H + i * n, *r = call->R + i * m + i;
+        if (KALMITE_IS_READ(call->z[i])) {
+            if (!kalmite_is_finite_real(n, h) || !kalmite_is_symmetric_real(1, r)) {
+                return 0;
+            }
         }
-        for (int j = 0; j < m; j++) {
-            work[i * m + j] = read && KALMITE_IS_READ(call->z[j]) ? call->R[i * m + j] : 0;
-        }
-    }
-    if (!kalmite_is_covariance_real(m, work, work)) {
-        return 0;
     }
     return !call->F || (kalmite_is_finite_real(n * n, call->F) &&
         kalmite_is_finite_real(n * call->controls, call->B) &&
         kalmite_is_covariance_real(n, call->Q, work));
-}
-
-/* Check a call, make it on a copy of a filter, and keep the copy if all went well. */
-KALMITE_SHARED kalmite_status kalmite_redo_real(kalmite_call_real *call, real *work, real *x,
-    real *P, real *memory, int *form)
-{
-    const int n = call->n, m = call->m;
-    real *belief = work, *white = belief + KALMITE_BELIEF(n), *rest = white + KALMITE_WHITE(n, m);
-    if (!kalmite_is_valid_real(call, work)) {
-        return KALMITE_BAD_MODEL;
-    }
-    if (kalmite_is_correlated_real(m, call->R)) {
-        kalmite_whiten_real(call, white);
-    }
-    kalmite_copy_real(n, x, belief);
-    kalmite_copy_real(n * n, P, belief + n);
-    kalmite_copy_real(KALMITE_MEMORY(n), memory, belief + n + n * n);
-    kalmite_status status = kalmite_careful_real(call, rest, belief, form);
-    if (status == KALMITE_OK) {
-        kalmite_copy_real(n, belief, x);
-        kalmite_copy_real(n * n, belief + n, P);
-        kalmite_copy_real(KALMITE_MEMORY(n), belief + n + n * n, memory);
-    }
-    return status;
 }

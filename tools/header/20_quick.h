@@ -1,17 +1,16 @@
 /* == The quick path ============================================================================
 
-   A step on plain P, in Joseph form, compiled into each filter for its own sizes. The kernels come
-   in two styles: "flat" unrolls every loop, and "sized" only the loops along a row. */
+   A step on plain P, in Joseph form, compiled into each filter for its own sizes. It is tried on a
+   copy, which is kept only if it is sure to have kept its digits. The kernels come in two styles:
+   "flat" unrolls every loop, and "sized" only the hottest. Only R's diagonal is read. */
 
-/* Try a step on plain P, and keep it only if it is sure to have kept its digits. Returns whether
-   it did. Only R's diagonal is read. */
-KALMITE_INLINE int kalmite_quick_STYLE_real(const kalmite_call_real *call, real *work, real *x,
-    real *P, real *low)
+/* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
+KALMITE_INLINE real kalmite_try_STYLE_real(const kalmite_call_real *call, const real *x,
+    const real *P, real *work, real *x_next, real *P_next, real *nis)
 {
     const int n = call->n, m = call->m;
-    real *x_next = work, *P_next = x_next + n, *row = P_next + n * n;
-    real *r = row + n, *s = r + m, *rest = s + m;
-    real danger = 0, nis = 0;
+    real *weights = work, *r = weights + n, *s = r + m, *rest = s + m;
+    real danger = 0;
     if (call->F) {
         kalmite_predict_STYLE_real(n, call->F, call->Q, x, P, rest, x_next, P_next);
         kalmite_control_STYLE_real(n, call->controls, call->B, call->u, x_next);
@@ -21,23 +20,47 @@ KALMITE_INLINE int kalmite_quick_STYLE_real(const kalmite_call_real *call, real 
     }
     if (m > 0) {
         kalmite_diagonal_STYLE_real(m, call->R, r);
-        kalmite_sensitivity_STYLE_real(n, m, call->H, r, row);
-        danger = kalmite_risk_STYLE_real(n, row, P_next);
-        nis = kalmite_update_STYLE_real(n, m, call->H, r, call->z, rest, x_next, P_next, s);
+        kalmite_sensitivity_STYLE_real(n, m, call->H, r, weights);
+        danger = kalmite_risk_STYLE_real(n, weights, P_next);
+        *nis = kalmite_update_STYLE_real(n, m, call->H, r, call->z, rest, x_next, P_next, s);
+    }
+    return danger;
+}
+
+/* Keep what was tried if it passes every test, and return whether it did. work holds one row. */
+KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real danger, real nis,
+    const real *x_next, const real *P_next, real *work, real *x, real *P, real *low)
+{
+    const int n = call->n, m = call->m;
+    if (call->controls > 0 && !kalmite_is_finite_STYLE_real(call->controls, call->u)) {
+        return 0;
     }
     if (!kalmite_is_sound_STYLE_real(n, danger, KALMITE_LIMIT_real, x_next, P_next)) {
         return 0;
     }
+    if (call->distance && !(nis <= *call->distance)) {
+        return 0;
+    }
     if (call->F && (m == 0 || kalmite_has_gap_STYLE_real(m, call->z))) {
-        if (kalmite_growth_STYLE_real(n, low, P, P_next, row) > 0) {
+        if (kalmite_growth_STYLE_real(n, low, P, P_next, work) > 0) {
             return 0;
         }
-        kalmite_copy_STYLE_real(n, row, low);
+        kalmite_copy_STYLE_real(n, work, low);
     }
     kalmite_copy_STYLE_real(n, x_next, x);
     kalmite_copy_rows_STYLE_real(n, n, P_next, P);
-    if (call->nis) {
-        *call->nis = nis;
+    if (call->distance) {
+        *call->distance = nis;
     }
     return 1;
+}
+
+/* Try, then keep. */
+KALMITE_INLINE int kalmite_quick_STYLE_real(const kalmite_call_real *call, real *work, real *x,
+    real *P, real *low)
+{
+    const int n = call->n;
+    real *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
+    const real danger = kalmite_try_STYLE_real(call, x, P, x_next + n, x_next, P_next, &nis);
+    return kalmite_keep_STYLE_real(call, danger, nis, x_next, P_next, x_next + n, x, P, low);
 }

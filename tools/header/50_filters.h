@@ -15,6 +15,22 @@
        name_predict(&kf, &model, u)
        name_step(&kf, &model, z, u)
 
+   For an extended filter, put the Jacobians at kf.x in model.F and model.H, and pass the values of
+   the functions there. The gate may be NULL.
+
+       name_predict_extended(&kf, &model, fx)
+       name_update_extended(&kf, &model, z, hx, &gate)
+
+   A gate returns KALMITE_REJECTED for outliers, and recovers after a real jump. Give each sensor
+   its own, starting as zeros.
+
+       name_gate     limit        the largest y' S^-1 y to accept; 0 is the 99.9% point (m <= 16)
+                     distance     y' S^-1 y of the last reading
+                     rejections   how many readings it has rejected
+
+       name_update_gated(&kf, &model, z, &gate)
+       name_update_one_gated(&kf, z, h, r, &gate)
+
    Each returns a kalmite_status. The model, kf.x and kf.P may change between any two calls. */
 
 #define KALMITE_DEFINE(name, T, n, m) KALMITE_DEFINE_FREE(name, T, n, m)
@@ -26,6 +42,8 @@
         T F[N][N], H[M][N], Q[N][N], R[M][M]; \
     } name##_model; \
     KALMITE_DEFINE_COMMON(name, T, N, M) \
+    KALMITE_DEFINE_GATED(name, T, N, M) \
+    KALMITE_DEFINE_EXTENDED(name, T, N, M) \
     KALMITE_FUNCTION kalmite_status name##_predict(name##_filter *kf, const name##_model *model) \
     { \
         return name##_run_(kf, name##_call_(model, 1, 0, NULL)); \
@@ -41,6 +59,8 @@
         T F[N][N], H[M][N], Q[N][N], R[M][M], B[N][K]; \
     } name##_model; \
     KALMITE_DEFINE_COMMON(name, T, N, M) \
+    KALMITE_DEFINE_GATED(name, T, N, M) \
+    KALMITE_DEFINE_EXTENDED(name, T, N, M) \
     KALMITE_INLINE kalmite_status name##_drive_(name##_filter *kf, const name##_model *model, \
                                                 int m, const T *z, const T *u) \
     { \
@@ -75,21 +95,39 @@
                                  (const T *)model->R, z, NULL}; \
         return call; \
     } \
-    KALMITE_APART kalmite_status name##_redo_(name##_filter *kf, kalmite_call_##T call) \
+    KALMITE_APART int name##_is_noise_(const T *R, const T *z) \
     { \
-        T work[KALMITE_MAX(KALMITE_BELIEF(N) + KALMITE_WHITE(N, M) + KALMITE_CAREFUL_WORK(N, M), \
-                           2 * (M) * ((M) + 1))]; \
-        return kalmite_redo_##T(&call, work, kf->x, (T *)kf->P, kf->memory_, &kf->form_); \
+        T work[2 * (M) * ((M) + 1)]; \
+        return kalmite_is_noise_##T(M, R, z, work); \
+    } \
+    KALMITE_APART kalmite_status name##_redo_(name##_filter *kf, const kalmite_call_##T *call) \
+    { \
+        T work[KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)]; \
+        if (!kalmite_is_valid_##T(call, work)) { \
+            return KALMITE_BAD_MODEL; \
+        } \
+        return kalmite_on_copy_##T(call, work, kf->x, (T *)kf->P, kf->memory_, &kf->form_); \
     } \
     KALMITE_INLINE kalmite_status name##_run_(name##_filter *kf, kalmite_call_##T call) \
     { \
+        const T *R = call.R, *z = call.z; \
+        const int mixed = kalmite_is_mixed_##T(&call); \
+        T white[KALMITE_WHITE(N, M)]; \
+        if (mixed) { \
+            kalmite_whiten_##T(&call, white); \
+        } \
         if (kf->form_ == KALMITE_PLAIN) { \
-            T work[KALMITE_QUICK_WORK(N, M)], white[KALMITE_WHITE(N, M)]; \
-            if (kalmite_quick_##T(call, work, white, kf->x, (T *)kf->P, kf->memory_)) { \
+            KALMITE_WORK(T, work, N, M); \
+            if (kalmite_quick_##T(&call, work, kf->x, (T *)kf->P, kf->memory_)) { \
                 return KALMITE_OK; \
             } \
         } \
-        return name##_redo_(kf, call); \
+        if (mixed && !name##_is_noise_(R, z)) { \
+            return KALMITE_BAD_MODEL; \
+        } \
+        /* Only a copy may leave, or the compiler loses sight of the numbers. */ \
+        const kalmite_call_##T copy = call; \
+        return name##_redo_(kf, &copy); \
     } \
     KALMITE_FUNCTION kalmite_status name##_update(name##_filter *kf, const name##_model *model, \
                                                   const T *z) \
@@ -100,4 +138,88 @@
     { \
         kalmite_call_##T call = {N, 1, 0, NULL, NULL, NULL, NULL, h, &r, &z, NULL}; \
         return name##_run_(kf, call); \
+    }
+
+#define KALMITE_DEFINE_GATED(name, T, N, M) \
+    typedef struct name##_gate { \
+        T limit, distance; \
+        unsigned long rejections; \
+        int counts_[2 * (M)]; \
+        T previous_[M]; \
+    } name##_gate; \
+    KALMITE_APART int name##_recovers_(name##_filter *kf, const kalmite_call_##T *call, T limit, \
+                                       name##_gate *gate) \
+    { \
+        T work[(M) + KALMITE_WHITE(N, M) + KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)]; \
+        return kalmite_must_recover_##T(*call, limit, work, kf->x, (T *)kf->P, kf->memory_, \
+                                        kf->form_, gate->counts_, gate->previous_) && \
+               kalmite_recover_##T(*call, gate->distance, work, kf->x, (T *)kf->P, kf->memory_, \
+                                   &kf->form_); \
+    } \
+    KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call, \
+                                                name##_gate *gate) \
+    { \
+        const T limit = kalmite_limit_##T(gate->limit, call.m, call.z); \
+        T distance = limit; \
+        if (!(limit >= 0)) { \
+            return KALMITE_BAD_INPUT; \
+        } \
+        call.distance = &distance; \
+        kalmite_status status = name##_run_(kf, call); \
+        if (status != KALMITE_OK && status != KALMITE_REJECTED) { \
+            return status; \
+        } \
+        gate->distance = distance; \
+        if (status == KALMITE_REJECTED) { \
+            const kalmite_call_##T copy = call; \
+            if (!name##_recovers_(kf, &copy, limit, gate)) { \
+                gate->rejections++; \
+                return KALMITE_REJECTED; \
+            } \
+        } \
+        for (int i = 0; i < call.m; i++) { \
+            if (KALMITE_IS_READ(call.z[i])) { \
+                kalmite_forget_rejections_##T(gate->counts_ + 2 * i); \
+            } \
+        } \
+        return KALMITE_OK; \
+    } \
+    KALMITE_FUNCTION kalmite_status name##_update_gated( \
+        name##_filter *kf, const name##_model *model, const T *z, name##_gate *gate) \
+    { \
+        return name##_guard_(kf, name##_call_(model, 0, M, z), gate); \
+    } \
+    KALMITE_FUNCTION kalmite_status name##_update_one_gated(name##_filter *kf, T z, const T *h, \
+                                                            T r, name##_gate *gate) \
+    { \
+        kalmite_call_##T call = {N, 1, 0, NULL, NULL, NULL, NULL, h, &r, &z, NULL}; \
+        return name##_guard_(kf, call, gate); \
+    }
+
+#define KALMITE_DEFINE_EXTENDED(name, T, N, M) \
+    KALMITE_FUNCTION kalmite_status name##_predict_extended( \
+        name##_filter *kf, const name##_model *model, const T *fx) \
+    { \
+        T next[N]; \
+        kalmite_copy_sized_##T(N, fx, next); \
+        if (!kalmite_is_finite_sized_##T(N, next)) { \
+            return KALMITE_BAD_INPUT; \
+        } \
+        kalmite_status status = name##_run_(kf, name##_call_(model, 1, 0, NULL)); \
+        if (status == KALMITE_OK) { \
+            kalmite_copy_sized_##T(N, next, kf->x); \
+        } \
+        return status; \
+    } \
+    KALMITE_FUNCTION kalmite_status name##_update_extended( \
+        name##_filter *kf, const name##_model *model, const T *z, const T *hx, name##_gate *gate) \
+    { \
+        T linear[M]; \
+        kalmite_status status = \
+            kalmite_as_linear_##T(N, M, (const T *)model->H, z, hx, kf->x, linear); \
+        if (status != KALMITE_OK) { \
+            return status; \
+        } \
+        return gate ? name##_update_gated(kf, model, linear, gate) \
+                    : name##_update(kf, model, linear); \
     }

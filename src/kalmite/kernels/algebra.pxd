@@ -196,6 +196,32 @@ cdef inline void subtract_outer(int n, const real *u, const real *v, real *A) no
                 A[j * n + i] = A[i * n + j]
 
 
+cdef inline void joseph(int n, const real *h, real r, const real *Ph, const real *gain,
+                        real *residue, real *P) noexcept nogil:
+    """P = (I - k h') P (I - k h')' + r k k' for the gain k, as two changes of rank one.
+
+    The second takes back the rounding error that the first leaves along h. residue is scratch.
+    """
+    cdef int i, j, k
+    cdef real along_h
+    if PADDED:
+        for i in range(n):
+            subtract(n, Ph[i], gain, P + i * stride(n))
+        mix_vectors(n, n, n, h, P, residue)
+        subtract(n, r, gain, residue)
+        subtract_outer(n, gain, residue, P)
+    else:
+        for j in range(n):
+            along_h = splat(-0.0)
+            for k in range(n):
+                along_h = add_product(along_h, h[k], P[k * n + j] - Ph[k] * gain[j])
+            residue[j] = along_h - r * gain[j]
+        for i in range(n):
+            for j in range(i + 1):
+                P[i * n + j] = P[i * n + j] - Ph[i] * gain[j] - gain[i] * residue[j]
+                P[j * n + i] = P[i * n + j]
+
+
 cdef inline void mirror(int n, real *A) noexcept nogil:
     """Copy the lower triangle of A onto the upper."""
     cdef int i, j

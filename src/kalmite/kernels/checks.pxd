@@ -14,18 +14,25 @@ cdef inline bint is_finite(int length, const real *v) noexcept nogil:
     return zero == 0.0
 
 
+cdef inline bint has_negative(int n, const real *C) noexcept nogil:
+    """Whether C has a negative variance."""
+    cdef int i
+    for i in range(n):
+        if C[i * n + i] < 0.0:
+            return True
+    return False
+
+
 cdef inline bint is_symmetric(int n, const real *C) noexcept nogil:
     """Whether C is finite and symmetric, with no negative variance."""
     cdef int i, j
     cdef real skew
     for i in range(n):
-        if C[i * n + i] < 0.0:
-            return False
         for j in range(i):
             skew = C[i * n + j] - C[j * n + i]
             if skew != 0.0 and not skew / C[i * n + i] * (skew / C[j * n + j]) <= SLACK * SLACK:
                 return False
-    return is_finite(n * n, C)
+    return is_finite(n * n, C) and not has_negative(n, C)
 
 
 cdef inline bint is_sound(int n, real danger, real limit, const real *x,
@@ -35,21 +42,19 @@ cdef inline bint is_sound(int n, real danger, real limit, const real *x,
     cdef real row
     cdef real everything = -0.0
     for i in range(n):
-        if P[i * n + i] < 0.0:
-            return False
         row = x[i]
         for j in range(i + 1):
             row += P[i * n + j]
         everything += row
-    return danger + 0.0 * everything < limit
+    return danger + 0.0 * everything < limit and not has_negative(n, P)
 
 
 cdef inline bint is_correlated(int m, const real *R) noexcept nogil:
-    """Whether R has anything below its diagonal."""
+    """Whether R has anything off its diagonal."""
     cdef int i, j
     for i in range(m):
         for j in range(i):
-            if R[i * m + j] != 0.0:
+            if R[i * m + j] != 0.0 or R[j * m + i] != 0.0:
                 return True
     return False
 

@@ -51,11 +51,13 @@ cdef inline bint was_semidefinite(int n, const real *work) noexcept nogil:
     """Whether the `split` that used this work left nothing but noise unexplained."""
     cdef int i, j
     cdef const real *unit = work + n * stride(n)
-    cdef real rest
+    cdef real down, across
     for i in range(n):
         for j in range(i + 1):
-            rest = work[i * stride(n) + j]
-            if not rest * unit[i] * (rest * unit[j]) <= SLACK * SLACK:
+            down = work[i * stride(n) + j] * unit[i]
+            across = work[i * stride(n) + j] * unit[j]
+            # A compiler that may regroup products would otherwise reach 0 times infinity.
+            if down != 0.0 and not down * across <= SLACK * SLACK:
                 return False
     return True
 

@@ -5,7 +5,7 @@
 # and `overflow` is less than LIMIT. Otherwise redo the step with factored.pxd.
 
 from kalmite.kernels.algebra cimport (
-    add_squares, clear, dot, inner, mix_rows, sandwich, scale, subtract, subtract_outer, transform,
+    add_squares, clear, dot, inner, joseph, mix_rows, sandwich, scale, subtract, transform,
 )
 from kalmite.kernels.target cimport (
     GROWTH, LIMIT, any_read, real, splat, stride, where_less, where_read,
@@ -30,14 +30,11 @@ cdef inline real update_one(int n, const real *h, real r, real z, real *work, re
                             real *s) noexcept nogil:
     """Take in one reading z = h . x + noise of variance r, in place. work holds 3 rows.
 
-    The gain is k = P h / s, with s = h' P h + r. The Joseph form,
-    P = (I - k h') P (I - k h')' + r k k', is made as two changes of rank one.
+    The gain is k = P h / s, with s = h' P h + r, and P changes in Joseph form.
     Stores s, and returns y^2 / s for the innovation y = z - h . x.
     """
-    cdef int i
     cdef real *Ph = work
     cdef real *gain = work + stride(n)
-    cdef real *residue = work + 2 * stride(n)
     cdef real y = where_read(z, z - inner(n, h, x, splat(-0.0)), splat(0.0))
     cdef real variance, precision
     mix_rows(n, n, n, h, P, Ph)
@@ -45,11 +42,7 @@ cdef inline real update_one(int n, const real *h, real r, real z, real *work, re
     precision = where_read(z, splat(1.0) / variance, splat(0.0))
     scale(n, precision, Ph, gain)
     subtract(n, -y, gain, x)
-    for i in range(n):
-        subtract(n, Ph[i], gain, P + i * stride(n))
-    mix_rows(n, n, n, h, P, residue)
-    subtract(n, r, gain, residue)
-    subtract_outer(n, gain, residue, P)
+    joseph(n, h, r, Ph, gain, work + 2 * stride(n), P)
     s[0] = where_read(z, variance, splat(1.0))
     return y * precision * y
 

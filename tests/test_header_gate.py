@@ -1,0 +1,66 @@
+"""The header's gate against Python's."""
+
+import numpy as np
+import pytest
+from c_driver import DTYPES, Status, answers
+from checks import assert_close
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from problems import CV, W, random_problem, seeds
+from scipy.stats import chi2
+
+import kalmite as km
+
+
+def gated(z, verb="gated", **arguments):
+    return [call for row in z for call in (("predict", {}), (verb, {"z": row, **arguments}))]
+
+
+@pytest.mark.parametrize("build", ["optimised", "sanitised"])
+@settings(max_examples=settings().max_examples // 3)
+@given(seeds, st.booleans(), st.sampled_from([1.0, 1e-12]))
+def test_outliers_and_jumps_as_in_python(build, seed, correlated, noise):
+    model = random_problem(seed, 3, 2, correlated).model
+    model, rng = model.replace(R=noise * model.R), np.random.default_rng(seed)
+    z = model.simulate(60, seed)[1]
+    z += 40 * rng.normal(size=z.shape) * (rng.random((60, 1)) < 0.15)
+    z[30:] += 50
+    z[rng.random(60) < 0.1] = np.nan
+    got, kf = answers(model, gated(z), "double", build), km.KalmanFilter(model, gate=0.999)
+    for row, reading in zip(range(1, 120, 2), z, strict=True):
+        assert_close(got.x[row], kf.step(reading), 1e-7)
+        assert_close(got.P[row], kf.P, 1e-7)
+        assert got.status[row] == (Status.REJECTED if kf.rejected else Status.OK)
+        assert got.unchanged[row] or not kf.rejected
+    assert got.rejections[-1] == (got.status == Status.REJECTED).sum() > 0
+
+
+@pytest.mark.parametrize("real", DTYPES)
+@pytest.mark.parametrize("verb", ["gated", "one_gated", "update_extended"])
+def test_the_third_reading_after_a_jump_is_taken(real, verb):
+    calls = gated([0, 100, 100, 100], verb, limit=9)
+    got = answers(CV.replace(Q=0.01), calls, real)
+    assert got.status[1::2].tolist() == [Status.OK, Status.REJECTED, Status.REJECTED, Status.OK]
+    assert got.distance[3] == pytest.approx(100**2 / (got.P[2, 0, 0] + 1), rel=1e-5)
+    assert got.x[-1, 0] == pytest.approx(100, rel=0.01)
+
+
+def test_a_fast_component_does_not_lock_out_a_slow_one():
+    z = np.tile([[0, np.nan], [0, np.nan], [0, 100]], (3, 1))
+    got = answers(W.replace(Q=0.01), gated(z), "double", "sanitised")
+    assert got.rejections[-1] == 2
+    assert got.x[-1, 1] == pytest.approx(100, rel=0.01)
+
+
+@pytest.mark.parametrize("read", range(1, 15))
+def test_the_default_limit_follows_the_number_of_components(read):
+    model = km.Model(np.eye(2), np.zeros((14, 2)), 0, 1, P0=1)
+    z = np.where(np.arange(14) < read, np.sqrt(chi2.ppf(0.999, read) / read), np.nan)
+    got = answers(model, gated([z * 0.999999, z * 1.000001]), "double", "sanitised")
+    assert got.status[1::2].tolist() == [Status.OK, Status.REJECTED]
+
+
+def test_a_reading_too_far_to_widen_for_stays_rejected():
+    got = answers(CV, gated([3e38] * 8), "float")
+    assert (got.status[1::2] == Status.REJECTED).all()
+    assert got.unchanged[1::2].all()

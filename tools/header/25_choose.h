@@ -1,0 +1,57 @@
+/* Whether a call is short enough for straight-line code. The compiler works this out. */
+KALMITE_INLINE int kalmite_is_short_real(const kalmite_call_real *call)
+{
+    const int n = call->n, m = call->m;
+    if (n > 12 || m > 12 || call->controls > 12) {
+        return 0;
+    }
+    int F_terms = call->F ? kalmite_count_terms_flat_real(n, n, call->F) : 0;
+    int H_terms = kalmite_count_terms_flat_real(m, n, call->H);
+    return n * (2 * F_terms + 3 * H_terms + 3 * m * n / 2) <= KALMITE_FLAT_LIMIT;
+}
+
+/* Whether the compiler knows most of a short call's F and H to be zeros. */
+KALMITE_INLINE int kalmite_is_sparse_real(const kalmite_call_real *call)
+{
+    const int n = call->n, m = call->m, rows = (call->F ? n : 0) + m;
+    if (!kalmite_is_short_real(call)) {
+        return 0;
+    }
+    int F_terms = call->F ? kalmite_count_terms_flat_real(n, n, call->F) : 0;
+    return 2 * (F_terms + kalmite_count_terms_flat_real(m, n, call->H)) <= rows * n;
+}
+
+/* Whether C has a negative variance. For a small constant C this costs nothing. */
+KALMITE_INLINE int kalmite_is_negative_real(int n, const real *C)
+{
+    return n <= 12 ? kalmite_has_negative_flat_real(n, C) : kalmite_has_negative_sized_real(n, C);
+}
+
+/* The quick path, in the style that suits the call. The user may have written to P or Q. */
+KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *call, real *work, real *x, real *P,
+    real *low)
+{
+    const int n = call->n;
+    if (kalmite_is_negative_real(n, P) || (call->F && kalmite_is_negative_real(n, call->Q))) {
+        return 0;
+    }
+#ifdef KALMITE_VECTOR_BYTES
+    if (n > 4 && n <= 16 && call->m <= 16 && call->controls <= 16 &&
+        !kalmite_is_sparse_real(call)) {
+        return kalmite_quick_wide_real(call, work, x, P, low);
+    }
+#endif
+    if (kalmite_is_short_real(call)) {
+        return kalmite_quick_flat_real(call, work, x, P, low);
+    }
+    return kalmite_quick_sized_real(call, work, x, P, low);
+}
+
+/* Whether the readings of a call must be separated. For a constant R this costs nothing. */
+KALMITE_INLINE int kalmite_is_mixed_real(const kalmite_call_real *call)
+{
+    if (call->m <= 12) {
+        return kalmite_is_correlated_flat_real(call->m, call->R);
+    }
+    return kalmite_is_correlated_real(call->m, call->R);
+}

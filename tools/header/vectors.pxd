@@ -1,0 +1,44 @@
+# What kalmite.h uses in place of kernels/vectors.pxd. Its padded rows have at most 16 entries, so
+# a whole row stays in registers, and the products need none of the tiling that large sizes do.
+
+from kalmite.kernels.target cimport WIDTH, real, spread, stride, vector
+
+
+cdef inline int vectors(int length) noexcept nogil:
+    """How many vectors hold `length` entries."""
+    return stride(length) // WIDTH
+
+
+cdef inline void add_rows(int width, int count, const real *c, int step, const vector *A,
+                          vector *sums) noexcept nogil:
+    """sums += c' A, where A has `count` rows of `width` vectors and c's entries lie `step` apart."""
+    cdef int j, k
+    for k in range(count):
+        for j in range(width):
+            sums[j] += c[k * step] * A[k * width + j]
+
+
+cdef inline void mix_vectors(int n, int count, int length, const real *c, const real *A,
+                             real *out) noexcept nogil:
+    """out = c' A in the first `length` entries, where A has `count` rows of n."""
+    cdef int j
+    cdef vector sums[8]
+    for j in range(vectors(n)):
+        sums[j] = spread(-0.0)
+    add_rows(vectors(n), count, c, 1, <const vector *>A, sums)
+    for j in range(vectors(length)):
+        (<vector *>out)[j] = sums[j]
+
+
+cdef inline void multiply(int n, const real *C, int down, int across, const real *A,
+                          const real *base, bint add, real *out) noexcept nogil:
+    """out = C A, plus base if `add`. All are n by n; C[i, k] lies at i * down + k * across."""
+    cdef int i, j
+    cdef int width = vectors(n)
+    cdef vector sums[8]
+    for i in range(n):
+        for j in range(width):
+            sums[j] = (<const vector *>base)[i * width + j] if add else spread(-0.0)
+        add_rows(width, n, C + i * down, across, <const vector *>A, sums)
+        for j in range(width):
+            (<vector *>out)[i * width + j] = sums[j]
