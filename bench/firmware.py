@@ -1,0 +1,65 @@
+"""Instructions, flash and stack of one float32 step on an emulated Cortex-M4F, at -O2.
+
+Needs arm-none-eabi-gcc with newlib and libstdc++, Eigen, and the unicorn package. Eigen is
+measured here. The figures of TinyEKF and KFCore are as recorded with arm-none-eabi-gcc 12.2.
+"""
+
+import harness
+import numpy as np
+import programs
+from cortex import Chip
+
+import kalmite as km
+
+JOBS = [("CV", 2, 1), ("CV", 4, 2), ("CV", 8, 4), ("CA", 9, 3), ("dense", 6, 3), ("dense", 15, 6)]
+RECORDED = {
+    "TinyEKF (recorded)": [982, 5386, 27372, 30365, 14007, 125444],
+    "TinyEKF at -O3 (recorded)": [982, 2362, 9618, 12177, 6079, 48966],
+    "KFCore (recorded)": [1519, 4012, 15718, 17596, 10674, 102045],
+}
+RECORDED_FLASH = {"TinyEKF (recorded)": [3584, 4952, 6196, 6272, 5836, 7816]}
+EIGEN = "Eigen, short form, no checks"
+
+
+def measure(name, model):
+    """The cost of a step after start-up, that of the first step, and the flash."""
+    flags, language, want = ["-O2", f"-I{km.get_include()}"], "c", km.KalmanFilter(model)
+    if name == EIGEN:
+        source, language = programs.eigen(model), "cpp"
+        flags += [programs.EIGEN, "-DEIGEN_NO_MALLOC", "-fno-exceptions", "-fno-rtti"]
+    elif name == "steady=True":
+        source = programs.export(model, steady=True)
+        want = km.SteadyStateFilter(model)
+    else:
+        source = programs.header(model) if name == "kalmite.h" else programs.export(model)
+    chip, costs = Chip(source, "m4f", flags, language), []
+    readings = harness.readings(model, 12, missing=0)
+    for row, z in enumerate(readings):
+        costs.append(chip.cost(z) if row in (0, len(readings) - 1) else chip.step(z))
+        x = want.step(z)
+    np.testing.assert_allclose(chip.state(len(x)), x, atol=1e-4 * np.abs(x).max())
+    return costs[-1], costs[0], chip.flash
+
+
+def main():
+    columns = ["", *(f"{kind} {n},{m}" for kind, n, m in JOBS)]
+    results = {
+        name: [measure(name, harness.model(*job)) for job in JOBS]
+        for name in (EIGEN, "kalmite.h", "export_c", "steady=True")
+    }
+    careful = {name: results[name] for name in ("kalmite.h", "export_c")}
+
+    def show(title, measured, pick, recorded=None):
+        rows = (recorded or {}) | {k: [pick(*each) for each in v] for k, v in measured.items()}
+        harness.table(title, columns, ([k, *(f"{n:,}" for n in v)] for k, v in rows.items()))
+
+    show("Instructions in a step", results, lambda step, *_: step.instructions, RECORDED)
+    show("Flash, bytes", results, lambda _, __, flash: flash, RECORDED_FLASH)
+    show("Stack in a step, bytes", results, lambda step, *_: step.stack)
+    title = "on the careful path, with P to factor"
+    show(f"Instructions {title}", careful, lambda _, first, __: first.instructions)
+    show(f"Stack {title}, bytes", careful, lambda _, first, __: first.stack)
+
+
+if __name__ == "__main__":
+    main()
