@@ -85,12 +85,13 @@ def test_everything_that_a_result_holds():
 
 
 @pytest.mark.parametrize("name", [name for name in HARD if name != "vague dense 1e30"])
-def test_hard_cases_keep_seven_digits(name):
+def test_hard_cases_keep_the_digits_of_one_series(name):
     model, z, _ = HARD[name]
     late = z.copy()
     late[:3] = np.nan
-    many = km.filter(model, [late, z, z])
-    assert precise.digits(many.x[1], many.P[1], *precise.filtered(model, z)) >= 7
+    filtered, smoothed = km.filter(model, [late, z, z]), km.smooth(model, [late, z, z])
+    assert precise.digits(filtered.x[1], filtered.P[1], *precise.filtered(model, z)) >= 7
+    assert precise.digits(smoothed.x[1], smoothed.P[1], *precise.smoothed(model, z)) >= 6
 
 
 @pytest.mark.parametrize("unit", [1e-140, 1.0, 1e140])

@@ -146,18 +146,18 @@ def test_an_interruption_abandons_every_piece_before_it_is_raised():
 
 @pytest.fixture
 def alarm():
-    """Call a function from a signal handler, a few milliseconds from now."""
+    """Call a function from a signal handler, after a few milliseconds of work."""
     if not hasattr(signal, "setitimer"):
         pytest.skip("no timers")
-    before = signal.getsignal(signal.SIGALRM)
+    before = signal.getsignal(signal.SIGPROF)
 
     def start(handler):
-        signal.signal(signal.SIGALRM, handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.003)
+        signal.signal(signal.SIGPROF, handler)
+        signal.setitimer(signal.ITIMER_PROF, 0.003)
 
     yield start
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, before)
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    signal.signal(signal.SIGPROF, before)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

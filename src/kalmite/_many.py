@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from kalmite._core.convoy import Convoy, lanes_of
+from kalmite._core.convoy import Convoy, lanes_of, tape_size
 from kalmite._core.forward import Forward
 from kalmite._core.smoother import Smoother
 from kalmite._job import Job
 from kalmite._threads import LONGEST_PIECE, plan, share
 from kalmite._types import Array
+
+_SMALL_TAPE = 1 << 22  # numbers
 
 
 def one_series(job: Job, index: int) -> Job:
@@ -44,24 +46,28 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
 
     def in_lanes(thread: int, first_pack: int, last_pack: int) -> Iterator[None]:
         if thread not in convoys:
-            convoys[thread] = Convoy(one_series(job, 0), job.z, _own_controls(job), arrays)
+            convoys[thread] = Convoy(one_series(job, 0), job.z, _own_controls(job), arrays, smooth)
         first, last = first_pack * width, min(last_pack * width, series)
         stretch = rows if last - first > width else 1 + int(LONGEST_PIECE / (row_cost * width))
         for begin in range(0, rows, stretch):
             end = min(begin + stretch, rows)
-            done = convoys[thread].filter(first, last, begin, end, log_likelihoods)
+            done = convoys[thread].run(first, last, begin, end, log_likelihoods)
             if done < last:
                 yield from singly(thread, done, last)
                 return
             yield
 
     plain = job.gate is None and job.noise is None and _own_times(job) is None
-    if plain and not smooth and arrays.keys() <= {"x", "P"} and width and rows and series > 1:
+    if smooth:
+        row_cost *= 3
+        # A few long series would need more room for their tape than for their result.
+        room = max(_SMALL_TAPE, sum(array.size for array in arrays.values()) // 4)
+        plain = plain and width * rows * tape_size(n, m) <= room
+    if plain and arrays.keys() <= {"x", "P"} and width and rows and series > 1:
         packs = -(-series // width)
         share(in_lanes, packs, *plan(packs, packs * width * rows * row_cost, threads))
     else:
-        cost = rows * row_cost * max(width, 1) * (2 if smooth else 0.5)
-        share(singly, series, *plan(series, series * cost, threads))
+        share(singly, series, *plan(series, series * rows * row_cost * max(width / 2, 1), threads))
     return log_likelihoods
 
 

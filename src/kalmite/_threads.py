@@ -59,8 +59,10 @@ def share(
         for thread in range(1, threads):
             try:
                 threading.Thread(target=serve, args=(thread,), name="kalmite").start()
-            except RuntimeError:  # the system has no more, so those that started do it all
-                break
+            except RuntimeError as error:
+                if not str(error).startswith("can't"):  # then it came from a signal's handler
+                    raise
+                break  # the system has no more threads, so those that started do it all
         serve(0)
     except BaseException as interruption:
         errors[-1] = interruption

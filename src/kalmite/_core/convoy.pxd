@@ -1,5 +1,7 @@
 cimport cython
+from cpython.object cimport PyObject
 
+from kalmite._core.backward cimport Backward
 from kalmite._core.engine cimport Engine
 from kalmite._core.log cimport Log
 from kalmite._core.pack cimport MOST_LANES
@@ -23,14 +25,22 @@ cdef class Convoy:
     cdef Py_ssize_t row  # the next one
     cdef bint fresh  # row 0 has nothing to predict
     cdef int rows[MOST_LANES]
-    cdef Factors *factors[MOST_LANES]
-    cdef double *block
-    cdef double *now
-    cdef double *spare
+    cdef int seated
+    # The pack's state at the start and after each row, and its lanes' factors. Unless the convoy
+    # smooths, two states take turns and there is one set of factors.
+    cdef double *tape
+    cdef Factors **factors
+    cdef Py_ssize_t place_mask, place_size
+    cdef Py_ssize_t held  # how many of the factors are not NULL
+    cdef list ways_back  # a Backward for each lane, or None to filter
+    cdef PyObject *ways[MOST_LANES]  # the same, for use without the GIL
+    cdef double *adjoints  # two packs of r and M
 
     cdef void clear(self) noexcept nogil
     cdef bint seat(self, int lane, int row, const Belief *belief) noexcept nogil
     cdef bint drive(self, Py_ssize_t stop, bint record) noexcept nogil
     cdef bint load(self) noexcept nogil
+    cdef bint drive_back(self) noexcept nogil
+    cdef bint back_alone(self, int lane, Backward way, bint careful) noexcept nogil
     cdef void belief_of(self, int lane, Belief *out) noexcept nogil
     cdef double log_likelihood_of(self, int lane) noexcept nogil

@@ -90,7 +90,7 @@ cdef class Crew:
         for k in range(start, stop):
             factors = aim(self.tracks, stepper, k)
             if not (measure_pack(stepper, factors, detections) if detections
-                    else advance(stepper, factors)):
+                    else advance(stepper, factors, factors)):
                 return False
         return True
 
@@ -161,7 +161,7 @@ cdef class Crew:
         cdef double *lane = lane_of(self.tracks, states, slot)
         if P.onward and are_variances(at(P, row), n) and not self.tracks.slots.factors[slot]:
             copy_lane(n, x, width, lane, width)
-            copy_lane(low_at(n) - n, stepper.zeros, 0, lane + n * width, width)
+            copy_lane(low_at(n) - n, stepper.pack.zeros, 0, lane + n * width, width)
             for i in range(n):
                 lane[P_at(n, i, i) * width] = at(P, row).data[i * (P.size > 1)]
                 lane[(low_at(n) + i) * width] = lane[P_at(n, i, i) * width]

@@ -34,7 +34,6 @@ cdef inline bint measure_pack(Stepper stepper, Factors **factors,
                               const Detections *detections) noexcept nogil:
     """Fill the rows of the stepper's pack."""
     cdef int lane, row
-    cdef Status status
     cdef double *out
     cdef Pack *pack = &stepper.pack
     cdef bint valid = not pack.uneven or stepper.fill_noises()
@@ -46,9 +45,8 @@ cdef inline bint measure_pack(Stepper stepper, Factors **factors,
             continue
         out = detections.out + row * detections.count
         if not (valid and pack.danger[lane] < LIMIT):  # S is singular, infinite or short of digits
-            status = take(stepper.sensor, pack.m, stepper.H, at(stepper.R, row), pack.z)
-            if status != OK:
-                return stepper.failed(status, stepper.sensor.culprit, row)
+            if not stepper.single_out(row):
+                return False
             stepper.fetch(pack.old + lane, factors[lane], stepper.engine.now)
             if not expect_carefully(stepper, lane):
                 one_by_one(stepper, row, detections, out)

@@ -2,14 +2,15 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memcpy
 
+from kalmite._core.lane_sensors cimport broadcast, expect, separate, sweep
 from kalmite._core.pack cimport (
-    MOST_LANES, Ellipsoid, Independent, Kernel, Lanes, P_at, Pack, low_at, report, state_size,
+    MOST_LANES, Independent, Kernel, Lanes, P_at, Pack, low_at, report, state_size,
 )
-from kalmite.kernels.algebra cimport copy, copy_rows, dot, subtract
-from kalmite.kernels.decorrelate cimport decorrelate, substitute
-from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update
+from kalmite.kernels.algebra cimport copy, copy_rows, inner, subtract
+from kalmite.kernels.decorrelate cimport substitute
+from kalmite.kernels.kalman cimport growth, overflow, predict, risk, update_one
+from kalmite.kernels.reverse cimport cancellation, unread
 from kalmite.kernels.target cimport (
     LIMIT, WIDTH, convert, exponents, fractions, gather, real, splat, total, where_less, where_read,
 )
@@ -21,38 +22,12 @@ cdef enum:
     ROOM = 12  # no less than KALMITE_LARGEST
 
 
-cdef void broadcast(int height, int width, const double *A, int down, int across,
-                    double *out) noexcept nogil:
-    cdef int i, j
-    for i in range(height):
-        for j in range(width):
-            (<real *>out)[i * width + j] = splat(A[i * down + j * across])
-
-
-cdef void separate(Pack *pack, const double *z, Independent *out) noexcept nogil:
-    """Make the pack's readings independent, for the gaps in z."""
-    cdef int i
-    cdef int n = pack.n
-    cdef int m = pack.m
-    cdef const real *gaps = <const real *>z
-    cdef real *r = <real *>out.r
-    cdef real *counted = <real *>pack.work + 4 * m
-    memcpy(out.H, pack.H, m * n * sizeof(real))
-    if pack.correlated:
-        memcpy(out.L, pack.R, m * m * sizeof(real))
-        decorrelate(n, m, gaps, <real *>out.L, <real *>out.H, r)
-    else:
-        for i in range(m):
-            r[i] = where_read(gaps[i], (<real *>pack.variances)[i], splat(1.0))
-    for i in range(m):
-        counted[i] = where_read(gaps[i], r[i], splat(INFINITY))
-    sensitivity(n, m, <real *>out.H, counted, <real *>out.weights)
-
-
-cdef const Independent *whiten(Pack *pack, const real *z, real *out) noexcept nogil:
-    """The independent readings that z amounts to, and their sensor."""
+cdef const Independent *whiten(Pack *pack) noexcept nogil:
+    """Make the readings in `work` independent, and return their sensor."""
     cdef int i
     cdef int m = pack.m
+    cdef real *out = <real *>pack.work
+    cdef real *z = out + m
     cdef Independent *sensor = &pack.whole
     cdef real *gaps = <real *>pack.work + 3 * m
     cdef real some = splat(NAN)
@@ -60,6 +35,7 @@ cdef const Independent *whiten(Pack *pack, const real *z, real *out) noexcept no
     # Any sensor suits a lane that reads nothing. Giving it the whole one, whatever the other
     # lanes need, means that no lane's result depends on its neighbours.
     for i in range(m):
+        z[i] = out[i]
         some = where_read(z[i], z[i], some)
     for i in range(m):
         gaps[i] = z[i] if pack.uneven else where_read(some, z[i], splat(0.0))
@@ -69,9 +45,18 @@ cdef const Independent *whiten(Pack *pack, const real *z, real *out) noexcept no
         separate(pack, <double *>gaps, sensor)
     if pack.correlated:
         substitute(m, <real *>sensor.L, <real *>sensor.r, z, out)
-    else:
-        copy(m, z, out)
     return sensor
+
+
+cdef inline const Independent *read(Pack *pack) noexcept nogil:
+    """Put each lane's independent readings at the start of `work`, and return their sensor."""
+    cdef int i
+    cdef ptrdiff_t offsets[MOST_LANES]
+    for i in range(WIDTH):
+        offsets[i] = max(pack.rows[i], 0) * pack.z_onward
+    for i in range(pack.m):
+        (<real *>pack.work)[i] = gather(pack.z + i, offsets)
+    return whiten(pack) if pack.correlated or pack.uneven else &pack.whole
 
 
 cdef inline void add_score(Pack *pack, const real *z, const real *s, real nis,
@@ -93,9 +78,34 @@ cdef inline void add_score(Pack *pack, const real *z, const real *s, real nis,
     (<real *>pack.score.scored)[0] += where_less(danger, splat(LIMIT), scored, splat(0.0))
 
 
+cdef inline void unpack(int n, const real *state, real *P) noexcept nogil:
+    cdef int i, j
+    for i in range(n):
+        for j in range(n):
+            P[i * n + j] = state[P_at(n, i, j)]
+
+
+cdef inline void repack(int n, const real *x, const real *P, real *state) noexcept nogil:
+    cdef int i, j
+    for i in range(n):
+        state[i] = x[i]
+        for j in range(i + 1):
+            state[P_at(n, i, j)] = P[i * n + j]
+
+
+cdef inline bint finish(int n, Pack *pack, real danger) noexcept nogil:
+    """Report the lanes that take part, and say whether they all passed."""
+    cdef int lane
+    danger = where_less(convert(pack.rows), splat(0.0), splat(0.0), danger)
+    (<real *>pack.danger)[0] = danger
+    for lane in range(pack.reported):
+        report(n, WIDTH, pack, lane)
+    return total(where_less(danger, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
+
+
 cdef inline bint step(int n, Pack *pack) noexcept nogil:
     """Predict, update or both, for a literal n."""
-    cdef int i, j
+    cdef int i
     cdef int m = pack.m
     cdef int idle = 0
     cdef real x[ROOM]
@@ -103,27 +113,17 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
     cdef real before[ROOM * ROOM]
     cdef real work[ROOM * ROOM]
     cdef real row_work[3 * ROOM]
-    cdef ptrdiff_t offsets[MOST_LANES]
     cdef const real *old = <const real *>pack.old
+    cdef const real *h
     cdef real *new = <real *>pack.new
+    cdef real *notes = new + state_size(n)
     cdef real *z = <real *>pack.work
     cdef real *s = z + 2 * m
-    cdef const Independent *sensor = &pack.whole
-    cdef real rows = convert(pack.rows)
+    cdef const Independent *sensor = read(pack) if pack.z else NULL
     cdef real danger = splat(0.0)
     cdef real nis = splat(0.0)
-    if pack.z:
-        for j in range(WIDTH):
-            offsets[j] = max(pack.rows[j], 0) * pack.z_onward
-        for i in range(m):
-            z[i] = gather(pack.z + i, offsets)
-        if pack.correlated or pack.uneven:
-            sensor = whiten(pack, z, z + m)
-            z += m
-
-    for i in range(n):
-        for j in range(n):
-            before[i * n + j] = old[P_at(n, i, j)]
+    cdef real y
+    unpack(n, old, before)
     if pack.moves:
         predict(n, <real *>pack.F, <real *>pack.Q, old, before, work, x, P)
         if pack.pushed:
@@ -131,31 +131,29 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
     else:
         copy(n, old, x)
         copy_rows(n, n, before, P)
-    if pack.z:
+    if sensor:
         danger = risk(n, <real *>sensor.weights, P)
-        nis = update(n, m, <real *>sensor.H, <real *>sensor.r, z, row_work, x, P, s)
+        for i in range(m):
+            h = <real *>sensor.H + i * n
+            y = z[i] - inner(n, h, x, splat(-0.0))
+            nis += update_one(n, h, (<real *>sensor.r)[i], z[i], row_work, x, P, s + i)
+            if pack.noted:
+                copy(n, row_work + n, notes)
+                notes[n] = where_read(z[i], y, splat(0.0))
+                notes[n + 1] = where_read(z[i], s[i], splat(INFINITY))
+                notes += n + 2
     danger += growth(n, old + low_at(n), before, P, new + low_at(n)) + overflow(n, x, P)
-    for i in range(n):
-        new[i] = x[i]
-        for j in range(i + 1):
-            new[P_at(n, i, j)] = P[i * n + j]
-
-    for j in range(WIDTH):
-        idle |= pack.rows[j]
+    repack(n, x, P, new)
+    for i in range(WIDTH):
+        idle |= pack.rows[i]
     if idle < 0:
         keep_idle(pack)
-        danger = where_less(rows, splat(0.0), splat(0.0), danger)
     if pack.scores:
         add_score(pack, z, s, nis, danger)
-    if pack.x_out:
-        for j in range(WIDTH):
-            if pack.rows[j] >= 0:
-                report(n, WIDTH, pack, j)
-    (<real *>pack.danger)[0] = danger
-    return total(where_less(danger, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
+    return finish(n, pack, danger)
 
 
-cdef inline void keep_idle(Pack *pack) noexcept nogil:
+cdef void keep_idle(Pack *pack) noexcept nogil:
     """Put back the lanes that sit this step out."""
     cdef int i
     cdef const real *old = <const real *>pack.old
@@ -165,8 +163,35 @@ cdef inline void keep_idle(Pack *pack) noexcept nogil:
         new[i] = where_less(rows, splat(0.0), old[i], new[i])
 
 
+cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
+    """The smoother's quick form (see backward.pxd), from a row to the one before it."""
+    cdef int i
+    cdef real r[ROOM]
+    cdef real M[ROOM * ROOM]
+    cdef real x[ROOM]
+    cdef real P[ROOM * ROOM]
+    cdef real filtered[ROOM * ROOM]
+    cdef real work[ROOM * ROOM]
+    cdef real row_work[ROOM]
+    cdef const real *old = <const real *>pack.old
+    cdef const real *notes
+    cdef real *earlier = <real *>pack.earlier
+    cdef const Independent *sensor = read(pack) if pack.correlated else &pack.whole
+    copy(n, <const real *>pack.later, r)
+    copy_rows(n, n, <const real *>pack.later + n, M)
+    for i in range(pack.m - 1, -1, -1):
+        notes = <const real *>pack.notes + i * (n + 2)
+        unread(n, <real *>sensor.H + i * n, notes, notes[n], notes[n + 1], row_work, r, M)
+    predict(n, <real *>pack.back, <const real *>pack.zeros, r, M, work, earlier, earlier + n)
+    unpack(n, old, filtered)
+    predict(n, filtered, filtered, earlier, earlier + n, work, x, P)
+    subtract(n, splat(-1.0), old, x)
+    repack(n, x, P, <real *>pack.new)
+    return finish(n, pack, cancellation(n, earlier + n, filtered, P) + overflow(n, x, P))
+
+
 cdef inline bint unrolled(int n, Pack *pack) noexcept nogil:
-    return n <= KALMITE_LARGEST and step(n, pack)
+    return n <= KALMITE_LARGEST and (step_back(n, pack) if pack.notes else step(n, pack))
 
 
 cdef bint size_1(Pack *pack) noexcept nogil: return unrolled(1, pack)
@@ -189,94 +214,6 @@ cdef Kernel kernel_for(int n) noexcept nogil:
         size_7, size_8, size_9, size_10, size_11, size_12,
     ]
     return sizes[n - 1] if n <= KALMITE_LARGEST else NULL
-
-
-# ---- Distances. ----
-
-cdef void expect(Pack *pack, Ellipsoid *out) noexcept nogil:
-    """Each lane's H x and the factors of S = H P H' + R, for the gaps in the one row of z."""
-    cdef int i, j, k
-    cdef int n = pack.n
-    cdef int m = pack.m
-    cdef const real *state = <const real *>pack.old
-    cdef const real *H = <real *>pack.H
-    cdef const real *row
-    cdef real *S = <real *>out.L
-    cdef real *pivots = <real *>out.precision
-    cdef real *z = <real *>pack.work
-    cdef real *sizes = z + m
-    cdef real *Ph = <real *>pack.own.weights
-    cdef real danger = splat(0.0)
-    cdef real h, size
-    broadcast(1, m, pack.z, 0, 1, <double *>z)
-    if pack.uneven:  # nothing has checked these R yet, and only a valid one has finite weights
-        separate(pack, <double *>z, &pack.own)
-        for k in range(n):
-            danger += Ph[k] - Ph[k]
-    for i in range(m):
-        (<real *>out.centre)[i] = dot(n, H + i * n, state, 1, splat(0.0))
-        size = splat(0.0)
-        for k in range(n):
-            h, row = H[i * n + k], state + P_at(n, k, 0)
-            Ph[k] = dot(k + 1, H + i * n, row, 1, splat(0.0))
-            subtract(k, -h, row, Ph)
-            size += h * h * row[k]
-        for j in range(i + 1):
-            S[i * m + j] = dot(n, H + j * n, Ph, 1, splat(0.0))
-            if pack.correlated:
-                S[i * m + j] += (<real *>pack.R)[i * m + j]
-        if not pack.correlated:
-            S[i * m + i] += (<real *>pack.variances)[i]
-        sizes[i] = size + S[i * m + i]
-    decorrelate(0, m, z, S, NULL, pivots)
-    for i in range(m):
-        pivots[i] = where_read(z[i], splat(1.0) / pivots[i], splat(0.0))
-        danger += where_read(z[i], sizes[i] * pivots[i], splat(0.0))
-    (<real *>pack.danger)[0] = danger
-
-
-cdef inline void sweep_of(int m, const Ellipsoid *around, int lane, const real *z,
-                          Py_ssize_t count, real *y, double *out) noexcept nogil:
-    cdef int i, j
-    cdef Py_ssize_t done = 0
-    cdef real distance
-    cdef const double *centre = around.centre + lane
-    cdef const double *L = around.L + lane
-    cdef const double *precision = around.precision + lane
-    while done < count:
-        distance = splat(0.0)
-        for i in range(m):
-            y[i] = z[i] - splat(centre[i * WIDTH])
-            for j in range(i):
-                y[i] -= splat(L[(i * m + j) * WIDTH]) * y[j]
-            distance += y[i] * splat(precision[i * WIDTH]) * y[i]
-        distance = where_less(distance, splat(INFINITY), distance, splat(INFINITY))  # never NaN
-        if done + WIDTH <= count:
-            (<real *>(out + done))[0] = distance
-        else:
-            y[0] = distance
-            memcpy(out + done, y, (count - done) * sizeof(double))
-        z += m
-        done += WIDTH
-
-
-cdef void sweep(Pack *pack, const Ellipsoid *around, int lane, const double *z, Py_ssize_t count,
-                double *out) noexcept nogil:
-    """The squared distances of `count` readings from one lane's ellipsoid.
-
-    Here the readings fill the lanes: z holds them in packs, with zeros for gaps.
-    """
-    cdef real y[4]
-    if pack.m == 1:
-        sweep_of(1, around, lane, <const real *>z, count, y, out)
-    elif pack.m == 2:
-        sweep_of(2, around, lane, <const real *>z, count, y, out)
-    elif pack.m == 3:
-        sweep_of(3, around, lane, <const real *>z, count, y, out)
-    elif pack.m == 4:
-        sweep_of(4, around, lane, <const real *>z, count, y, out)
-    else:
-        sweep_of(pack.m, around, lane, <const real *>z, count, <real *>pack.work, out)
 
 
 cdef Lanes functions = Lanes(WIDTH, kernel_for, broadcast, separate, expect, sweep)

@@ -47,9 +47,19 @@ cdef struct Pack:
     # Series only. x and P are plain numbers, with rows `steps` entries apart; either may be NULL.
     bint scores
     Score score
+    int reported  # how many lanes, from the first, write them
     double *x_out
     double *P_out
     Py_ssize_t steps
+
+    # Smoothing only. If `noted`, a step writes each reading's gain, y and s after the new state.
+    bint noted
+    # Given a row's notes, the kernel goes back: `old` is the filtered row before, `new` smoothed.
+    const double *notes
+    const double *later  # the quick form's r and M, n + 1 rows
+    double *earlier  # out: the same for the row before
+    double *back  # F transposed
+    const double *zeros  # n rows
 
 
 cdef struct Ellipsoid:  # around the expected reading, with S = L diag(1 / precision) L'

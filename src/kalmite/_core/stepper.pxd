@@ -31,7 +31,6 @@ cdef class Stepper:
     cdef bint usual_motion, usual_sensor  # whether the pack holds the model's
     cdef Ellipsoid ellipsoid
     cdef double *gains  # m of the engine's rows
-    cdef const double *zeros
     cdef double *block
     cdef double redone[MOST_LANES]  # the log-likelihood of the steps that the engine made
     cdef Factors *waiting
@@ -46,20 +45,25 @@ cdef class Stepper:
     cdef bint set_sensor(self, Entry H, Entry R) noexcept nogil
     cdef bint fill_motions(self) noexcept nogil
     cdef bint fill_noises(self) noexcept nogil
-    cdef bint redo(self, Factors **factors, bint everyone) noexcept nogil
+    cdef bint redo(self, Factors **factors, Factors **homes, bint everyone) noexcept nogil
+    cdef bint single_out(self, int row) noexcept nogil
     cdef void fetch(self, const double *lane, const Factors *factors, Belief *out) noexcept nogil
+    cdef void show(self, const Belief *belief, double *lane) noexcept nogil
     cdef bint store(self, const Belief *belief, double *lane, Factors **home) noexcept nogil
     cdef bint store_factors(self, const Belief *belief, Factors **home) noexcept nogil
     cdef Py_ssize_t keep(self) noexcept nogil
     cdef void discard(self) noexcept nogil
 
 
-cdef inline bint advance(Stepper stepper, Factors **factors) noexcept nogil:
-    """Step `stepper.pack` from its old state to its new one. `factors` has one for each lane."""
+cdef inline bint advance(Stepper stepper, Factors **factors, Factors **homes) noexcept nogil:
+    """Step `stepper.pack` from its old state and each lane's `factors` to its new state.
+
+    `keep` will put the new factors in `homes`, which may be the same array.
+    """
     if (stepper.by_engine or (stepper.moves_apart and not stepper.fill_motions())
             or (stepper.pack.z and stepper.pack.uneven and not stepper.fill_noises())):
-        return stepper.redo(factors, True)
-    return stepper.kernel(&stepper.pack) or stepper.redo(factors, False)
+        return stepper.redo(factors, homes, True)
+    return stepper.kernel(&stepper.pack) or stepper.redo(factors, homes, False)
 
 
 cdef inline double step_cost(const Lanes *lanes, int n, int m) noexcept nogil:

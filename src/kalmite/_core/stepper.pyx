@@ -1,7 +1,7 @@
 """Steps packs of filters: all lanes at once, and then each lane that failed, alone."""
 
 cimport cython
-from libc.math cimport INFINITY, log
+from libc.math cimport INFINITY, NAN, log
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
@@ -47,7 +47,7 @@ cdef class Stepper:
         self.sensor.reserve(m, True)
         self.by_engine = self.kernel == NULL
         cdef int width = self.width
-        self.block = allocate((2 * n * n + 3 * n * m + 4 * m * m + 3 * n + 11 * m + 5) * width
+        self.block = allocate((4 * n * n + 3 * n * m + 4 * m * m + 3 * n + 11 * m + 5) * width
                               + m * self.engine.stride)
         cdef double *cursor = self.block
         pack.n, pack.m, pack.danger = n, m, carve(&cursor, width)
@@ -62,7 +62,8 @@ cdef class Stepper:
         self.ellipsoid.centre = carve(&cursor, m * width)
         self.ellipsoid.precision = carve(&cursor, m * width)
         self.ellipsoid.L = carve(&cursor, m * m * width)
-        self.zeros = carve(&cursor, m * width)
+        pack.back = carve(&cursor, n * n * width)
+        pack.zeros = carve(&cursor, (n * n + m) * width)
         self.gains = cursor
 
     def __dealloc__(self):
@@ -106,6 +107,9 @@ cdef class Stepper:
         cdef bint transposed = self.dynamics.table.width > 1
         self.lanes.broadcast(n, n, motion.F, 1 if transposed else stride,
                              stride if transposed else 1, pack.F)
+        if pack.noted:
+            self.lanes.broadcast(n, n, motion.F, stride if transposed else 1,
+                                 1 if transposed else stride, pack.back)
         if change.Q.onward:
             memset(pack.Q, 0, n * n * self.width * sizeof(double))
         else:
@@ -124,7 +128,7 @@ cdef class Stepper:
         self.H, self.R = H, R
         if usual and self.usual_sensor:
             return True
-        cdef Status status = self.sensor.vary(m, H, if_shared(R), self.zeros)
+        cdef Status status = self.sensor.vary(m, H, if_shared(R), pack.zeros)
         if status != OK:
             return self.failed(status, self.sensor.culprit, -1)
         self.usual_sensor, pack.uneven = usual, R.onward != 0
@@ -135,7 +139,7 @@ cdef class Stepper:
         if pack.correlated:
             self.lanes.broadcast(m, m, self.sensor.given.R, m, 1, pack.R)
         self.lanes.broadcast(1, m, self.sensor.given.variances, 0, 1, pack.variances)
-        self.lanes.separate(pack, self.zeros, &pack.whole)
+        self.lanes.separate(pack, pack.zeros, &pack.whole)
         return True
 
     cdef bint fill_motions(self) noexcept nogil:
@@ -197,7 +201,7 @@ cdef class Stepper:
 
     # ---- One lane at a time. ----
 
-    cdef bint redo(self, Factors **factors, bint everyone) noexcept nogil:
+    cdef bint redo(self, Factors **factors, Factors **homes, bint everyone) noexcept nogil:
         """Step the lanes that failed, or `everyone`, just as a KalmanFilter would."""
         cdef int i, lane, row
         cdef Status status
@@ -212,22 +216,18 @@ cdef class Stepper:
                           self.width)
             if row < 0 or (not everyone and pack.danger[lane] < LIMIT):
                 continue
-            if motion:
-                status = self.dynamics.vary(&self.change, row)
-                if status != OK:
-                    return self.failed(status, self.dynamics.culprit, row)
-            if readings:
-                status = take(self.sensor, pack.m, self.H, at(self.R, row),
-                              pack.z + row * pack.z_onward)
-                if status != OK:
-                    return self.failed(status, self.sensor.culprit, row)
+            if not self.single_out(row):
+                return False
             self.fetch(pack.old + lane, factors[lane], self.engine.now)
             status = attempt(self.engine, motion, readings)
             if status != OK:
                 return self.failed(status, NULL, row)
-            if not self.store(self.engine.step.new, pack.new + lane, factors + lane):
+            if not self.store(self.engine.step.new, pack.new + lane, homes + lane):
                 return False
-            report(pack.n, self.width, pack, lane)
+            if lane < pack.reported:
+                report(pack.n, self.width, pack, lane)
+            if pack.noted:  # the notes are void, so the way back must fail here too
+                pack.new[state_size(pack.n) * self.width + lane] = NAN
             if pack.scores:
                 logs = 0.0
                 for i in range(pack.m):
@@ -235,6 +235,16 @@ cdef class Stepper:
                 self.redone[lane] += log_density(self.engine.step.nis, logs,
                                                  self.engine.step.scored)
         return True
+
+    cdef bint single_out(self, int row) noexcept nogil:
+        """Give `dynamics` and `sensor` one row's motion and readings, if the pack has them."""
+        cdef Status status = self.dynamics.vary(&self.change, row) if self.pack.moves else OK
+        if status != OK:
+            return self.failed(status, self.dynamics.culprit, row)
+        if self.pack.z:
+            status = take(self.sensor, self.pack.m, self.H, at(self.R, row),
+                          self.pack.z + row * self.pack.z_onward)
+        return status == OK or self.failed(status, self.sensor.culprit, row)
 
     cdef void fetch(self, const double *lane, const Factors *factors, Belief *out) noexcept nogil:
         """Turn a lane's state, and its factors if it has any, into one of the engine's beliefs."""
@@ -247,8 +257,8 @@ cdef class Stepper:
             unpack_P(n, lane, self.width, self.engine.stride, out.P)
             copy_lane(n, lane + low_at(n) * self.width, self.width, out.low, 1)
 
-    cdef bint store(self, const Belief *belief, double *lane, Factors **home) noexcept nogil:
-        """The inverse of `fetch`. The lane shows P as users see it, even if the factors count."""
+    cdef void show(self, const Belief *belief, double *lane) noexcept nogil:
+        """Write x and P to a lane as users see them, even if the factors are what counts."""
         cdef int i
         cdef int n = self.pack.n
         cdef int stride = self.engine.stride
@@ -259,6 +269,11 @@ cdef class Stepper:
         copy_lane(n, belief.x, 1, lane, self.width)
         for i in range(n):
             copy_lane(i + 1, P + i * stride, 1, lane + P_at(n, i, 0) * self.width, self.width)
+
+    cdef bint store(self, const Belief *belief, double *lane, Factors **home) noexcept nogil:
+        """The inverse of `fetch`."""
+        cdef int n = self.pack.n
+        self.show(belief, lane)
         copy_lane(n, belief.low, 1, lane + low_at(n) * self.width, self.width)
         if belief.factored:  # so that `growth` fails the lane, and the kernel needs no other test
             lane[low_at(n) * self.width] = -INFINITY
