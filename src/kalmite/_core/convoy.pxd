@@ -37,6 +37,7 @@ cdef class Convoy:
     cdef double *adjoints  # two packs of r and M
 
     cdef void clear(self) noexcept nogil
+    cdef void clear_scores(self) noexcept nogil
     cdef bint seat(self, int lane, int row, const Belief *belief) noexcept nogil
     cdef bint drive(self, Py_ssize_t stop, bint record) noexcept nogil
     cdef bint load(self) noexcept nogil
@@ -44,3 +45,13 @@ cdef class Convoy:
     cdef bint back_alone(self, int lane, Backward way, bint careful) noexcept nogil
     cdef void belief_of(self, int lane, Belief *out) noexcept nogil
     cdef double log_likelihood_of(self, int lane) noexcept nogil
+
+
+cdef inline double *state_at(Convoy convoy, Py_ssize_t row) noexcept nogil:
+    """The pack's state before a row."""
+    return convoy.tape + (row & convoy.place_mask) * convoy.place_size
+
+
+cdef inline Factors **factors_at(Convoy convoy, Py_ssize_t row) noexcept nogil:
+    """Each lane's factors before a row: NULL unless it is on the careful path."""
+    return convoy.factors + (row if convoy.place_mask < 0 else 0) * convoy.width

@@ -54,7 +54,8 @@ cdef class Convoy:
         self.x, self.P = wanted(arrays, "x"), wanted(arrays, "P")
         cdef int n = self.log.n
         cdef Py_ssize_t places = self.log.rows + 2 if smooth else 2
-        self.place_mask, self.place_size = -1 if smooth else 1, tape_size(n, self.log.m) * self.width
+        self.place_mask = -1 if smooth else 1
+        self.place_size = tape_size(n, self.log.m) * self.width
         self.tape = allocate(places * self.place_size + 2 * (n + 1) * n * self.width)
         self.adjoints = self.tape + places * self.place_size
         self.factors = <Factors **>allocate(places * self.width)
@@ -98,14 +99,19 @@ cdef class Convoy:
     cdef void clear(self) noexcept nogil:
         """Empty the lanes, and go back to row 0."""
         cdef int lane
-        cdef Score *score = &self.stepper.pack.score
         self.stepper.discard()
         free_factors(self.factors, self.held)
         self.row = self.held = self.seated = 0
         for lane in range(self.width):
-            self.rows[lane], score.fraction[lane] = -1, 1.0
+            self.rows[lane] = -1
+        self.clear_scores()
+
+    cdef void clear_scores(self) noexcept nogil:
+        cdef int lane
+        cdef Score *score = &self.stepper.pack.score
+        for lane in range(self.width):
             score.nis[lane] = score.scored[lane] = score.exponent[lane] = 0.0
-            self.stepper.redone[lane] = 0.0
+            score.fraction[lane], self.stepper.redone[lane] = 1.0, 0.0
 
     cdef bint seat(self, int lane, int row, const Belief *belief) noexcept nogil:
         """Start a lane from a belief, on the readings that begin `row` spacings into z."""
@@ -133,7 +139,8 @@ cdef class Convoy:
             pack.old, pack.new = state_at(self, self.row), state_at(self, self.row + 1)
             pack.z = self.z + self.row * m
             aim_at(self, self.row)
-            if not advance(self.stepper, factors_at(self, self.row), factors_at(self, self.row + 1)):
+            homes = factors_at(self, self.row + 1)
+            if not advance(self.stepper, factors_at(self, self.row), homes):
                 return False
             if self.stepper.waiting:
                 self.held += self.stepper.keep()
@@ -227,15 +234,6 @@ cdef class Convoy:
         cdef const Score *score = &self.stepper.pack.score
         cdef double logs = log(score.fraction[lane]) + M_LN2 * score.exponent[lane]
         return log_density(score.nis[lane], logs, score.scored[lane]) + self.stepper.redone[lane]
-
-
-cdef inline double *state_at(Convoy convoy, Py_ssize_t row) noexcept nogil:
-    """The pack's state before a row."""
-    return convoy.tape + (row & convoy.place_mask) * convoy.place_size
-
-
-cdef inline Factors **factors_at(Convoy convoy, Py_ssize_t row) noexcept nogil:
-    return convoy.factors + (row if convoy.place_mask < 0 else 0) * convoy.width
 
 
 cdef inline void aim_at(Convoy convoy, Py_ssize_t row) noexcept nogil:

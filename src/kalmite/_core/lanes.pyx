@@ -99,7 +99,8 @@ cdef inline bint finish(int n, Pack *pack, real danger) noexcept nogil:
     danger = where_less(convert(pack.rows), splat(0.0), splat(0.0), danger)
     (<real *>pack.danger)[0] = danger
     for lane in range(pack.reported):
-        report(n, WIDTH, pack, lane)
+        if pack.rows[lane] >= 0:
+            report(n, WIDTH, pack, lane)
     return total(where_less(danger, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
 
 

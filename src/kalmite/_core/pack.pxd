@@ -47,7 +47,7 @@ cdef struct Pack:
     # Series only. x and P are plain numbers, with rows `steps` entries apart; either may be NULL.
     bint scores
     Score score
-    int reported  # how many lanes, from the first, write them
+    int reported  # how many lanes, from the first, write them if they take part
     double *x_out
     double *P_out
     Py_ssize_t steps
