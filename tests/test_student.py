@@ -172,6 +172,13 @@ def test_the_refit_forgets_how_vague_the_prior_was():
     assert_close(vague.P[31:], diffuse.P[31:], 1e-3)
 
 
+def test_a_vague_scale_is_learned_as_well_as_a_guessed_one():
+    guessed, vague = (
+        km.filter(coasting(P0=P0), flashes(), u=0, noise=LEARNED) for P0 in ([1e6, 1e6, 16], 1e6)
+    )
+    np.testing.assert_array_less(np.abs(vague.x - guessed.x)[-1], 0.2 * guessed.std[-1])
+
+
 def test_the_refit_merges_predicts_with_their_arguments():
     whole, parts = (km.KalmanFilter(coasting(0.5), noise=LEARNED) for _ in range(2))
     for z, u in zip(flashes(), np.sin(np.arange(60)), strict=True):

@@ -123,12 +123,13 @@ cdef inline Mixed mix(const Lattice *lattice, double y, double a, double log_sca
     cdef double prior = a * per_unit * per_unit
     cdef double log_variance = 2.0 * (log_scale - log_unit)
 
-    # The peaks lie between these two. With many degrees of freedom they are narrow and far apart.
+    # The peaks lie between these two. If that is a long way, find them before walking.
     cdef double high = 0.0
     cdef double low = -softplus(log((yy + prior) / lattice.dof) - log_variance)
-    if lattice.dof > 30.0 and low < -16.0 * lattice.step:
+    if low < -16.0 * lattice.step:
         high = climb(lattice, yy, prior, log_variance, high)
-        low = climb(lattice, yy, prior, log_variance, low)
+        if lattice.dof > 30.0:  # with fewer, the nodes around `low` hold much of the variance
+            low = climb(lattice, yy, prior, log_variance, low)
     high, low = round(high / lattice.step), round(low / lattice.step)
 
     cdef Sums near = Sums(0.0, 0.0, 0.0, 0.0, 0.0)
@@ -137,6 +138,8 @@ cdef inline Mixed mix(const Lattice *lattice, double y, double a, double log_sca
     walk(lattice, yy, prior, log_variance, high + 1.0, True, high, &near)
     if low <= edge:
         walk(lattice, yy, prior, log_variance, low, False, low + 1.0, &far)
+        # Well above `low` there is only the foot of the near peak, which has been left out.
+        edge = min(edge, low + round(40.0 / lattice.step))
         walk(lattice, yy, prior, log_variance, low + 1.0, True, edge + 1.0, &far)
         rescale(&near, max(near.exponent, far.exponent))
         rescale(&far, near.exponent)

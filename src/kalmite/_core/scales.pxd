@@ -78,19 +78,26 @@ cdef inline void add(Integral *total, const Node *node, double weight) noexcept 
     total.precision += weight * node.mixed.precision
 
 
-cdef inline void hermite(Integral *total) noexcept nogil:
-    """Gauss-Hermite on five nodes, which is enough while the reading says little about t."""
-    cdef int i
-    cdef double[5] places = [
-        0.0, -1.355626179974266, 1.355626179974266, -2.856970013872806, 2.856970013872806,
+cdef inline void hermite(Integral *total, int count) noexcept nogil:
+    """Gauss-Hermite on 3, 5 or 11 nodes, which is enough while the reading says little about t."""
+    cdef int i, k
+    cdef double[11] places = [  # of each rule, from the centre outwards
+        0.0, 1.73205080757,
+        0.0, 1.35562617997, 2.85697001387,
+        0.0, 0.928868997381, 1.87603502015, 2.86512316064, 3.93616660713, 5.18800122437,
     ]
-    cdef double[3] weights = [0.5333333333333333, 0.2220759220056126, 0.0112574113277207]
+    cdef double[11] weights = [
+        1.67108551642, 0.417771379105,
+        1.33686841314, 0.556661785214, 0.0282181455332,
+        0.925969463644, 0.607206384919, 0.16578525095, 0.016845256985,
+        0.000490476792969, 2.03584583265e-06,
+    ]
     cdef Node node
-    for i in range(5):
-        node = node_at(total, places[i])
+    for i in range(count):
+        k = (0 if count == 3 else 2 if count == 5 else 5) + (i + 1) // 2
+        node = node_at(total, -places[k] if i % 2 else places[k])
         raise_top(total, node.mixed.log_density)
-        add(total, &node, sqrt(2.0 * M_PI) * weights[(i + 1) // 2]
-            * exp(node.mixed.log_density - total.top))
+        add(total, &node, weights[k] * exp(node.mixed.log_density - total.top))
 
 
 cdef inline void lobatto(Integral *total, Node left, Node right) noexcept nogil:
@@ -196,8 +203,8 @@ cdef inline Answer solve(const Question *q) noexcept nogil:
     # Bounds on how steeply the log-likelihood can rise with t, through the scale and the position.
     cdef double tilt = q.spread * max(1.0, min(dof, far * far))
     tilt += fabs(q.slope) / width * max(1.0, min(sqrt(dof), far))
-    if tilt < 0.6:
-        hermite(&total)
+    if tilt < 0.9:
+        hermite(&total, 3 if tilt < 0.2 else 5 if tilt < 0.45 else 11)
     else:
         adapt(&total, hypot(width, q.slope))
 

@@ -48,6 +48,7 @@ cdef class Student(Guard):
     cdef double *gains  # two rows: how x follows the log-scale, then h . x given the log-scale
     cdef double *row
     cdef double *weights
+    cdef double *sensitivity  # of the last update's equivalent readings
 
     def __cinit__(self, noise, Engine engine not None, Sensor sensor not None):
         cdef int i
@@ -68,12 +69,13 @@ cdef class Student(Guard):
             raise ValueError(CORRELATED.decode())
         if self.index >= 0 and is_unknown(engine, engine.now, self.index):
             raise ValueError(UNKNOWN_SCALE.decode())
-        self.block = allocate((n + 4) * engine.stride)
+        self.block = allocate((n + 5) * engine.stride)
         cdef double *cursor = self.block
         self.identity = carve(&cursor, n * engine.stride)
         self.gains = carve(&cursor, 2 * engine.stride)
         self.row = carve(&cursor, engine.stride)
-        self.weights = cursor
+        self.weights = carve(&cursor, engine.stride)
+        self.sensitivity = cursor
         for i in range(n):
             self.identity[i * engine.stride + i] = 1.0
 
@@ -137,10 +139,10 @@ cdef class Student(Guard):
         """Commit the equivalent Gaussian update, from which K, S and nis are worked out."""
         sensor.given.variances = sensor.readings.r = sensor.whitened
         sensor.varied = True
-        cdef Readings readings = sensor.readings
-        readings.weights = self.weights
-        engine.table.sensitivity(engine.n, readings.m, readings.H, readings.r, self.weights)
-        if attempt(engine, NULL, &readings) != OK:
+        cdef Readings *readings = &sensor.readings
+        readings.weights = self.sensitivity
+        engine.table.sensitivity(engine.n, readings.m, readings.H, readings.r, self.sensitivity)
+        if attempt(engine, NULL, readings) != OK:
             engine.step.nis = INFINITY
         commit(engine)
 
