@@ -191,6 +191,37 @@ def test_fixed_gains_out_of_range_are_refused(fixed):
         assert fixed("alpha_beta_fixed", gains, [0]) is None
 
 
+@pytest.mark.parametrize("real", ["float", "double"])
+def test_avr_compiles_them_without_warnings(tmp_path, real):
+    options = ["-mmcu=atmega328p", "-Os", f"-DREAL={real}", "-c"]
+    compile_c("avr-gcc", *options, SOURCE, "-o", tmp_path / "forms.o")
+
+
+@pytest.mark.parametrize(
+    ("form", "gains", "z"),
+    [
+        ("exponential", {"KALMITE_Q15(0.999)": 0.999}, [-32768, 32767, -32768, 5, -1, 32767]),
+        ("alpha_beta", {"KALMITE_Q26(1.5)": 1.5, "KALMITE_Q26(0.9)": 0.9},
+         [-RANGE, RANGE, -(2**31) + 1, 2**31 - 1, 70000, -3]),
+    ],
+)  # fmt: skip
+def test_a_16_bit_int_gives_the_same_counts(fixed, tmp_path, form, gains, z):
+    """avr-gcc works the steps out while it compiles, and any that differs is an error."""
+    want = fixed(f"{form}_fixed", list(gains.values()), z)[0].astype(int)
+    lines = [
+        "#include <kalmite.h>",
+        'void differs(void) __attribute__((error("a step differs from the host\'s")));',
+        "__attribute__((flatten)) void check(void) {",
+        f"kalmite_{form}_fixed kf;",
+        f"if (kalmite_{form}_init_fixed(&kf, {', '.join(gains)})) differs();",
+        *map(f"if (kalmite_{form}_step_fixed(&kf, {{}}) != {{}}) differs();".format, z, want),
+        "}\n",
+    ]
+    (tmp_path / "check.c").write_text("\n".join(lines))
+    options = ["-mmcu=atmega328p", "-O2", "-c", "-o", tmp_path / "check.o"]
+    compile_c("avr-gcc", *options, tmp_path / "check.c")
+
+
 def test_the_c_in_the_manual_compiles(tmp_path):
     for code in blocks(ROOT / "docs" / "simple-forms.md", "c"):
         (tmp_path / "page.c").write_text(code)
