@@ -4030,7 +4030,7 @@ KALMITE_INLINE float kalmite_scalar_update_float(float h, float r, float z, floa
     float s = h * h * P[0] + r;
     gain[0] = 0.0f;
     if (KALMITE_IS_READ(z)) {
-        gain[0] = P[0] * h / s + (s - s);
+        gain[0] = P[0] * h / s + 0.0f * s;
         P[0] = P[0] * (r / s);
         x[0] = kalmite_blend_float(gain[0], h, x[0], z);
     }
@@ -4098,7 +4098,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_float(kalmite_scalar_
     float q, float r)
 {
     const kalmite_scalar_kalman_float fresh = {0, 0, q, r, 1, 1, 1, 0};
-    if (!(q >= 0 && r >= 0 && (q + r) - (q + r) == 0)) {
+    if (!(q >= 0 && r >= 0 && 0 * (q + r) == 0)) {
         return KALMITE_BAD_MODEL;
     }
     *kf = fresh;
@@ -4122,12 +4122,12 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
         return KALMITE_BAD_STATE;
     }
     kalmite_scalar_predict_float(kf->f, kf->q, kf->b * u, next, next + 1);
-    if (r > 0 || h * next[1] != 0 || z - z != 0) {
+    if (r > 0 || h * next[1] != 0 || !kalmite_is_finite_flat_float(1, &z)) {
         kalmite_scalar_update_float(h, r, z, next, next + 1, &gain);
     } else if (kalmite_denies_float(z, h * next[0])) {
         return KALMITE_CONTRADICTION;
     }
-    if (!kalmite_is_finite_float(2, next)) {
+    if (!kalmite_is_finite_flat_float(2, next)) {
         return kalmite_fault_float(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -4161,7 +4161,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_float(kalmite_exponenti
         return kalmite_begin_float(kf->h, z, u, &kf->x, &kf->started);
     }
     x = kalmite_blend_float(kf->gain, kf->h, x, z);
-    if (x - x != 0) {
+    if (!kalmite_is_finite_flat_float(1, &x)) {
         return kalmite_fault_float(1, &z, 1, &u);
     }
     kf->x = x;
@@ -4313,7 +4313,7 @@ KALMITE_INLINE double kalmite_scalar_update_double(double h, double r, double z,
     double s = h * h * P[0] + r;
     gain[0] = 0.0;
     if (KALMITE_IS_READ(z)) {
-        gain[0] = P[0] * h / s + (s - s);
+        gain[0] = P[0] * h / s + 0.0 * s;
         P[0] = P[0] * (r / s);
         x[0] = kalmite_blend_double(gain[0], h, x[0], z);
     }
@@ -4382,7 +4382,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_double(kalmite_scalar
     double q, double r)
 {
     const kalmite_scalar_kalman_double fresh = {0, 0, q, r, 1, 1, 1, 0};
-    if (!(q >= 0 && r >= 0 && (q + r) - (q + r) == 0)) {
+    if (!(q >= 0 && r >= 0 && 0 * (q + r) == 0)) {
         return KALMITE_BAD_MODEL;
     }
     *kf = fresh;
@@ -4406,12 +4406,12 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
         return KALMITE_BAD_STATE;
     }
     kalmite_scalar_predict_double(kf->f, kf->q, kf->b * u, next, next + 1);
-    if (r > 0 || h * next[1] != 0 || z - z != 0) {
+    if (r > 0 || h * next[1] != 0 || !kalmite_is_finite_flat_double(1, &z)) {
         kalmite_scalar_update_double(h, r, z, next, next + 1, &gain);
     } else if (kalmite_denies_double(z, h * next[0])) {
         return KALMITE_CONTRADICTION;
     }
-    if (!kalmite_is_finite_double(2, next)) {
+    if (!kalmite_is_finite_flat_double(2, next)) {
         return kalmite_fault_double(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -4445,7 +4445,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_double(kalmite_exponent
         return kalmite_begin_double(kf->h, z, u, &kf->x, &kf->started);
     }
     x = kalmite_blend_double(kf->gain, kf->h, x, z);
-    if (x - x != 0) {
+    if (!kalmite_is_finite_flat_double(1, &x)) {
         return kalmite_fault_double(1, &z, 1, &u);
     }
     kf->x = x;

@@ -29,10 +29,10 @@ def compile_c(compiler, *arguments):
 
 
 class Program:
-    def __init__(self, folder, real):
+    def __init__(self, folder, real, *options):
         self.path, self.tolerance = folder / real, {"float": 2e-4, "double": 1e-9}[real]
         checks = ["-fsanitize=undefined", "-fno-sanitize-recover"]
-        compile_c("gcc", "-O1", *checks, f"-DREAL={real}", SOURCE, "-o", self.path)
+        compile_c("gcc", "-O1", *checks, *options, f"-DREAL={real}", SOURCE, "-o", self.path)
 
     def __call__(self, form, parameters, *columns):
         """The columns of the output, or None if init refused."""
@@ -44,9 +44,11 @@ class Program:
         return None if out[0] == BAD_MODEL else out[1:].reshape(len(rows), -1).T
 
 
-@pytest.fixture(scope="module", params=["float", "double"])
+@pytest.fixture(
+    scope="module", params=["float", "double", "float -O2 -ffast-math -fno-finite-math-only"]
+)
 def c(request, tmp_path_factory):
-    return Program(tmp_path_factory.mktemp("c"), request.param)
+    return Program(tmp_path_factory.mktemp("c"), *request.param.split())
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_real(kalmite_scalar_k
     real q, real r)
 {
     const kalmite_scalar_kalman_real fresh = {0, 0, q, r, 1, 1, 1, 0};
-    if (!(q >= 0 && r >= 0 && (q + r) - (q + r) == 0)) {
+    if (!(q >= 0 && r >= 0 && 0 * (q + r) == 0)) {
         return KALMITE_BAD_MODEL;
     }
     *kf = fresh;
@@ -72,12 +72,12 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
         return KALMITE_BAD_STATE;
     }
     kalmite_scalar_predict_real(kf->f, kf->q, kf->b * u, next, next + 1);
-    if (r > 0 || h * next[1] != 0 || z - z != 0) {
+    if (r > 0 || h * next[1] != 0 || !kalmite_is_finite_flat_real(1, &z)) {
         kalmite_scalar_update_real(h, r, z, next, next + 1, &gain);
     } else if (kalmite_denies_real(z, h * next[0])) {
         return KALMITE_CONTRADICTION;
     }
-    if (!kalmite_is_finite_real(2, next)) {
+    if (!kalmite_is_finite_flat_real(2, next)) {
         return kalmite_fault_real(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -111,7 +111,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_real(kalmite_exponentia
         return kalmite_begin_real(kf->h, z, u, &kf->x, &kf->started);
     }
     x = kalmite_blend_real(kf->gain, kf->h, x, z);
-    if (x - x != 0) {
+    if (!kalmite_is_finite_flat_real(1, &x)) {
         return kalmite_fault_real(1, &z, 1, &u);
     }
     kf->x = x;

@@ -38,7 +38,7 @@ cdef inline real scalar_update(real h, real r, real z, real *x, real *P, real *g
     cdef real s = h * h * P[0] + r
     gain[0] = splat(0.0)
     if any_read(z):
-        gain[0] = where_read(z, P[0] * h / s + (s - s), splat(0.0))
+        gain[0] = where_read(z, P[0] * h / s + splat(0.0) * s, splat(0.0))
         P[0] = where_read(z, P[0] * (r / s), P[0])
         x[0] = blend(gain[0], h, x[0], z)
     return s
