@@ -220,6 +220,19 @@ def test_numerical_jacobians(name):
     assert np.sqrt(kf.P[0, 0]) / std == pytest.approx(abs(derivative(x)), rel=1e-6)
 
 
+@both
+@pytest.mark.parametrize("R", [0, 1e-20, 1e-6])
+def test_a_function_need_only_be_defined_near_x(kind, R):
+    def table(x):
+        if not 0.99 < x[0] < 1.01:
+            raise LookupError
+        return 3 * x
+
+    for h, x in [(table, 1.0), (np.arcsin, 0.995), (lambda x: x + 0 * np.sqrt(1.01 - x), 1.0)]:
+        kf = kind(km.NonlinearModel(1, h, Q=0, R=R, x0=x, P0=1e-8))
+        assert kf.step(h(np.array([x])))[0] == pytest.approx(x, abs=1e-5)
+
+
 def compass(way, x0, Q, gate=None):
     degree = np.radians(1)
     model = km.Model(1, 1, Q * degree**2, degree**2, x0=x0 * degree, P0=degree**2)

@@ -296,6 +296,7 @@ def test_an_object_without_init_does_not_crash(kind):
         ({"reading_angles": [2]}, ValueError, "reading_angles must hold indices from 0 to 1"),
         ({"reading_angles": [False, True]}, TypeError, "reading_angles must hold indices"),
         ({"reading_angles": [1.0]}, TypeError, "reading_angles must hold indices"),
+        ({"state_angles": np.eye(2)}, TypeError, "state_angles must hold indices"),
         ({"B": 1}, TypeError, "replace takes"),
     ],
 )
@@ -317,6 +318,8 @@ def test_bad_models(changes, error, message):
         (Z[1], {"h": np.eye(2, 3)}, "h must have shape"),
         (Z[1], {"h": np.eye(2, 4), "H": radar_jacobian}, "its own Jacobian"),
         (1.0, {"h": lambda x: x[0]}, "R is required"),
+        (Z[1], {"H": np.eye(4)}, "H must have shape"),
+        (1.0, {"R": 1}, "too short for reading_angles"),
         ([], {"R": 1}, "z must have from 1"),
     ],
 )

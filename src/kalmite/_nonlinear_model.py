@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -169,11 +168,12 @@ def angle_indices(angles: Any, name: str, size: int) -> tuple[int, ...]:
         return ()
     indices = set()
     for index in angles if np.iterable(angles) else [angles]:
-        if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__"):
+        index = index[()] if isinstance(index, np.ndarray) else index
+        if isinstance(index, bool) or not isinstance(index, int | np.integer):
             raise TypeError(f"{name} must hold indices, which are whole numbers, got {index!r}")
         if not 0 <= index < size:
             raise ValueError(f"{name} must hold indices from 0 to {size - 1}, got {index}")
-        indices.add(operator.index(index))
+        indices.add(int(index))
     return tuple(sorted(indices))
 
 

@@ -9,6 +9,8 @@ from kalmite._core.inputs cimport Entry, as_matrix, as_vector, floats, is_clean
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.snapshots cimport snapshot
 
+import numpy as np
+
 from kalmite._core.keywords import keywords_of
 
 cnp.import_array()
@@ -172,6 +174,21 @@ cdef class Function:
             ahead, behind = rise[i], self.behind[i]
             rise[i], bend[i] = (ahead - behind) / (2.0 * step), ahead + behind
         return step
+
+    cdef bint venture(self, int k, double step, double *rise, double *bend) except -1:
+        """A `probe` that can be done without. Returns whether it worked.
+
+        A function owes no answer further from x than its deviation.
+        """
+        if step <= self.widths[k]:
+            self.probe(k, step, rise, bend)
+            return True
+        try:
+            with np.errstate(all="ignore"):
+                self.probe(k, step, rise, bend)
+        except Exception:
+            return False
+        return True
 
 
 cdef int keep(Function function, const double *rows, int width, str name, const double *x,

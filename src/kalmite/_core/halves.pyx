@@ -124,7 +124,7 @@ cdef class Halves:
 
     cdef int measure(self, z, R, angles, const double *x) except -1:
         """`expect`, for a z and R that `floats` has made. They and h must agree on m."""
-        cdef Entry R_entry
+        cdef Entry R_entry, unused
         cdef Function h = self.h
         cdef bint own = h.callee.target is self.model_h
         cdef Py_ssize_t m
@@ -145,6 +145,8 @@ cdef class Halves:
                 f"R is required, because this reading has {m} components and the model's R is "
                 f"for {self.model_m}"
             )
+        if h.jacobian.target is not None and not h.jacobian.is_function:
+            as_matrix(h.jacobian.target, "H", m, h.n, -1, &unused)
         if angles is not None:
             h.angles = angle_indices(angles, "reading_angles", m)
         as_covariance(R, "R", m, -1, &R_entry)
@@ -155,7 +157,7 @@ cdef class Halves:
         cdef int i
         cdef Function h = self.h
         if h.angles and h.angles[len(h.angles) - 1] >= m:
-            angle_indices(h.angles, "reading_angles", m)  # which says what is wrong
+            raise ValueError(f"z has shape ({m},), too short for reading_angles={h.angles}")
         h.resize(m)
         for i in range(m):
             h.z[i] = z[i]

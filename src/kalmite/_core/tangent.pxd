@@ -33,6 +33,7 @@ cdef inline double tangent_step(Function g, int k) noexcept:
     """The first step for state k. One known exactly matters only to an exact sensor."""
     cdef double size = fabs(g.x[k])
     cdef double step = FIRST_STEP * max(size, g.deviations[k])
+    step = max(step, min(1e-4 * size, 1e-3 * g.deviations[k]))  # so that few need widening
     if g.widths[k] == 0.0 and not g.exact:
         return 0.0
     # Many functions end at zero, so stay on this side of it unless x is as good as zero.
@@ -43,17 +44,21 @@ cdef inline void solve_slope(Function g) noexcept:
     """Find the slope from the rises along the directions, and the noise that it implies."""
     cdef int i, j, k
     cdef int n = g.n
-    cdef double size
-    cdef double *row
-    for i in range(g.m):
-        row = g.slope + i * n
-        size = fabs(g.value[i])
-        for k in range(n - 1, -1, -1):
-            row[k] = g.rises[k * g.m + i]
-            for j in range(k + 1, n):
-                row[k] -= row[j] * g.directions[k * n + j]
-            size += fabs(row[k] * g.x[k])
-        g.noise[i] = ROUNDING * size
+    cdef int m = g.m
+    cdef double share
+    cdef double *column = g.spare
+    for i in range(m):
+        g.noise[i] = ROUNDING * fabs(g.value[i])
+    for k in range(n - 1, -1, -1):
+        for i in range(m):
+            column[i] = g.rises[k * m + i]
+        for j in range(k + 1, n):
+            share = g.directions[k * n + j]
+            for i in range(m if share else 0):
+                column[i] -= share * g.slope[i * n + j]
+        for i in range(m):
+            g.slope[i * n + k] = column[i]
+            g.noise[i] += ROUNDING * fabs(column[i] * g.x[k])
 
 
 cdef inline bint may_be_curved(Function g, int k) noexcept:
@@ -110,9 +115,9 @@ cdef inline int widen(Function g) except -1:
     """
     cdef int i, k
     cdef int m = g.m
-    cdef bint careful
+    cdef bint careful, bent
     cdef bint changed = False
-    cdef double step, spread
+    cdef double step, spread, wish
     cdef double *rise = g.spare
     cdef double *allowed = g.spare + m
     for i in range(m):
@@ -126,10 +131,11 @@ cdef inline int widen(Function g) except -1:
         step = 0.0
         for i in range(m):
             if g.noise[i] * g.widths[k] > allowed[i] * g.steps[k]:
-                step = max(step, 4.0 * g.noise[i] * g.widths[k] / allowed[i])
+                wish = 4.0 * g.noise[i] * g.widths[k] / allowed[i]
+                bent = fabs(g.bends[k * m + i]) > 2.0 * g.noise[i]
+                step = max(step, min(wish, g.widths[k]) if bent else wish)
         step = min(step, max(fabs(g.x[k]), g.widths[k]) / 16.0)
-        if step > 2.0 * g.steps[k] > 0.0:
-            g.probe(k, step, rise, g.spare + 2 * m)
+        if step > 2.0 * g.steps[k] > 0.0 and g.venture(k, step, rise, g.spare + 2 * m):
             changed = True
             for i in range(m):
                 if fabs(rise[i] - g.rises[k * m + i]) * g.steps[k] <= g.noise[i]:

@@ -11,6 +11,7 @@ from libc.math cimport M_PI, fabs, sqrt
 from kalmite._core.function cimport Function
 from kalmite._core.table cimport Belief
 from kalmite._core.tangent cimport probe_first, solve_slope, tangent_step, widen
+from kalmite.kernels.algebra cimport mirror
 from kalmite.kernels.factored cimport factor, triangularize
 from kalmite.kernels.target cimport ROUNDING
 
@@ -62,25 +63,24 @@ cdef inline double sigma_step(Function g, int k, double reach, tuple state_angle
 
 cdef inline bint is_curved(Function g, int k) noexcept:
     """Whether direction k has a bend. Any that rounding could explain becomes zero."""
-    cdef int i, j
+    cdef int i
     cdef bint curved = False
-    cdef double size
     cdef double *bend = g.bends + k * g.m
     for i in range(g.m):
-        size = 0.0
-        for j in range(k, g.n):
-            size += fabs(g.slope[i * g.n + j] * g.directions[k * g.n + j])
-        if fabs(bend[i]) <= 2.0 * (g.noise[i] + ROUNDING * g.steps[k] * size):
+        if fabs(bend[i]) <= 2.0 * g.noise[i]:
             bend[i] = 0.0
         curved |= bend[i] != 0.0
     return curved and g.widths[k] > 0.0
 
 
 cdef inline void add_outer(int m, double weight, const double *v, double *C) noexcept:
+    """C += weight v v', in the lower triangle."""
     cdef int i, j
+    cdef double share
     for i in range(m):
-        for j in range(m):
-            C[i * m + j] += weight * (v[i] * v[j])
+        share = weight * v[i]
+        for j in range(i + 1):
+            C[i * m + j] += share * v[j]
 
 
 cdef inline bint transform(Function g, double reach, double excess, tuple state_angles) except -1:
@@ -102,6 +102,8 @@ cdef inline bint transform(Function g, double reach, double excess, tuple state_
         g.residue[i] = 0.0
     for i in range(m):
         shift[i] = 0.0
+        for k in range(g.n):  # the points lie further out than x
+            g.noise[i] += ROUNDING * reach * g.deviations[k] * fabs(g.slope[i * g.n + k])
     for k in range(g.n):
         if is_curved(g, k):
             curved = True
@@ -110,6 +112,7 @@ cdef inline bint transform(Function g, double reach, double excess, tuple state_
             for i in range(m):
                 shift[i] += weight * g.bends[k * m + i]
     add_outer(m, excess, shift, g.residue)
+    mirror(m, g.residue)
     for i in range(m):
         g.value[i] += shift[i]
     return curved
