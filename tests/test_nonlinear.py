@@ -204,6 +204,8 @@ SLOPES = {  # f, its derivative, x and the deviation of x
     "vague": (lambda x: np.hypot(x, 3), lambda x: 4 / 5, 4, 1e10),
     "vague, inflection": (np.arctan, lambda x: 1, 0, 1e8),
     "vague, near the end of the domain": (np.log, lambda x: 1 / x, 1e-3, 1e5),
+    "vague, in a short domain": (np.arcsin, lambda x: 1 / 0.6, 0.8, 1e8),
+    "vague, steep": (np.exp, np.exp, 0, 1e10),
     "precise": (np.exp, np.exp, 2, 1e-14),
     "large offset": (lambda x: 2e7 + x, lambda x: 1, 0.1, 1),
     "as good as zero": (lambda x: np.exp(x) - 1, np.exp, 1e-17, 1),

@@ -62,6 +62,16 @@ def test_filter_equals_the_stepped_filter(gate):
     assert km.log_likelihood(radar.MODEL, z, gate=gate) == result.log_likelihood
 
 
+def test_a_gated_smoother_equals_the_linear_one():
+    model = km.Model.constant_velocity(0.01, 1, P0=100)
+    z = model.simulate(60, 2)[1]
+    z[10] += 50
+    z[30:] += 30
+    result = km.smooth(disguised(model, "Jacobians"), z, gate=0.999)
+    assert np.flatnonzero(result.rejected).tolist() == [10, 30, 31]
+    assert_same(result, km.smooth(model, z, gate=0.999))
+
+
 def swing(x):
     return np.array([wrap(x[0] + 0.1 * x[1]), x[1] - 0.1 * np.sin(x[0])])
 

@@ -54,7 +54,7 @@ cdef class Function:
     cdef int evaluate(self, const double *x, double *out) except -1
     cdef int differentiate(self) except -1
     cdef double probe(self, int k, double step, double *rise, double *bend) except -1.0
-    cdef bint venture(self, int k, double step, double *rise, double *bend) except -1
+    cdef double venture(self, int k, double step, double *rise, double *bend) except -1.0
 
 
 cdef int route(dict arguments, Function f, Function h) except -1

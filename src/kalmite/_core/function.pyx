@@ -175,20 +175,13 @@ cdef class Function:
             rise[i], bend[i] = (ahead - behind) / (2.0 * step), ahead + behind
         return step
 
-    cdef bint venture(self, int k, double step, double *rise, double *bend) except -1:
-        """A `probe` that can be done without. Returns whether it worked.
-
-        A function owes no answer further from x than its deviation.
-        """
-        if step <= self.widths[k]:
-            self.probe(k, step, rise, bend)
-            return True
+    cdef double venture(self, int k, double step, double *rise, double *bend) except -1.0:
+        """A `probe` so far out that the function may not be defined. Returns 0 if it is not."""
         try:
             with np.errstate(all="ignore"):
-                self.probe(k, step, rise, bend)
+                return self.probe(k, step, rise, bend)
         except Exception:
-            return False
-        return True
+            return 0.0
 
 
 cdef int keep(Function function, const double *rows, int width, str name, const double *x,

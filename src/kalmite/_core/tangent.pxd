@@ -40,6 +40,18 @@ cdef inline double tangent_step(Function g, int k) noexcept:
     return min(step, 0.5 * size) if size > 1e-10 * g.deviations[k] else step
 
 
+cdef inline int probe_within_domain(Function g, int k, double step) except -1:
+    """`probe_first`, but draw back from where the function fails if a vague prior led there."""
+    for _ in range(8):
+        if step <= 1e-3 * fabs(g.x[k]):
+            break
+        g.steps[k] = g.venture(k, step, g.rises + k * g.m, g.bends + k * g.m)
+        if g.steps[k]:
+            return 0
+        step /= 32.0
+    return probe_first(g, k, step)
+
+
 cdef inline void solve_slope(Function g) noexcept:
     """Find the slope from the rises along the directions, and the noise that it implies."""
     cdef int i, j, k
@@ -135,7 +147,13 @@ cdef inline int widen(Function g) except -1:
                 bent = fabs(g.bends[k * m + i]) > 2.0 * g.noise[i]
                 step = max(step, min(wish, g.widths[k]) if bent else wish)
         step = min(step, max(fabs(g.x[k]), g.widths[k]) / 16.0)
-        if step > 2.0 * g.steps[k] > 0.0 and g.venture(k, step, rise, g.spare + 2 * m):
+        if not step > 2.0 * g.steps[k] > 0.0:
+            continue
+        if step <= g.widths[k]:
+            step = g.probe(k, step, rise, g.spare + 2 * m)
+        else:
+            step = g.venture(k, step, rise, g.spare + 2 * m)
+        if step:
             changed = True
             for i in range(m):
                 if fabs(rise[i] - g.rises[k * m + i]) * g.steps[k] <= g.noise[i]:
@@ -155,7 +173,7 @@ cdef inline int find_tangent(Function g) except -1:
         if isinf(g.deviations[k]):  # nothing gives a scale, so `narrow` and `widen` must find one
             g.deviations[k] = 1e3 * (fabs(g.x[k]) or 1.0)
         g.widths[k] = g.deviations[k]
-        probe_first(g, k, tangent_step(g, k))
+        probe_within_domain(g, k, tangent_step(g, k))
     solve_slope(g)
     for k in range(g.n):
         if may_be_curved(g, k):
