@@ -26,7 +26,7 @@ def measure(name, model):
     flags, language, want = ["-O2", f"-I{km.get_include()}"], "c", km.KalmanFilter(model)
     if name == EIGEN:
         source, language = programs.eigen(model), "cpp"
-        flags += [programs.EIGEN, "-DEIGEN_NO_MALLOC", "-fno-exceptions", "-fno-rtti"]
+        flags += [programs.EIGEN, "-DEIGEN_NO_MALLOC", "-fno-exceptions", "-fno-threadsafe-statics"]
     elif name == "steady=True":
         source = programs.export(model, steady=True)
         want = km.SteadyStateFilter(model)

@@ -43,11 +43,13 @@ typedef enum {
 /* A filter starts unchecked, steps on plain P while that is safe, and else on factors of P. */
 enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
-/* On a microcontroller the careful path is compiled for size. */
-#if defined(__GNUC__) && (defined(__arm__) || defined(__AVR__))
+/* On a Cortex-M the careful path is compiled for size, and its loops never become calls to libc. */
+#if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
+#define KALMITE_RARE
+#elif defined(__clang__)
 #define KALMITE_RARE __attribute__((cold))
 #else
-#define KALMITE_RARE
+#define KALMITE_RARE __attribute__((cold, optimize("no-tree-loop-distribute-patterns")))
 #endif
 
 /* With every loop unrolled and every call inlined, the compiler sees the numbers of a `static
@@ -376,20 +378,9 @@ KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
 {
     float zero = 0.0f;
     for (int k = 0; k < length; k++) {
-        zero *= v[k];
+        zero += 0.0f * v[k];
     }
     return zero == 0.0f;
-}
-
-/* Whether C has a negative variance. */
-KALMITE_SHARED int kalmite_has_negative_float(int n, const float *C)
-{
-    for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0f) {
-            return 1;
-        }
-    }
-    return 0;
 }
 
 /* Whether C is finite and symmetric, with no negative variance. */
@@ -397,6 +388,9 @@ KALMITE_SHARED int kalmite_is_symmetric_float(int n, const float *C)
 {
     float skew;
     for (int i = 0; i < n; i++) {
+        if (C[i * n + i] < 0.0f) {
+            return 0;
+        }
         for (int j = 0; j < i; j++) {
             skew = C[i * n + j] - C[j * n + i];
             if (skew != 0.0f &&
@@ -406,7 +400,7 @@ KALMITE_SHARED int kalmite_is_symmetric_float(int n, const float *C)
             }
         }
     }
-    return kalmite_is_finite_float(n * n, C) && !kalmite_has_negative_float(n, C);
+    return kalmite_is_finite_float(n * n, C);
 }
 
 /* Whether the `split` that used this work left nothing but noise unexplained. */
@@ -1042,20 +1036,9 @@ KALMITE_SHARED int kalmite_is_finite_double(int length, const double *v)
 {
     double zero = 0.0;
     for (int k = 0; k < length; k++) {
-        zero *= v[k];
+        zero += 0.0 * v[k];
     }
     return zero == 0.0;
-}
-
-/* Whether C has a negative variance. */
-KALMITE_SHARED int kalmite_has_negative_double(int n, const double *C)
-{
-    for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0) {
-            return 1;
-        }
-    }
-    return 0;
 }
 
 /* Whether C is finite and symmetric, with no negative variance. */
@@ -1063,6 +1046,9 @@ KALMITE_SHARED int kalmite_is_symmetric_double(int n, const double *C)
 {
     double skew;
     for (int i = 0; i < n; i++) {
+        if (C[i * n + i] < 0.0) {
+            return 0;
+        }
         for (int j = 0; j < i; j++) {
             skew = C[i * n + j] - C[j * n + i];
             if (skew != 0.0 &&
@@ -1072,7 +1058,7 @@ KALMITE_SHARED int kalmite_is_symmetric_double(int n, const double *C)
             }
         }
     }
-    return kalmite_is_finite_double(n * n, C) && !kalmite_has_negative_double(n, C);
+    return kalmite_is_finite_double(n * n, C);
 }
 
 /* Whether the `split` that used this work left nothing but noise unexplained. */
@@ -1496,6 +1482,182 @@ KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call, doub
    copy, which is kept only if it is sure to have kept its digits. The kernels come in two styles:
    "flat" unrolls every loop, and "sized" only the hottest. Only R's diagonal is read. */
 
+KALMITE_INLINE float kalmite_growth_sized_float(int n, const float *low, const float *P,
+                                                const float *P_next, float *low_next)
+{
+    float alarm = 0.0f;
+    float before, after, lowest;
+    for (int i = 0; i < n; i++) {
+        before = P[i * n + i];
+        after = P_next[i * n + i];
+        lowest = before < low[i] ? before : low[i];
+        low_next[i] = after < lowest ? after : lowest;
+        alarm = KALMITE_GROWTH_float * low_next[i] < after ? KALMITE_LIMIT_float : alarm;
+    }
+    return alarm;
+}
+
+KALMITE_INLINE void kalmite_copy_sized_float(int length, const float *u, float *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = u[k];
+    }
+}
+
+KALMITE_INLINE float kalmite_growth_flat_float(int n, const float *low, const float *P,
+                                               const float *P_next, float *low_next)
+{
+    float alarm = 0.0f;
+    float before, after, lowest;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        before = P[i * n + i];
+        after = P_next[i * n + i];
+        lowest = before < low[i] ? before : low[i];
+        low_next[i] = after < lowest ? after : lowest;
+        alarm = KALMITE_GROWTH_float * low_next[i] < after ? KALMITE_LIMIT_float : alarm;
+    }
+    return alarm;
+}
+
+KALMITE_INLINE void kalmite_copy_flat_float(int length, const float *u, float *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        out[k] = u[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_diagonal_flat_float(int n, const float *A, float *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < n; k++) {
+        out[k] = A[k * n + k];
+    }
+}
+
+/* Whether a variance has grown too far in a gap. If not, `low` moves on. work holds one row. */
+KALMITE_INLINE int kalmite_has_grown_sized_float(int n, const float *P, const float *P_next,
+                                                 float *work, float *low)
+{
+    if (kalmite_growth_sized_float(n, low, P, P_next, work) > 0) {
+        return 1;
+    }
+    kalmite_copy_sized_float(n, work, low);
+    return 0;
+}
+
+/* The same. Past a few states it saves flash by staying a loop, over a copy of the variances so
+   that P_next can stay in registers. */
+KALMITE_INLINE int kalmite_has_grown_flat_float(int n, const float *P, const float *P_next,
+                                                float *work, float *low)
+{
+    float variances[16];
+    if (n <= 4) {
+        if (kalmite_growth_flat_float(n, low, P, P_next, work) > 0) {
+            return 1;
+        }
+        kalmite_copy_flat_float(n, work, low);
+        return 0;
+    }
+    kalmite_diagonal_flat_float(n, P_next, variances);
+    for (int i = 0; i < n; i++) {
+        float *variance = variances + i;
+        if (kalmite_growth_flat_float(1, low + i, P + i * (n + 1), variance, variance) > 0) {
+            return 1;
+        }
+    }
+    for (int i = 0; i < n; i++) {
+        low[i] = variances[i];
+    }
+    return 0;
+}
+
+KALMITE_INLINE double kalmite_growth_sized_double(int n, const double *low, const double *P,
+                                                  const double *P_next, double *low_next)
+{
+    double alarm = 0.0;
+    double before, after, lowest;
+    for (int i = 0; i < n; i++) {
+        before = P[i * n + i];
+        after = P_next[i * n + i];
+        lowest = before < low[i] ? before : low[i];
+        low_next[i] = after < lowest ? after : lowest;
+        alarm = KALMITE_GROWTH_double * low_next[i] < after ? KALMITE_LIMIT_double : alarm;
+    }
+    return alarm;
+}
+
+KALMITE_INLINE void kalmite_copy_sized_double(int length, const double *u, double *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = u[k];
+    }
+}
+
+KALMITE_INLINE double kalmite_growth_flat_double(int n, const double *low, const double *P,
+                                                 const double *P_next, double *low_next)
+{
+    double alarm = 0.0;
+    double before, after, lowest;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        before = P[i * n + i];
+        after = P_next[i * n + i];
+        lowest = before < low[i] ? before : low[i];
+        low_next[i] = after < lowest ? after : lowest;
+        alarm = KALMITE_GROWTH_double * low_next[i] < after ? KALMITE_LIMIT_double : alarm;
+    }
+    return alarm;
+}
+
+KALMITE_INLINE void kalmite_copy_flat_double(int length, const double *u, double *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        out[k] = u[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_diagonal_flat_double(int n, const double *A, double *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < n; k++) {
+        out[k] = A[k * n + k];
+    }
+}
+
+/* Whether a variance has grown too far in a gap. If not, `low` moves on. work holds one row. */
+KALMITE_INLINE int kalmite_has_grown_sized_double(int n, const double *P, const double *P_next,
+                                                  double *work, double *low)
+{
+    if (kalmite_growth_sized_double(n, low, P, P_next, work) > 0) {
+        return 1;
+    }
+    kalmite_copy_sized_double(n, work, low);
+    return 0;
+}
+
+/* The same. Past a few states it saves flash by staying a loop, over a copy of the variances so
+   that P_next can stay in registers. */
+KALMITE_INLINE int kalmite_has_grown_flat_double(int n, const double *P, const double *P_next,
+                                                 double *work, double *low)
+{
+    double variances[16];
+    if (n <= 4) {
+        if (kalmite_growth_flat_double(n, low, P, P_next, work) > 0) {
+            return 1;
+        }
+        kalmite_copy_flat_double(n, work, low);
+        return 0;
+    }
+    kalmite_diagonal_flat_double(n, P_next, variances);
+    for (int i = 0; i < n; i++) {
+        double *variance = variances + i;
+        if (kalmite_growth_flat_double(1, low + i, P + i * (n + 1), variance, variance) > 0) {
+            return 1;
+        }
+    }
+    for (int i = 0; i < n; i++) {
+        low[i] = variances[i];
+    }
+    return 0;
+}
+
 KALMITE_INLINE float kalmite_dot_flat_float(int count, const float *c, const float *v, int step,
                                             float start)
 {
@@ -1545,24 +1707,10 @@ KALMITE_INLINE void kalmite_control_flat_float(int n, int controls, const float 
     }
 }
 
-KALMITE_INLINE void kalmite_copy_flat_float(int length, const float *u, float *out)
-{
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
 KALMITE_INLINE void kalmite_copy_rows_flat_float(int n, int count, const float *A, float *out)
 {
     KALMITE_UNROLL for (int i = 0; i < count; i++) {
         kalmite_copy_flat_float(n, A + i * n, out + i * n);
-    }
-}
-
-KALMITE_INLINE void kalmite_diagonal_flat_float(int n, const float *A, float *out)
-{
-    KALMITE_UNROLL for (int k = 0; k < n; k++) {
-        out[k] = A[k * n + k];
     }
 }
 
@@ -1676,7 +1824,7 @@ KALMITE_INLINE int kalmite_is_finite_flat_float(int length, const float *v)
 {
     float zero = 0.0f;
     KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        zero *= v[k];
+        zero += 0.0f * v[k];
     }
     return zero == 0.0f;
 }
@@ -1714,21 +1862,6 @@ KALMITE_INLINE int kalmite_has_gap_flat_float(int m, const float *z)
         }
     }
     return 0;
-}
-
-KALMITE_INLINE float kalmite_growth_flat_float(int n, const float *low, const float *P,
-                                               const float *P_next, float *low_next)
-{
-    float alarm = 0.0f;
-    float before, after, lowest;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        before = P[i * n + i];
-        after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_float * low_next[i] < after ? KALMITE_LIMIT_float : alarm;
-    }
-    return alarm;
 }
 
 /* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
@@ -1771,10 +1904,9 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
         return 0;
     }
     if (call->F && (m == 0 || kalmite_has_gap_flat_float(m, call->z))) {
-        if (kalmite_growth_flat_float(n, low, P, P_next, work) > 0) {
+        if (kalmite_has_grown_flat_float(n, P, P_next, work, low)) {
             return 0;
         }
-        kalmite_copy_flat_float(n, work, low);
     }
     kalmite_copy_flat_float(n, x_next, x);
     kalmite_copy_rows_flat_float(n, n, P_next, P);
@@ -1843,13 +1975,6 @@ KALMITE_INLINE void kalmite_control_sized_float(int n, int controls, const float
     }
 }
 
-KALMITE_INLINE void kalmite_copy_sized_float(int length, const float *u, float *out)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
 KALMITE_INLINE void kalmite_copy_rows_sized_float(int n, int count, const float *A, float *out)
 {
     for (int i = 0; i < count; i++) {
@@ -1866,7 +1991,7 @@ KALMITE_INLINE void kalmite_diagonal_sized_float(int n, const float *A, float *o
 
 KALMITE_INLINE void kalmite_clear_sized_float(int length, float *out)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         out[k] = 0.0f;
     }
 }
@@ -1974,7 +2099,7 @@ KALMITE_INLINE int kalmite_is_finite_sized_float(int length, const float *v)
 {
     float zero = 0.0f;
     for (int k = 0; k < length; k++) {
-        zero *= v[k];
+        zero += 0.0f * v[k];
     }
     return zero == 0.0f;
 }
@@ -2012,21 +2137,6 @@ KALMITE_INLINE int kalmite_has_gap_sized_float(int m, const float *z)
         }
     }
     return 0;
-}
-
-KALMITE_INLINE float kalmite_growth_sized_float(int n, const float *low, const float *P,
-                                                const float *P_next, float *low_next)
-{
-    float alarm = 0.0f;
-    float before, after, lowest;
-    for (int i = 0; i < n; i++) {
-        before = P[i * n + i];
-        after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_float * low_next[i] < after ? KALMITE_LIMIT_float : alarm;
-    }
-    return alarm;
 }
 
 /* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
@@ -2069,10 +2179,9 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
         return 0;
     }
     if (call->F && (m == 0 || kalmite_has_gap_sized_float(m, call->z))) {
-        if (kalmite_growth_sized_float(n, low, P, P_next, work) > 0) {
+        if (kalmite_has_grown_sized_float(n, P, P_next, work, low)) {
             return 0;
         }
-        kalmite_copy_sized_float(n, work, low);
     }
     kalmite_copy_sized_float(n, x_next, x);
     kalmite_copy_rows_sized_float(n, n, P_next, P);
@@ -2141,24 +2250,10 @@ KALMITE_INLINE void kalmite_control_flat_double(int n, int controls, const doubl
     }
 }
 
-KALMITE_INLINE void kalmite_copy_flat_double(int length, const double *u, double *out)
-{
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
 KALMITE_INLINE void kalmite_copy_rows_flat_double(int n, int count, const double *A, double *out)
 {
     KALMITE_UNROLL for (int i = 0; i < count; i++) {
         kalmite_copy_flat_double(n, A + i * n, out + i * n);
-    }
-}
-
-KALMITE_INLINE void kalmite_diagonal_flat_double(int n, const double *A, double *out)
-{
-    KALMITE_UNROLL for (int k = 0; k < n; k++) {
-        out[k] = A[k * n + k];
     }
 }
 
@@ -2273,7 +2368,7 @@ KALMITE_INLINE int kalmite_is_finite_flat_double(int length, const double *v)
 {
     double zero = 0.0;
     KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        zero *= v[k];
+        zero += 0.0 * v[k];
     }
     return zero == 0.0;
 }
@@ -2311,21 +2406,6 @@ KALMITE_INLINE int kalmite_has_gap_flat_double(int m, const double *z)
         }
     }
     return 0;
-}
-
-KALMITE_INLINE double kalmite_growth_flat_double(int n, const double *low, const double *P,
-                                                 const double *P_next, double *low_next)
-{
-    double alarm = 0.0;
-    double before, after, lowest;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        before = P[i * n + i];
-        after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_double * low_next[i] < after ? KALMITE_LIMIT_double : alarm;
-    }
-    return alarm;
 }
 
 /* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
@@ -2368,10 +2448,9 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
         return 0;
     }
     if (call->F && (m == 0 || kalmite_has_gap_flat_double(m, call->z))) {
-        if (kalmite_growth_flat_double(n, low, P, P_next, work) > 0) {
+        if (kalmite_has_grown_flat_double(n, P, P_next, work, low)) {
             return 0;
         }
-        kalmite_copy_flat_double(n, work, low);
     }
     kalmite_copy_flat_double(n, x_next, x);
     kalmite_copy_rows_flat_double(n, n, P_next, P);
@@ -2440,13 +2519,6 @@ KALMITE_INLINE void kalmite_control_sized_double(int n, int controls, const doub
     }
 }
 
-KALMITE_INLINE void kalmite_copy_sized_double(int length, const double *u, double *out)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
 KALMITE_INLINE void kalmite_copy_rows_sized_double(int n, int count, const double *A, double *out)
 {
     for (int i = 0; i < count; i++) {
@@ -2463,7 +2535,7 @@ KALMITE_INLINE void kalmite_diagonal_sized_double(int n, const double *A, double
 
 KALMITE_INLINE void kalmite_clear_sized_double(int length, double *out)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         out[k] = 0.0;
     }
 }
@@ -2572,7 +2644,7 @@ KALMITE_INLINE int kalmite_is_finite_sized_double(int length, const double *v)
 {
     double zero = 0.0;
     for (int k = 0; k < length; k++) {
-        zero *= v[k];
+        zero += 0.0 * v[k];
     }
     return zero == 0.0;
 }
@@ -2610,21 +2682,6 @@ KALMITE_INLINE int kalmite_has_gap_sized_double(int m, const double *z)
         }
     }
     return 0;
-}
-
-KALMITE_INLINE double kalmite_growth_sized_double(int n, const double *low, const double *P,
-                                                  const double *P_next, double *low_next)
-{
-    double alarm = 0.0;
-    double before, after, lowest;
-    for (int i = 0; i < n; i++) {
-        before = P[i * n + i];
-        after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_double * low_next[i] < after ? KALMITE_LIMIT_double : alarm;
-    }
-    return alarm;
 }
 
 /* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
@@ -2667,10 +2724,9 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
         return 0;
     }
     if (call->F && (m == 0 || kalmite_has_gap_sized_double(m, call->z))) {
-        if (kalmite_growth_sized_double(n, low, P, P_next, work) > 0) {
+        if (kalmite_has_grown_sized_double(n, P, P_next, work, low)) {
             return 0;
         }
-        kalmite_copy_sized_double(n, work, low);
     }
     kalmite_copy_sized_double(n, x_next, x);
     kalmite_copy_rows_sized_double(n, n, P_next, P);
@@ -2813,7 +2869,7 @@ KALMITE_INLINE int kalmite_vectors_wide_float(int length)
     return KALMITE_STRIDE(float, length) / KALMITE_WIDTH_float;
 }
 
-/* sums += c' A, where A has `count` rows of `width` vectors and c's entries lie `step` apart. */
+/* sums += c' A, for `count` rows of `width` vectors. The entries of c lie `step` apart. */
 KALMITE_INLINE void kalmite_add_rows_wide_float(int width, int count, const float *c, int step,
                                                 const kalmite_vector_float *A,
                                                 kalmite_vector_float *sums)
@@ -3037,7 +3093,7 @@ KALMITE_INLINE int kalmite_vectors_wide_double(int length)
     return KALMITE_STRIDE(double, length) / KALMITE_WIDTH_double;
 }
 
-/* sums += c' A, where A has `count` rows of `width` vectors and c's entries lie `step` apart. */
+/* sums += c' A, for `count` rows of `width` vectors. The entries of c lie `step` apart. */
 KALMITE_INLINE void kalmite_add_rows_wide_double(int width, int count, const double *c, int step,
                                                  const kalmite_vector_double *A,
                                                  kalmite_vector_double *sums)
@@ -3319,18 +3375,18 @@ KALMITE_INLINE int kalmite_is_sparse_float(const kalmite_call_float *call)
     return 2 * (F_terms + kalmite_count_terms_flat_float(m, n, call->H)) <= rows * n;
 }
 
-/* Whether C has a negative variance. For a small constant C this costs nothing. */
-KALMITE_INLINE int kalmite_is_negative_float(int n, const float *C)
-{
-    return n <= 12 ? kalmite_has_negative_flat_float(n, C) : kalmite_has_negative_sized_float(n, C);
-}
-
 /* The quick path, in the style that suits the call. The user may have written to P or Q. */
 KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *call, float *work, float *x,
                                        float *P, float *low)
 {
     const int n = call->n;
-    if (kalmite_is_negative_float(n, P) || (call->F && kalmite_is_negative_float(n, call->Q))) {
+    if (n <= 4 ? kalmite_has_negative_flat_float(n, P) : kalmite_has_negative_sized_float(n, P)) {
+        return 0;
+    }
+    /* Unrolled, this costs nothing for a constant Q. */
+    if (call->F &&
+        (n <= 12 ? kalmite_has_negative_flat_float(n, call->Q) :
+         kalmite_has_negative_sized_float(n, call->Q))) {
         return 0;
     }
 #ifdef KALMITE_VECTOR_BYTES
@@ -3413,19 +3469,18 @@ KALMITE_INLINE int kalmite_is_sparse_double(const kalmite_call_double *call)
     return 2 * (F_terms + kalmite_count_terms_flat_double(m, n, call->H)) <= rows * n;
 }
 
-/* Whether C has a negative variance. For a small constant C this costs nothing. */
-KALMITE_INLINE int kalmite_is_negative_double(int n, const double *C)
-{
-    return n <= 12 ? kalmite_has_negative_flat_double(n, C) :
-        kalmite_has_negative_sized_double(n, C);
-}
-
 /* The quick path, in the style that suits the call. The user may have written to P or Q. */
 KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *call, double *work, double *x,
                                         double *P, double *low)
 {
     const int n = call->n;
-    if (kalmite_is_negative_double(n, P) || (call->F && kalmite_is_negative_double(n, call->Q))) {
+    if (n <= 4 ? kalmite_has_negative_flat_double(n, P) : kalmite_has_negative_sized_double(n, P)) {
+        return 0;
+    }
+    /* Unrolled, this costs nothing for a constant Q. */
+    if (call->F &&
+        (n <= 12 ? kalmite_has_negative_flat_double(n, call->Q) :
+         kalmite_has_negative_sized_double(n, call->Q))) {
         return 0;
     }
 #ifdef KALMITE_VECTOR_BYTES
@@ -3794,10 +3849,22 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
 
    Each returns a kalmite_status. The model, kf.x and kf.P may change between any two calls. */
 
-#define KALMITE_DEFINE(name, T, n, m) KALMITE_DEFINE_FREE(name, T, n, m)
-#define KALMITE_DEFINE_CONTROLLED(name, T, n, m, k) KALMITE_DEFINE_DRIVEN(name, T, n, m, k)
+#define KALMITE_DEFINE(name, T, n, m)                                                              \
+    KALMITE_BEGIN(name) KALMITE_DEFINE_FREE(name, T, n, m) KALMITE_END(name)
+#define KALMITE_DEFINE_CONTROLLED(name, T, n, m, k)                                                \
+    KALMITE_BEGIN(name) KALMITE_DEFINE_DRIVEN(name, T, n, m, k) KALMITE_END(name)
 
-/* Going through the two macros above lets the name and the type be macros themselves. */
+/* Arduino declares every function of a sketch at its top, ahead of the types that it takes, unless
+   the function is in a namespace. */
+#if defined(ARDUINO) && defined(__cplusplus)
+#define KALMITE_BEGIN(name) namespace name##_kalmite {
+#define KALMITE_END(name) } using namespace name##_kalmite;
+#else
+#define KALMITE_BEGIN(name)
+#define KALMITE_END(name)
+#endif
+
+/* Going through one more macro lets the name and the type be macros themselves. */
 #define KALMITE_DEFINE_FREE(name, T, N, M)                                                         \
     typedef struct name##_model {                                                                  \
         T F[N][N], H[M][N], Q[N][N], R[M][M];                                                      \

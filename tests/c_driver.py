@@ -21,7 +21,7 @@ BUILDS = {
     "sanitised": ["gcc", "-O0", *SANITISERS],
     "sanitised vectors": ["gcc", "-O1", *SANITISERS],
     "native": ["gcc", "-O2", "-march=native", "-ffp-contract=fast"],
-    "fast-math": ["gcc", "-O2", "-ffast-math", "-fno-finite-math-only"],
+    "fast-math": ["gcc", "-O3", "-ffast-math", "-fno-finite-math-only"],
     "clang": ["clang", "-O2"],
 }
 DTYPES = {"float": np.float32, "double": np.float64}

@@ -102,7 +102,7 @@ def test_the_arduino_sketch_links_for_an_uno(tmp_path):
         'static Serial;\n#include "kalmite/examples/AnalogTrend/AnalogTrend.ino"\n'
         "int main() { setup(); for (;;) loop(); }\n"
     )
-    flags = ["-mmcu=atmega328p", "-Os", "-std=gnu++11", "-Wall", "-Wextra", "-Werror"]
+    flags = ["-mmcu=atmega328p", "-Os", "-std=gnu++11", "-DARDUINO", "-Wall", "-Wextra", "-Werror"]
     run("avr-g++", *flags, "-I", library / "src", tmp_path / "main.cpp", "-o", tmp_path / "a.elf")
 
 

@@ -136,6 +136,20 @@ def test_a_cortex_agrees_with_python(name, cpu):
         assert_close(chip.state(n + n * n)[n:], want.P.ravel(), 1e-4)
 
 
+def test_a_constant_model_is_folded_into_the_code():
+    """Nothing else would notice if the compiler lost sight of the zeros."""
+    require("arm-none-eabi-gcc")
+    from cortex import Chip
+
+    counts, source = [], programs.header(AXES)
+    for code in (source, source.replace("static const track_model", "track_model")):
+        chip = Chip(code, "m4f", ["-O2", f"-I{km.get_include()}"])
+        for _ in range(20):
+            chip.step([0, 0])
+        counts.append(chip.cost([0, 0]).instructions)
+    assert counts[0] < counts[1] / 2
+
+
 SIMPLE = """
 #include <kalmite.h>
 static kalmite_scalar_kalman_float scalar;

@@ -12,7 +12,9 @@ def test_the_header_is_fresh():
 
 def printed(folder, body):
     (folder / "one.pxd").write_text(f"cdef inline real f(real a, real b, real c):\n    {body}\n")
-    return Printer(read_kernels([folder / "one.pxd"])["f"][0], "float", "", {"f": "f"}).function("static")
+    return Printer(read_kernels([folder / "one.pxd"])["f"][0], "float", "", {"f": "f"}).function(
+        "static"
+    )
 
 
 @pytest.mark.parametrize(

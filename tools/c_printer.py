@@ -26,8 +26,8 @@ SPELLING = {"and": "&&", "or": "||", "//": "/"}
 TRANSPARENT = {"splat": 0, "stride": 0, "where_read": 1}
 MACROS = {"any_read": "KALMITE_IS_READ", "known_zero": "KALMITE_KNOWN_ZERO"}
 
-# The kernels whose loop over k runs inside another loop, where nearly all of a step's time goes.
-HOTTEST = {"copy", "dot", "joseph"}
+# The kernels where nearly all of a step's time goes, and those that would become calls to libc.
+HOTTEST = {"clear", "copy", "dot", "joseph"}
 
 
 def kind(node: Node) -> str:

@@ -1,7 +1,7 @@
 """The C of a full Kalman filter: a model's blocks and constants, around kalmite.h's kernels."""
 
 from string import Template
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Group(NamedTuple):
         return float(n * (1.5 * (F_terms + m * n) + 2 * H_terms) + 2 * n)
 
     def is_correlated(self) -> bool:
-        return bool(np.tril(self.R, -1).any())
+        return not _is_diagonal(self.R)
 
 
 def full_filter(model: Model, name: str, precision: Precision, variable_dt: bool) -> str:
@@ -52,7 +52,7 @@ def full_filter(model: Model, name: str, precision: Precision, variable_dt: bool
         "real": real,
         "n": n,
         "m": m,
-        "controls": controls,
+        "controls": f"predict ? {controls} : 0" if controls else 0,
         "u": "u" if controls else "NULL",
         "inputs": ", ".join(inputs.values()),
         "arguments": ", ".join(inputs),
@@ -65,15 +65,21 @@ def full_filter(model: Model, name: str, precision: Precision, variable_dt: bool
         "memory": sum(size * (size + 3) for size in sizes),
         "tried": sum(size * (size + 2) for size in sizes),
         "beliefs": sum(size * (2 * size + 4) for size in sizes),
+        **_motion(groups, precision, 8 if variable_dt else 4),
     }
-    features = {"dt": variable_dt, "correlated": any(group.is_correlated() for group in groups)}
+    features = {
+        "dt": variable_dt,
+        "correlated": any(group.is_correlated() for group in groups),
+        "x0": bool(model.x0.any()),
+        "full_P0": not _is_diagonal(model.P0),
+    }
 
     def fill(template: str, **more: object) -> str:
         return Template(templates.select(template, **features)).substitute(words | more)
 
     words |= {"redo": fill(templates.REDO).rstrip(), "run": fill(templates.RUN).rstrip()}
-    code = [fill(templates.FILTER), _start(model, name, precision)]
-    code.append(fill(templates.MOTION, **_motion(groups, precision)))
+    start = _start(model, name, precision)
+    code = [fill(templates.FILTER), start, fill(templates.INIT), fill(templates.MOTION)]
     if len(sizes) == 1:
         code.append(precision.table(f"{name}_H_", model.H) + precision.table(f"{name}_R_", model.R))
         return "\n".join([*code, fill(templates.WHOLE)])
@@ -131,28 +137,30 @@ def _polynomials(model: Model) -> tuple[Array, Array, Array]:
     return polynomials
 
 
+def _is_diagonal(C: Any) -> bool:
+    return not np.tril(C, -1).any()
+
+
 def _start(model: Model, name: str, precision: Precision) -> str:
-    """x0, P0 and the function that starts from them."""
+    """The tables of x0, unless it is zero, and of P0."""
     assert model.P0 is not None
     precision.require(model.P0, "P0")
-    full = bool(np.tril(model.P0, -1).any())
-    tables = precision.table(f"{name}_x0_", model.x0)
-    tables += precision.table(f"{name}_P0_", model.P0 if full else model.P0.diagonal())
-    init = Template(templates.select(templates.INIT, full=full))
-    return tables + "\n" + init.substitute(name=name, real=precision.c, n=len(model.F))
+    x0 = precision.table(f"{name}_x0_", model.x0) if model.x0.any() else ""
+    P0 = model.P0.diagonal() if _is_diagonal(model.P0) else model.P0
+    return x0 + precision.table(f"{name}_P0_", P0)
 
 
-def _motion(groups: list[Group], precision: Precision) -> dict[str, object]:
+def _motion(groups: list[Group], precision: Precision, indent: int) -> dict[str, object]:
     """F, Q and B of each group in turn, as the entries of one array."""
     rows, length = "", 0
     for number, group in enumerate(groups):
         for letter, powers in zip("FQB", group[:3], strict=True):
             if powers.size:
-                rows += f"    /* {letter}{f' of group {number}' * (len(groups) > 1)} */\n"
+                rows += f"{' ' * indent}/* {letter}{f' of group {number}' * (len(groups) > 1)} */\n"
                 length += powers[0].size
                 for row in powers.transpose(1, 2, 0):
                     entries = (_polynomial(entry, letter == "Q", precision) for entry in row)
-                    rows += folded(", ".join(entries) + ",")
+                    rows += folded(", ".join(entries) + ",", indent)
     return {"rows": rows, "length": length}
 
 

@@ -44,7 +44,7 @@ $predict    } else {
     if (update) { /* x += K (z - H x), where a missing reading corrects nothing */
 $expect$correct    }
 $unused    KALMITE_UNROLL_ROW for (int i = 0; i < $n; i++) {
-        zero *= x[i];
+        zero += 0 * x[i];
     }
     if (zero != zero) {
         return ${name}_blame_(kf, $arguments);
@@ -95,7 +95,7 @@ def steady_filter(model: Model, name: str, precision: Precision) -> str:
         predict += product("x", True, "B", model.B, "u")
         blame_u = _BLAME_U.substitute(real=real, controls=model.B.shape[1])
         for j in np.flatnonzero(~model.B.any(axis=0)):  # it never reaches x, but must be finite
-            unused += folded(f"zero *= predict ? u[{j}] : 0;")
+            unused += folded(f"zero += predict ? 0 * u[{j}] : 0;")
     expect = product("y", False, "H", model.H, "x")
     if _is_long(K):
         correct = _INNOVATIONS.substitute(m=m) + product("x", True, "K", K, "y")
@@ -135,6 +135,6 @@ def _is_long(matrix: Array) -> bool:
 def _correction(j: int, gains: Array, precision: Precision) -> str:
     """What reading j does to x. With no gain at all, it must be finite all the same."""
     lines = [f"x[{i}] += {precision.sum([(gains[i], f'y[{j}]')])};" for i in gains.nonzero()[0]]
-    body = [f"y[{j}] = z[{j}] - y[{j}];", *(lines or [f"zero *= y[{j}];"])]
+    body = [f"y[{j}] = z[{j}] - y[{j}];", *(lines or [f"zero += 0 * y[{j}];"])]
     indented = "".join(folded(line, 12) for line in body)
     return f"        if (KALMITE_IS_READ(z[{j}])) {{\n{indented}        }}\n"

@@ -27,18 +27,20 @@ typedef struct ${name}_filter {
 INIT = """\
 KALMITE_FUNCTION void ${name}_init(${name}_filter *kf)
 {
-    kalmite_copy_$real($n, ${name}_x0_, kf->x);
-    kalmite_copy_$real($n * $n, ${name}_P0_, ($real *)kf->P);  @full
-    kalmite_clear_$real($n * $n, ($real *)kf->P);              @!full
-    for (int i = 0; i < $n; i++) {                             @!full
-        kf->P[i][i] = ${name}_P0_[i];                          @!full
-    }                                                          @!full
-    kalmite_clear_$real((int)(sizeof kf->memory_ / sizeof($real)), kf->memory_);
+    kalmite_copy_$real($n, ${name}_x0_, kf->x);                @x0
+    kalmite_clear_$real($n, kf->x);                            @!x0
+    kalmite_copy_$real($n * $n, ${name}_P0_, ($real *)kf->P);  @full_P0
+    kalmite_clear_$real($n * $n, ($real *)kf->P);              @!full_P0
+    for (int i = 0; i < $n; i++) {                             @!full_P0
+        kf->P[i][i] = ${name}_P0_[i];                          @!full_P0
+    }                                                          @!full_P0
+    kalmite_clear_$real($memory, kf->memory_);
     kf->form_ = KALMITE_UNCHECKED;
 }
 """
 
 MOTION = """\
+/* F, Q and B, row after row. */
 typedef struct {
     $real entries[$length];
 } ${name}_motion_;
@@ -64,7 +66,7 @@ KALMITE_APART kalmite_status ${name}_redo_(${name}_filter *kf, int predict, int 
     if (dt < 0 || !kalmite_is_finite_$real(1, &dt)) {                                  @dt
         return KALMITE_BAD_INPUT;                                                      @dt
     }                                                                                  @dt
-    if (!kalmite_is_finite_$real((int)(sizeof timed / sizeof dt), timed.entries)) {    @dt
+    if (!kalmite_is_finite_$real($length, timed.entries)) {                            @dt
         return KALMITE_OVERFLOW;                                                       @dt
     }                                                                                  @dt
     const ${name}_motion_ *motion = &${name}_step_motion_;                             @!dt
@@ -87,7 +89,7 @@ KALMITE_INLINE kalmite_call_$real ${name}_call_(const $real *F, int predict, int
 {
     const $real *Q = F + $n * $n, *B = Q + $n * $n;
     kalmite_call_$real call = {
-        $n, update ? $m : 0, predict ? $controls : 0, predict ? F : NULL, Q, B, u,
+        $n, update ? $m : 0, $controls, predict ? F : NULL, Q, B, u,
         ${name}_H_, ${name}_R_, z, NULL};
     return call;
 }
@@ -184,7 +186,7 @@ KALMITE_INLINE kalmite_call_$real ${name}_call_(const $real *F, int predict, int
     const $real *z, const $real *u)
 {
     kalmite_call_$real call = {
-        $n, update ? $m : 0, predict ? $controls : 0, predict ? F : NULL, NULL, NULL, u,
+        $n, update ? $m : 0, $controls, predict ? F : NULL, NULL, NULL, u,
         NULL, NULL, z, NULL};
     return call;
 }

@@ -43,11 +43,13 @@ typedef enum {
 /* A filter starts unchecked, steps on plain P while that is safe, and else on factors of P. */
 enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
-/* On a microcontroller the careful path is compiled for size. */
-#if defined(__GNUC__) && (defined(__arm__) || defined(__AVR__))
+/* On a Cortex-M the careful path is compiled for size, and its loops never become calls to libc. */
+#if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
+#define KALMITE_RARE
+#elif defined(__clang__)
 #define KALMITE_RARE __attribute__((cold))
 #else
-#define KALMITE_RARE
+#define KALMITE_RARE __attribute__((cold, optimize("no-tree-loop-distribute-patterns")))
 #endif
 
 /* With every loop unrolled and every call inlined, the compiler sees the numbers of a `static

@@ -33,10 +33,22 @@
 
    Each returns a kalmite_status. The model, kf.x and kf.P may change between any two calls. */
 
-#define KALMITE_DEFINE(name, T, n, m) KALMITE_DEFINE_FREE(name, T, n, m)
-#define KALMITE_DEFINE_CONTROLLED(name, T, n, m, k) KALMITE_DEFINE_DRIVEN(name, T, n, m, k)
+#define KALMITE_DEFINE(name, T, n, m) \
+    KALMITE_BEGIN(name) KALMITE_DEFINE_FREE(name, T, n, m) KALMITE_END(name)
+#define KALMITE_DEFINE_CONTROLLED(name, T, n, m, k) \
+    KALMITE_BEGIN(name) KALMITE_DEFINE_DRIVEN(name, T, n, m, k) KALMITE_END(name)
 
-/* Going through the two macros above lets the name and the type be macros themselves. */
+/* Arduino declares every function of a sketch at its top, ahead of the types that it takes, unless
+   the function is in a namespace. */
+#if defined(ARDUINO) && defined(__cplusplus)
+#define KALMITE_BEGIN(name) namespace name##_kalmite {
+#define KALMITE_END(name) } using namespace name##_kalmite;
+#else
+#define KALMITE_BEGIN(name)
+#define KALMITE_END(name)
+#endif
+
+/* Going through one more macro lets the name and the type be macros themselves. */
 #define KALMITE_DEFINE_FREE(name, T, N, M) \
     typedef struct name##_model { \
         T F[N][N], H[M][N], Q[N][N], R[M][M]; \

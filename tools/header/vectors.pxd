@@ -11,7 +11,7 @@ cdef inline int vectors(int length) noexcept nogil:
 
 cdef inline void add_rows(int width, int count, const real *c, int step, const vector *A,
                           vector *sums) noexcept nogil:
-    """sums += c' A, where A has `count` rows of `width` vectors and c's entries lie `step` apart."""
+    """sums += c' A, for `count` rows of `width` vectors. The entries of c lie `step` apart."""
     cdef int j, k
     for k in range(count):
         for j in range(width):

@@ -10,7 +10,7 @@ cdef inline bint is_finite(int length, const real *v) noexcept nogil:
     cdef int k
     cdef real zero = 0.0
     for k in range(length):
-        zero *= v[k]
+        zero += 0.0 * v[k]
     return zero == 0.0
 
 
@@ -28,11 +28,13 @@ cdef inline bint is_symmetric(int n, const real *C) noexcept nogil:
     cdef int i, j
     cdef real skew
     for i in range(n):
+        if C[i * n + i] < 0.0:
+            return False
         for j in range(i):
             skew = C[i * n + j] - C[j * n + i]
             if skew != 0.0 and not skew / C[i * n + i] * (skew / C[j * n + j]) <= SLACK * SLACK:
                 return False
-    return is_finite(n * n, C) and not has_negative(n, C)
+    return is_finite(n * n, C)
 
 
 cdef inline bint is_sound(int n, real danger, real limit, const real *x,

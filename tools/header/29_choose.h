@@ -21,18 +21,17 @@ KALMITE_INLINE int kalmite_is_sparse_real(const kalmite_call_real *call)
     return 2 * (F_terms + kalmite_count_terms_flat_real(m, n, call->H)) <= rows * n;
 }
 
-/* Whether C has a negative variance. For a small constant C this costs nothing. */
-KALMITE_INLINE int kalmite_is_negative_real(int n, const real *C)
-{
-    return n <= 12 ? kalmite_has_negative_flat_real(n, C) : kalmite_has_negative_sized_real(n, C);
-}
-
 /* The quick path, in the style that suits the call. The user may have written to P or Q. */
 KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *call, real *work, real *x, real *P,
     real *low)
 {
     const int n = call->n;
-    if (kalmite_is_negative_real(n, P) || (call->F && kalmite_is_negative_real(n, call->Q))) {
+    if (n <= 4 ? kalmite_has_negative_flat_real(n, P) : kalmite_has_negative_sized_real(n, P)) {
+        return 0;
+    }
+    /* Unrolled, this costs nothing for a constant Q. */
+    if (call->F && (n <= 12 ? kalmite_has_negative_flat_real(n, call->Q) :
+        kalmite_has_negative_sized_real(n, call->Q))) {
         return 0;
     }
 #ifdef KALMITE_VECTOR_BYTES

@@ -1,9 +1,3 @@
-/* == The quick path ============================================================================
-
-   A step on plain P, in Joseph form, compiled into each filter for its own sizes. It is tried on a
-   copy, which is kept only if it is sure to have kept its digits. The kernels come in two styles:
-   "flat" unrolls every loop, and "sized" only the hottest. Only R's diagonal is read. */
-
 /* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
 KALMITE_INLINE real kalmite_try_STYLE_real(const kalmite_call_real *call, const real *x,
     const real *P, real *work, real *x_next, real *P_next, real *nis)
@@ -42,10 +36,9 @@ KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real d
         return 0;
     }
     if (call->F && (m == 0 || kalmite_has_gap_STYLE_real(m, call->z))) {
-        if (kalmite_growth_STYLE_real(n, low, P, P_next, work) > 0) {
+        if (kalmite_has_grown_STYLE_real(n, P, P_next, work, low)) {
             return 0;
         }
-        kalmite_copy_STYLE_real(n, work, low);
     }
     kalmite_copy_STYLE_real(n, x_next, x);
     kalmite_copy_rows_STYLE_real(n, n, P_next, P);
