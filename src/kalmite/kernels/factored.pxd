@@ -134,6 +134,9 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
             copy(length, u, work)
             if before > 0.0:
                 cancel(length, f / before, gain, tolerance, u)
+            if r > 0.0 and before > GROWTH * r:  # as Joseph's form does, put back what cancelled
+                subtract(length, (project(length, h, u, tolerance) - f * (r / before)) / (before - r),
+                         gain, u)
             subtract(length, -D[j] * f, work, gain)
             D[j] *= before / s
     if s > 0.0:
