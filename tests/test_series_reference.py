@@ -159,6 +159,31 @@ def test_slow_convergence_is_not_convergence(model):
     assert_equals_the_class(model, model.simulate(30_000, 0)[1])
 
 
+LONG = {
+    "wandering": km.Model.constant_velocity(1, 0.5, axes=2, dt=0.1, P0=1),
+    "slow to forget": km.Model.random_walk(1e-5, 1, P0=1),
+    "never forgets": km.Model.constant_velocity(0, 1, P0=1),
+    "half never forgets": km.Model(np.eye(2), np.eye(2), [1, 0], 1, P0=1),
+    "unread constant": km.Model([[0.9, 1], [0, 1]], [1, 0], [1, 0], 1, x0=[0, 5], P0=[1, 0]),
+    "pushed and correlated": random_problem(3, 7, 3, correlated=True, controls=2).model,
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_a_series_long_enough_to_be_cut_into_lanes(name):
+    model, rng = LONG[name], np.random.default_rng(0)
+    rows = {} if model.B is None else {"u": rng.normal(size=(40_003, 2))}
+    z = with_gaps(rng, model.simulate(40_003, rng, **rows)[1], 0.05)
+    z[9000:9300] = np.nan  # long enough for the careful path
+    result, (x, P, total) = km.filter(model, z, **rows), stepped(model, z, **rows)
+    assert_close(result.x, x)
+    assert_close(result.P, P)
+    assert_close([result.log_likelihood, km.log_likelihood(model, z, **rows)], [total] * 2, 1e-11)
+    z[31_000, 0] = np.inf
+    with pytest.raises(ValueError, match="row 31000: z must be finite"):
+        km.filter(model, z, **rows)
+
+
 @given(problems(largest=6), seeds)
 def test_matrices_for_each_row(problem, seed):
     model, z, _ = problem

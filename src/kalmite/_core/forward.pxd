@@ -24,6 +24,9 @@ cdef class Forward:
     cdef Py_ssize_t run, next_look  # in whole readings since the last gap
     cdef double *block
 
+    cdef int advance_in_lanes(self) except -1
+    cdef inline bint may_coast(self) noexcept nogil
+    cdef inline void unsettle(self) noexcept nogil
     cdef int advance(self, Py_ssize_t stop) except -1
     cdef Status advance_to(self, Py_ssize_t stop) noexcept nogil
     cdef Status step(self) noexcept nogil

@@ -7,13 +7,16 @@ from libc.math cimport isfinite
 from libc.string cimport memcpy
 
 from kalmite._core.diagnostics cimport add_variance, total_of
+from kalmite._core.dispatch cimport lanes_for
 from kalmite._core.engine cimport attempt, commit
 from kalmite._core.guard cimport guard_for
 from kalmite._core.log cimport load
 from kalmite._core.memory cimport allocate, release
+from kalmite._core.pack cimport Lanes
 from kalmite._core.record cimport (
     record_estimate, record_in, record_update, record_verdict, verdicts_in,
 )
+from kalmite._core.relay cimport Relay, shortest_stretch
 from kalmite._core.table cimport OK
 
 from kalmite import _storage
@@ -55,12 +58,45 @@ cdef class Forward:
 
     def finish(self):
         """Filter the rows that are left, and return the log-likelihood of them all."""
+        if self.settling is not None and not self.log.change.B.data:
+            self.advance_in_lanes()
         self.advance(self.log.rows)
         return total_of(&self.score)
 
     def state(self):
         """Where the filter stands, as a `Job`'s start."""
         return self.engine.save(self.engine.now), self.engine.fresh
+
+    cdef int advance_in_lanes(self) except -1:
+        """Hand a long series to a `Relay`, for as long as that pays."""
+        cdef Relay relay = None
+        cdef int n = self.log.n
+        cdef const Lanes *lanes = lanes_for(n, self.log.m)
+        cdef Py_ssize_t shortest = lanes.width * shortest_stretch(n)
+        cdef Py_ssize_t pause = 16
+        if lanes.width < 4 or not lanes.kernel_for(n) or self.arrays.keys() - {"x", "P"}:
+            return 0
+        while self.log.rows - self.row > shortest + pause:
+            if self.engine.now.factored or self.row == 0 or (n > 6 and self.may_coast()):
+                self.advance(self.row + pause)  # larger filters do better to coast, if they can
+                pause *= 2
+                continue
+            if relay is None:
+                relay = Relay(self.log.job, self.arrays)
+            with nogil:
+                self.row = relay.leg(self.engine, self.row, self.log.rows)
+            self.score.logs -= 2.0 * relay.log_likelihood
+            self.unsettle()
+            PyErr_CheckSignals()
+            if not relay.length:
+                break
+        return 0
+
+    cdef inline bint may_coast(self) noexcept nogil:
+        return self.settled or self.row < 64 or self.run > self.row // 2
+
+    cdef inline void unsettle(self) noexcept nogil:
+        self.settled, self.run, self.next_look, self.settling.since = False, 0, FIRST_LOOK, 0
 
     cdef int advance(self, Py_ssize_t stop) except -1:
         """Filter up to a row, letting other threads and Ctrl-C in if that takes long."""
@@ -88,7 +124,7 @@ cdef class Forward:
             if self.settling is None:
                 continue
             if self.engine.step.scored < self.log.m:
-                self.run, self.next_look, self.settling.since = 0, FIRST_LOOK, 0
+                self.unsettle()
                 continue
             self.run += 1
             if self.run == self.next_look:
@@ -106,7 +142,7 @@ cdef class Forward:
             return status
         commit(self.engine)
         self.score_update()
-        record_estimate(&self.record, self.engine, self.engine.now, self.log, self.row)
+        record_estimate(&self.record, self.engine, self.engine.now, True, self.log, self.row)
         if self.record.updates:
             record_update(&self.record, self.engine, self.log, self.row)
         self.row += 1
@@ -123,7 +159,7 @@ cdef class Forward:
             self.score_update()
         else:
             self.score.logs -= 2.0 * self.guard.log_likelihood
-        record_estimate(&self.record, self.engine, self.engine.now, self.log, self.row)
+        record_estimate(&self.record, self.engine, self.engine.now, False, self.log, self.row)
         if self.record.updates:
             record_update(&self.record, self.engine, self.log, self.row)
         record_verdict(&self.verdicts, self.guard, self.engine, self.log, self.row)
@@ -154,14 +190,14 @@ cdef class Forward:
                                               moved)
                 self.settled = isfinite(nis)
             if not self.settled:
-                self.run, self.next_look, self.settling.since = 0, FIRST_LOOK, 0
+                self.unsettle()
                 return
             memcpy(x, moved, self.engine.stride * sizeof(double))
             self.score.nis += nis
             self.score.scored += self.log.m
             for i in range(self.log.m):
                 add_variance(&self.score, self.settling.s[i])
-            record_estimate(&record, self.engine, self.engine.now, self.log, self.row)
+            record_estimate(&record, self.engine, self.engine.now, True, self.log, self.row)
             if self.record.P:
                 memcpy(self.record.P + self.row * n * n, self.record.P + (self.row - 1) * n * n,
                        n * n * sizeof(double))

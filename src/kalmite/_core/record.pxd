@@ -11,7 +11,7 @@ from kalmite._core.guard cimport Guard
 from kalmite._core.inputs cimport Entry, at, data_of
 from kalmite._core.log cimport Log
 from kalmite._core.table cimport Belief
-from kalmite.kernels.algebra cimport dot
+from kalmite.kernels.algebra cimport copy, dot
 
 
 cdef struct Record:  # each is NULL unless it is wanted
@@ -73,8 +73,8 @@ cdef inline double given_variance(Log log, Py_ssize_t row, int i) noexcept nogil
 
 
 cdef inline void record_estimate(const Record *record, Engine engine, const Belief *belief,
-                                 Log log, Py_ssize_t row) noexcept nogil:
-    """x and P, and the reading that they imply."""
+                                 bint mirrored, Log log, Py_ssize_t row) noexcept nogil:
+    """x and P, and the reading that they imply. An update leaves P `mirrored`."""
     cdef int i
     cdef int n = log.n
     cdef int m = log.m
@@ -83,8 +83,11 @@ cdef inline void record_estimate(const Record *record, Engine engine, const Beli
     if record.x:
         for i in range(n):
             record.x[row * n + i] = belief.x[i]
-    if record.P:
+    if record.P and (belief.factored or not mirrored):
         engine.read_P(belief, record.P + row * n * n)
+    elif record.P:
+        for i in range(n):
+            copy(n, belief.P + i * engine.stride, record.P + (row * n + i) * n)
     # The sensor blanks a row's own H and R where its reading is missing, so read them afresh.
     for i in range(m if record.z_mean or record.z_variance or record.z_spread else 0):
         h = log.sensor.base.given.H + i * engine.stride

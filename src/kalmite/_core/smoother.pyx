@@ -133,5 +133,6 @@ cdef class Smoother:
             self.row, at = self.row - 1, before
             if status != OK:
                 return status
-            record_estimate(&self.record, self.engine, self.backward.smoothed, self.log, self.row)
+            record_estimate(&self.record, self.engine, self.backward.smoothed, True, self.log,
+                            self.row)
         return OK
