@@ -474,6 +474,12 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
             if (before > 0.0f) {
                 kalmite_cancel_float(length, f / before, gain, tolerance, u);
             }
+            /* as Joseph's form does, put back what cancelled */
+            if (r > 0.0f && before > KALMITE_GROWTH_float * r) {
+                kalmite_subtract_float(length,
+                                       (kalmite_project_float(length, h, u, tolerance) - f *
+                                        (r / before)) / (before - r), gain, u);
+            }
             kalmite_subtract_float(length, -D[j] * f, work, gain);
             D[j] *= before / s;
         }
@@ -1132,6 +1138,12 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
             kalmite_copy_double(length, u, work);
             if (before > 0.0) {
                 kalmite_cancel_double(length, f / before, gain, tolerance, u);
+            }
+            /* as Joseph's form does, put back what cancelled */
+            if (r > 0.0 && before > KALMITE_GROWTH_double * r) {
+                kalmite_subtract_double(length,
+                                        (kalmite_project_double(length, h, u, tolerance) - f *
+                                         (r / before)) / (before - r), gain, u);
             }
             kalmite_subtract_double(length, -D[j] * f, work, gain);
             D[j] *= before / s;
@@ -3007,23 +3019,33 @@ KALMITE_INLINE void kalmite_subtract_wide_float(int length, float a, const float
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_outer_wide_float(int n, const float *u, const float *v,
-                                                      float *A)
+/* `joseph` on whole rows. */
+KALMITE_INLINE void kalmite_joseph_vectors_wide_float(int n, const float *h, float r,
+                                                      const float *Ph, const float *gain, float *P)
 {
+    int width = kalmite_vectors_wide_float(n);
+    kalmite_vector_float residue[8];
+    KALMITE_UNROLL for (int j = 0; j < width; j++) {
+        residue[j] = -r * ((const kalmite_vector_float *)gain)[j];
+    }
     for (int i = 0; i < n; i++) {
-        kalmite_subtract_wide_float(n, u[i], v, A + i * KALMITE_STRIDE(float, n));
+        KALMITE_UNROLL for (int j = 0; j < width; j++) {
+            ((kalmite_vector_float *)P)[i * width + j] -= Ph[i] *
+                ((const kalmite_vector_float *)gain)[j];
+        }
+    }
+    kalmite_add_rows_wide_float(width, n, h, 1, (const kalmite_vector_float *)P, residue);
+    for (int i = 0; i < n; i++) {
+        KALMITE_UNROLL for (int j = 0; j < width; j++) {
+            ((kalmite_vector_float *)P)[i * width + j] -= gain[i] * residue[j];
+        }
     }
 }
 
 KALMITE_INLINE void kalmite_joseph_wide_float(int n, const float *h, float r, const float *Ph,
                                               const float *gain, float *residue, float *P)
 {
-    for (int i = 0; i < n; i++) {
-        kalmite_subtract_wide_float(n, Ph[i], gain, P + i * KALMITE_STRIDE(float, n));
-    }
-    kalmite_mix_vectors_wide_float(n, n, n, h, P, residue);
-    kalmite_subtract_wide_float(n, r, gain, residue);
-    kalmite_subtract_outer_wide_float(n, gain, residue, P);
+    kalmite_joseph_vectors_wide_float(n, h, r, Ph, gain, P);
 }
 
 KALMITE_INLINE float kalmite_update_one_wide_float(int n, const float *h, float r, float z,
@@ -3232,23 +3254,34 @@ KALMITE_INLINE void kalmite_subtract_wide_double(int length, double a, const dou
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_outer_wide_double(int n, const double *u, const double *v,
-                                                       double *A)
+/* `joseph` on whole rows. */
+KALMITE_INLINE void kalmite_joseph_vectors_wide_double(int n, const double *h, double r,
+                                                       const double *Ph, const double *gain,
+                                                       double *P)
 {
+    int width = kalmite_vectors_wide_double(n);
+    kalmite_vector_double residue[8];
+    KALMITE_UNROLL for (int j = 0; j < width; j++) {
+        residue[j] = -r * ((const kalmite_vector_double *)gain)[j];
+    }
     for (int i = 0; i < n; i++) {
-        kalmite_subtract_wide_double(n, u[i], v, A + i * KALMITE_STRIDE(double, n));
+        KALMITE_UNROLL for (int j = 0; j < width; j++) {
+            ((kalmite_vector_double *)P)[i * width + j] -= Ph[i] *
+                ((const kalmite_vector_double *)gain)[j];
+        }
+    }
+    kalmite_add_rows_wide_double(width, n, h, 1, (const kalmite_vector_double *)P, residue);
+    for (int i = 0; i < n; i++) {
+        KALMITE_UNROLL for (int j = 0; j < width; j++) {
+            ((kalmite_vector_double *)P)[i * width + j] -= gain[i] * residue[j];
+        }
     }
 }
 
 KALMITE_INLINE void kalmite_joseph_wide_double(int n, const double *h, double r, const double *Ph,
                                                const double *gain, double *residue, double *P)
 {
-    for (int i = 0; i < n; i++) {
-        kalmite_subtract_wide_double(n, Ph[i], gain, P + i * KALMITE_STRIDE(double, n));
-    }
-    kalmite_mix_vectors_wide_double(n, n, n, h, P, residue);
-    kalmite_subtract_wide_double(n, r, gain, residue);
-    kalmite_subtract_outer_wide_double(n, gain, residue, P);
+    kalmite_joseph_vectors_wide_double(n, h, r, Ph, gain, P);
 }
 
 KALMITE_INLINE double kalmite_update_one_wide_double(int n, const double *h, double r, double z,

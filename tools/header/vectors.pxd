@@ -42,3 +42,20 @@ cdef inline void multiply(int n, const real *C, int down, int across, const real
         add_rows(width, n, C + i * down, across, <const vector *>A, sums)
         for j in range(width):
             (<vector *>out)[i * width + j] = sums[j]
+
+
+cdef inline void joseph_vectors(int n, const real *h, real r, const real *Ph, const real *gain,
+                                real *P) noexcept nogil:
+    """`joseph` on whole rows."""
+    cdef int i, j
+    cdef int width = vectors(n)
+    cdef vector residue[8]
+    for j in range(width):
+        residue[j] = -r * (<const vector *>gain)[j]
+    for i in range(n):
+        for j in range(width):
+            (<vector *>P)[i * width + j] -= Ph[i] * (<const vector *>gain)[j]
+    add_rows(width, n, h, 1, <const vector *>P, residue)
+    for i in range(n):
+        for j in range(width):
+            (<vector *>P)[i * width + j] -= gain[i] * residue[j]

@@ -1,5 +1,5 @@
 """The smoother's way back through the rows: the quick form where it keeps its digits, and the
-careful form elsewhere. kernels/backward.pxd describes both."""
+careful form elsewhere. See kernels/reverse.pxd and kernels/backward.pxd."""
 
 cimport cython
 from libc.math cimport INFINITY
@@ -19,13 +19,13 @@ cdef class Backward:
         cdef int stride = engine.stride
         cdef Hindsight *later = &self.later
         self.engine, self.varying = engine, varying
-        self.block = allocate((12 * n + 2 * m + 16) * stride + 2 * (n + m))
+        self.block = allocate((12 * n + 2 * m + 17) * stride + 2 * (n + m))
         cdef double *cursor = self.block
         self.back = carve(&cursor, n * stride)
         self.adjoint = carve(&cursor, (n + 1) * stride)
         self.reverse.n, self.reverse.new = n, carve(&cursor, (n + 1) * stride)
         self.reverse.zeros = carve(&cursor, n * stride)
-        self.reverse.work = carve(&cursor, (2 * n + 2) * stride)
+        self.reverse.work = carve(&cursor, (2 * n + 3) * stride)
         self.combined.gains = carve(&cursor, n * stride)
         self.combined.y, self.combined.s = carve(&cursor, stride), carve(&cursor, stride)
         later.H, later.r = carve(&cursor, n * stride), carve(&cursor, stride)

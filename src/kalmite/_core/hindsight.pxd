@@ -1,19 +1,20 @@
 # cython: cdivision=True
-# The backward steps of the smoother, on the kernels of backward.pxd.
+# The backward steps of the smoother, on the kernels of reverse.pxd and backward.pxd.
 
 from libc.math cimport isinf, isnan
 
 from kalmite._core.table cimport Belief, Hindsight, Motion, Readings, Reverse
 from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, mirror, mix_rows, subtract
-from kalmite.kernels.backward cimport eliminate, kept_digits, unread
+from kalmite.kernels.backward cimport eliminate
 from kalmite.kernels.factored cimport factor, split
 from kalmite.kernels.kalman cimport overflow, predict, sensitivity, update_one
-from kalmite.kernels.target cimport EXACT, PADDED, ROUNDING, magnitude, stride
+from kalmite.kernels.reverse cimport cancellation, unread
+from kalmite.kernels.target cimport EXACT, LIMIT, PADDED, ROUNDING, magnitude, stride
 
 
 cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
                          double *work) noexcept nogil:
-    """A step of the quick form, worked in r and the n rows after it. work holds n rows."""
+    """A quick step, worked in r and the n rows after it. `row` holds 2 rows, work n."""
     cdef int i
     cdef const Readings *readings = step.readings
     cdef const double *P = step.filtered.x + stride(n)
@@ -32,8 +33,9 @@ cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
     predict(n, P, P, new, new + stride(n), work, out, out + stride(n))
     subtract(n, -1.0, step.filtered.x, out)
     step.smoothed.factored = False
-    return (kept_digits(n, new + stride(n), P, out + stride(n))
-            and overflow(n, out, out + stride(n)) == 0.0)
+    mirror(n, out + stride(n))
+    return (cancellation(n, new + stride(n), P, out + stride(n))
+            + overflow(n, out, out + stride(n)) < LIMIT)
 
 
 cdef inline void recall(int n, const Belief *filtered, double *r, Hindsight *later) noexcept nogil:

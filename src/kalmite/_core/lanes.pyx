@@ -173,7 +173,7 @@ cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
     cdef real P[ROOM * ROOM]
     cdef real filtered[ROOM * ROOM]
     cdef real work[ROOM * ROOM]
-    cdef real row_work[ROOM]
+    cdef real row_work[2 * ROOM]
     cdef const real *old = <const real *>pack.old
     cdef const real *notes
     cdef real *earlier = <real *>pack.earlier

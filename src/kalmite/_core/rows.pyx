@@ -10,6 +10,7 @@ from kalmite.kernels.decorrelate cimport decorrelate
 from kalmite.kernels.factored cimport split, was_semidefinite
 from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update_one
 from kalmite.kernels.target cimport LIMIT, PADDED, WIDTH, any_read, stride
+from kalmite.kernels.vectors cimport mirror_bands
 
 cdef extern from "kalmite/_core/sizes.h" nogil:
     const int KALMITE_SMALLEST
@@ -55,8 +56,11 @@ cdef inline bint quick(int n, Step *step, double *x, double *row_work,
             elif gains:
                 clear(n, gains + i * stride(n))
         step.nis, step.scored = nis, scored
-    copy_rows(n, n + 1, x, new)
-    if PADDED and readings:
+    if x != new:
+        copy_rows(n, n + 1, x, new)
+    if PADDED and readings and n > 16:
+        mirror_bands(n, new + stride(n))
+    elif PADDED and readings:
         mirror(n, new + stride(n))
     step.new.factored = False
     danger += growth(n, old + (n + 1) * stride(n), old + stride(n), new + stride(n),
@@ -114,7 +118,7 @@ cdef int checked_split(int n, const double *C, double *work, double *G, double *
 
 cdef inline bint reverse_unrolled(int n, Reverse *step) noexcept nogil:
     cdef double r[17 * 16]
-    cdef double row[16]
+    cdef double row[2 * 16]
     cdef double work[16 * 16]
     return reverse(n, step, r, row, work)
 
@@ -124,7 +128,7 @@ cdef bint reverse_any(Reverse *step) noexcept nogil:
     if KALMITE_SMALLEST <= n <= KALMITE_LARGEST:
         return by_size(n, reverse_unrolled, step)
     return reverse(n, step, step.work, step.work + (n + 1) * stride(n),
-                   step.work + (n + 2) * stride(n))
+                   step.work + (n + 3) * stride(n))
 
 
 cdef double coast(int n, const Motion *motion, const Readings *readings, const double *gains,

@@ -83,7 +83,7 @@ cdef struct Hindsight:  # what the rows after some row say about its state: m <=
     double *units
 
 
-cdef struct Reverse:  # one backward step of the smoother's quick form; see backward.pxd
+cdef struct Reverse:  # one backward step of the smoother's quick form; see reverse.pxd
     int n
     const Readings *readings
     const double *gains  # as a `Step` stored them for these readings
@@ -94,7 +94,7 @@ cdef struct Reverse:  # one backward step of the smoother's quick form; see back
     double *new  # out
     const Belief *filtered  # plain, of the row that the step arrives at
     Belief *smoothed  # out
-    double *work  # 2 n + 2 rows
+    double *work  # 2 n + 3 rows
 
 
 ctypedef bint (*Quick)(Step *step) noexcept nogil

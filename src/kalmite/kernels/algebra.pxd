@@ -6,7 +6,7 @@ from kalmite.kernels.target cimport (
     PADDED, known_zero, magnitude, magnitudes, real, splat, spread, stride, total, vector,
     where_less, zero_below,
 )
-from kalmite.kernels.vectors cimport mix_vectors, multiply, vectors
+from kalmite.kernels.vectors cimport joseph_vectors, mix_vectors, multiply, vectors
 
 
 cdef inline real add_product(real start, real c, real v) noexcept nogil:
@@ -184,18 +184,6 @@ cdef inline void sandwich(int n, const real *F, const real *P, const real *Q, re
                 out[j * n + i] = out[i * n + j]
 
 
-cdef inline void subtract_outer(int n, const real *u, const real *v, real *A) noexcept nogil:
-    """A -= u v', where the caller knows the result to be symmetric."""
-    cdef int i, j
-    for i in range(n):
-        if PADDED:
-            subtract(n, u[i], v, A + i * stride(n))
-        else:
-            for j in range(i + 1):
-                A[i * n + j] -= u[i] * v[j]
-                A[j * n + i] = A[i * n + j]
-
-
 cdef inline void joseph(int n, const real *h, real r, const real *Ph, const real *gain,
                         real *residue, real *P) noexcept nogil:
     """P = (I - k h') P (I - k h')' + r k k' for the gain k, as two changes of rank one.
@@ -205,11 +193,7 @@ cdef inline void joseph(int n, const real *h, real r, const real *Ph, const real
     cdef int i, j, k
     cdef real along_h
     if PADDED:
-        for i in range(n):
-            subtract(n, Ph[i], gain, P + i * stride(n))
-        mix_vectors(n, n, n, h, P, residue)
-        subtract(n, r, gain, residue)
-        subtract_outer(n, gain, residue, P)
+        joseph_vectors(n, h, r, Ph, gain, P)
     else:
         for j in range(n):
             along_h = splat(-0.0)

@@ -1,51 +1,15 @@
 # cython: cdivision=True
-# The smoother's backward pass, in two forms. Neither inverts anything, so singular F, Q, R and P
-# need no special case. Not in the C header.
+# The careful form of the smoother's backward pass. It carries all that later readings say about a
+# state as n independent readings of it, so the smoothed belief is an ordinary update of the
+# filtered one. Nothing is inverted: singular F, Q, R and P need no special case.
 #
-# The quick form (Bierman's modified Bryson-Frazier) carries a vector r and a matrix M such that
-# the smoothed belief is x + P r and P + P M P. That sum cancels when later readings say much more
-# than earlier ones.
-#
-# The careful form carries n independent readings of the state, so the smoothed belief is an
-# ordinary update of the filtered one. Here a reading is a row a, a value z and a weight 1 / r,
-# which is infinite for an exact one.
+# Here a reading is a row a, a value z and a weight 1 / r, which is infinite for an exact one.
 
 from libc.math cimport isinf
 
-from kalmite.kernels.algebra cimport inner, mix_rows, subtract, subtract_outer
 from kalmite.kernels.target cimport (
     EXACT, TINY, WIDTH, magnitudes, real, stride, vector, zero_below,
 )
-
-
-cdef inline void unread(int n, const real *h, const real *gain, real y, real s, real *work, real *r,
-                        real *M) noexcept nogil:
-    """Carry r and M back past one reading, in place. work holds one row.
-
-    With L = I - gain h', r = L' r + h y / s and M = L' M L - h h' / s.
-    """
-    cdef int i
-    cdef real precision = 1.0 / s
-    subtract(n, inner(n, gain, r, -y * precision), h, r)
-    mix_rows(n, n, n, gain, M, work)
-    for i in range(n):
-        subtract(n, work[i], h, M + i * stride(n))
-    mix_rows(n, n, n, gain, M, work)
-    subtract(n, -precision, h, work)
-    subtract_outer(n, h, work, M)
-
-
-cdef inline bint kept_digits(int n, const real *M, const real *P,
-                             const real *P_smoothed) noexcept nogil:
-    """Whether P + P M P has magnified its rounding errors by less than 1e4."""
-    cdef int i
-    cdef bint kept = True
-    cdef real danger = 1.0
-    for i in range(n):
-        danger -= M[i * stride(n) + i] * P[i * stride(n) + i]
-    for i in range(n):
-        kept &= danger * P[i * stride(n) + i] <= 1e4 * P_smoothed[i * stride(n) + i]
-    return kept
 
 
 cdef inline void rotate(int length, real f, real keep, real take, real tolerance, real *a,

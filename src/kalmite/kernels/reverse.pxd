@@ -1,25 +1,22 @@
 # cython: cdivision=True
-# The quick form of the smoother's backward pass (see backward.pxd), which lanes can run too.
+# The quick form of the smoother's backward pass (Bierman's modified Bryson-Frazier). It carries a
+# vector r and a matrix M such that the smoothed belief is x + P r and P + P M P. That sum cancels
+# when later readings say much more than earlier ones, and backward.pxd then takes over.
 
-from kalmite.kernels.algebra cimport inner, mix_rows, subtract, subtract_outer
+from kalmite.kernels.algebra cimport inner, joseph, mix_rows, subtract
 from kalmite.kernels.target cimport LIMIT, real, splat, stride, where_less
 
 
 cdef inline void unread(int n, const real *h, const real *gain, real y, real s, real *work, real *r,
                         real *M) noexcept nogil:
-    """Carry r and M back past one reading, in place. work holds one row.
+    """Carry r and M back past one reading, in place. work holds two rows.
 
     With L = I - gain h', r = L' r + h y / s and M = L' M L - h h' / s.
     """
-    cdef int i
     cdef real precision = splat(1.0) / s
     subtract(n, inner(n, gain, r, -y * precision), h, r)
     mix_rows(n, n, n, gain, M, work)
-    for i in range(n):
-        subtract(n, work[i], h, M + i * stride(n))
-    mix_rows(n, n, n, gain, M, work)
-    subtract(n, -precision, h, work)
-    subtract_outer(n, h, work, M)
+    joseph(n, gain, -precision, work, h, work + stride(n), M)
 
 
 cdef inline real cancellation(int n, const real *M, const real *P,
