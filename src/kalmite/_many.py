@@ -12,7 +12,11 @@ from kalmite._job import Job
 from kalmite._threads import LONGEST_PIECE, plan, share
 from kalmite._types import Array
 
-_SMALL_TAPE = 1 << 22  # numbers
+# Smoothing in lanes keeps a tape of every row. Past this many numbers, the result must dwarf it.
+_SMALL_TAPE = 1 << 22
+_LONG = 1000  # rows
+# In nanoseconds. A series that takes less holds the GIL for most of it, so threads cannot help.
+_MOSTLY_PYTHON = 4e4
 
 
 def one_series(job: Job, index: int) -> Job:
@@ -57,18 +61,29 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
                 return
             yield
 
-    plain = job.gate is None and job.noise is None and _own_times(job) is None
     if smooth:
         row_cost *= 3
-        # A few long series would need more room for their tape than for their result.
-        room = max(_SMALL_TAPE, sum(array.size for array in arrays.values()) // 4)
-        plain = plain and width * rows * tape_size(n, m) <= room
-    if plain and arrays.keys() <= {"x", "P"} and width and rows and series > 1:
+    if _suits_lanes(job, smooth, arrays, width):
         packs = -(-series // width)
         share(in_lanes, packs, *plan(packs, packs * width * rows * row_cost, threads))
     else:
-        share(singly, series, *plan(series, series * rows * row_cost * max(width / 2, 1), threads))
+        cost = rows * row_cost * max(width / 2, 1)
+        if threads is None and cost < _MOSTLY_PYTHON:
+            threads = 1
+        share(singly, series, *plan(series, series * cost, threads))
     return log_likelihoods
+
+
+def _suits_lanes(job: Job, smooth: bool, arrays: dict[str, Array], width: int) -> bool:
+    series, rows, m = job.z.shape
+    if not (width and rows and series > 1 and arrays.keys() <= {"x", "P"}):
+        return False
+    if not (job.gate is None and job.noise is None and _own_times(job) is None):
+        return False
+    if 2 * series <= width and rows > _LONG:  # most lanes would idle, while threads could help
+        return False
+    room = max(_SMALL_TAPE, sum(array.size for array in arrays.values()) // 4)
+    return not smooth or width * rows * tape_size(len(job.model.F), m) <= room
 
 
 def _own_controls(job: Job) -> Any:
