@@ -1509,13 +1509,6 @@ KALMITE_INLINE float kalmite_growth_sized_float(int n, const float *low, const f
     return alarm;
 }
 
-KALMITE_INLINE void kalmite_copy_sized_float(int length, const float *u, float *out)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
 KALMITE_INLINE float kalmite_growth_flat_float(int n, const float *low, const float *P,
                                                const float *P_next, float *low_next)
 {
@@ -1552,7 +1545,7 @@ KALMITE_INLINE int kalmite_has_grown_sized_float(int n, const float *P, const fl
     if (kalmite_growth_sized_float(n, low, P, P_next, work) > 0) {
         return 1;
     }
-    kalmite_copy_sized_float(n, work, low);
+    kalmite_copy_float(n, work, low);
     return 0;
 }
 
@@ -1597,13 +1590,6 @@ KALMITE_INLINE double kalmite_growth_sized_double(int n, const double *low, cons
     return alarm;
 }
 
-KALMITE_INLINE void kalmite_copy_sized_double(int length, const double *u, double *out)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
 KALMITE_INLINE double kalmite_growth_flat_double(int n, const double *low, const double *P,
                                                  const double *P_next, double *low_next)
 {
@@ -1640,7 +1626,7 @@ KALMITE_INLINE int kalmite_has_grown_sized_double(int n, const double *P, const 
     if (kalmite_growth_sized_double(n, low, P, P_next, work) > 0) {
         return 1;
     }
-    kalmite_copy_sized_double(n, work, low);
+    kalmite_copy_double(n, work, low);
     return 0;
 }
 
@@ -1984,6 +1970,13 @@ KALMITE_INLINE void kalmite_control_sized_float(int n, int controls, const float
 {
     for (int i = 0; i < n; i++) {
         x[i] = kalmite_dot_sized_float(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_sized_float(int length, const float *u, float *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = u[k];
     }
 }
 
@@ -2528,6 +2521,13 @@ KALMITE_INLINE void kalmite_control_sized_double(int n, int controls, const doub
 {
     for (int i = 0; i < n; i++) {
         x[i] = kalmite_dot_sized_double(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_sized_double(int length, const double *u, double *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = u[k];
     }
 }
 

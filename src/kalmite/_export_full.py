@@ -74,19 +74,20 @@ def full_filter(model: Model, name: str, precision: Precision, variable_dt: bool
         "full_P0": not _is_diagonal(model.P0),
     }
 
-    def fill(template: str, **more: object) -> str:
-        return Template(templates.select(template, **features)).substitute(words | more)
+    def fill(template: str, *, flat: bool = False, **more: Any) -> str:
+        return Template(templates.select(template, flat=flat, **features)).substitute(words | more)
 
     words |= {"redo": fill(templates.REDO).rstrip(), "run": fill(templates.RUN).rstrip()}
-    start = _start(model, name, precision)
-    code = [fill(templates.FILTER), start, fill(templates.INIT), fill(templates.MOTION)]
+    tables, variance = _start(model, name, precision)
+    init = tables + "\n" * bool(tables) + fill(templates.INIT, variance=variance)
+    code = [fill(templates.FILTER), init, fill(templates.MOTION)]
     if len(sizes) == 1:
         code.append(precision.table(f"{name}_H_", model.H) + precision.table(f"{name}_R_", model.R))
         return "\n".join([*code, fill(templates.WHOLE)])
     code += [fill(templates.GROUP), _group_tables(groups, name, precision)]
     code.append(fill(templates.MOVES, storage="KALMITE_SHARED", how="", unroll=""))
     if flat:
-        code.append(fill(templates.MOVES, storage="KALMITE_INLINE", how="flat_"))
+        code.append(fill(templates.MOVES, flat=True, storage="KALMITE_INLINE", how="flat_"))
     starts = np.cumsum([0, *(len(g.blocks) * len(g.F[0]) * (len(g.F[0]) + 2) for g in groups)])
     places = [f"&{name}_groups_[{i}], tried + {at}" for i, at in enumerate(starts[:-1])]
     tries = (f"{name}_try_(kf, {place}, &whole)" for place in places)
@@ -141,13 +142,15 @@ def _is_diagonal(C: Any) -> bool:
     return not np.tril(C, -1).any()
 
 
-def _start(model: Model, name: str, precision: Precision) -> str:
-    """The tables of x0, unless it is zero, and of P0."""
+def _start(model: Model, name: str, precision: Precision) -> tuple[str, str]:
+    """The tables that x0 and P0 need, and the C for variance i if P0 is diagonal."""
     assert model.P0 is not None
     precision.require(model.P0, "P0")
     x0 = precision.table(f"{name}_x0_", model.x0) if model.x0.any() else ""
     P0 = model.P0.diagonal() if _is_diagonal(model.P0) else model.P0
-    return x0 + precision.table(f"{name}_P0_", P0)
+    if (P0.flat[0] == P0).all() and P0.ndim == 1:
+        return x0, precision.number(P0[0])
+    return x0 + precision.table(f"{name}_P0_", P0), f"{name}_P0_[i]"
 
 
 def _motion(groups: list[Group], precision: Precision, indent: int) -> dict[str, object]:

@@ -32,7 +32,7 @@ KALMITE_FUNCTION void ${name}_init(${name}_filter *kf)
     kalmite_copy_$real($n * $n, ${name}_P0_, ($real *)kf->P);  @full_P0
     kalmite_clear_$real($n * $n, ($real *)kf->P);              @!full_P0
     for (int i = 0; i < $n; i++) {                             @!full_P0
-        kf->P[i][i] = ${name}_P0_[i];                          @!full_P0
+        kf->P[i][i] = $variance;                               @!full_P0
     }                                                          @!full_P0
     kalmite_clear_$real($memory, kf->memory_);
     kf->form_ = KALMITE_UNCHECKED;
@@ -141,7 +141,10 @@ $storage void ${name}_gather_$how(const ${name}_filter *kf, const ${name}_group_
     ${unroll}for (int i = 0; i < n; i++) {
         belief[i] = kf->x[states[i]];
         ${unroll}for (int j = 0; j < n; j++) {
-            belief[n + i * n + j] = kf->P[states[i]][states[j]];
+            belief[n + i * n + j] = kf->P[states[i]][states[j]];                       @!flat
+            /* P is symmetric, so each pair is loaded once. */                         @flat
+            const int row = states[i < j ? j : i], column = states[i < j ? i : j];     @flat
+            belief[n + i * n + j] = kf->P[row][column];                                @flat
         }
     }
     kalmite_copy_$how$real(rows * n, memory, belief + n + n * n);

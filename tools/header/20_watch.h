@@ -11,7 +11,7 @@ KALMITE_INLINE int kalmite_has_grown_sized_real(int n, const real *P, const real
     if (kalmite_growth_sized_real(n, low, P, P_next, work) > 0) {
         return 1;
     }
-    kalmite_copy_sized_real(n, work, low);
+    kalmite_copy_real(n, work, low);
     return 0;
 }
 
