@@ -176,10 +176,11 @@ cdef class Dynamics:
         self.motion.push = self.own_push
         if all_finite(self.own_push, self.n):
             return OK
-        self.culprit = "u" if all_finite(B, self.n * u.size) else "B"
-        if all_finite(u.data, u.size) and all_finite(B, self.n * u.size):
-            return OVERFLOW
-        return NOT_FINITE
+        self.culprit = "B"
+        if not all_finite(u.data, u.size):
+            self.culprit = "u"
+            return NOT_FINITE
+        return NOT_FINITE if change.B.data and not all_finite(B, self.n * u.size) else OVERFLOW
 
     cdef Status load_F(self, const double *F) noexcept nogil:
         cdef int i, j

@@ -185,6 +185,13 @@ cdef OnlineFilter started(model, linear, x0, P0, gate, noise):
 
 cdef OnlineFilter restored(saved, linear):
     """The state that `__reduce__` saved, to `adopt`."""
+    try:
+        return loaded(saved, linear)
+    except (LookupError, OverflowError) as error:
+        raise ValueError(f"the pickled state is damaged: {error}") from None
+
+
+cdef OnlineFilter loaded(saved, linear):
     cdef int i
     cdef Entry s
     cdef OnlineFilter new = started(saved["model"], linear, None, 0.0, None, None)

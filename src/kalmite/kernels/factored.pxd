@@ -119,7 +119,7 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
     returns s = h' P h + r. work holds one row.
     """
     cdef int j, length
-    cdef real f, before
+    cdef real f, before, error
     cdef real s = r
     cdef real tolerance = ROUNDING if r > 0.0 else EXACT
     cdef real *u
@@ -135,8 +135,8 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
             if before > 0.0:
                 cancel(length, f / before, gain, tolerance, u)
             if r > 0.0 and before > GROWTH * r:  # as Joseph's form does, put back what cancelled
-                subtract(length, (project(length, h, u, tolerance) - f * (r / before)) / (before - r),
-                         gain, u)
+                error = project(length, h, u, tolerance) - f * (r / before)
+                subtract(length, error / (before - r), gain, u)
             subtract(length, -D[j] * f, work, gain)
             D[j] *= before / s
     if s > 0.0:
