@@ -458,7 +458,7 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
                                                   float *gain)
 {
     int length;
-    float f, before;
+    float f, before, error;
     float s = r;
     float tolerance = r > 0.0f ? KALMITE_ROUNDING_float : KALMITE_EXACT_float;
     float *u;
@@ -476,9 +476,8 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
             }
             /* as Joseph's form does, put back what cancelled */
             if (r > 0.0f && before > KALMITE_GROWTH_float * r) {
-                kalmite_subtract_float(length,
-                                       (kalmite_project_float(length, h, u, tolerance) - f *
-                                        (r / before)) / (before - r), gain, u);
+                error = kalmite_project_float(length, h, u, tolerance) - f * (r / before);
+                kalmite_subtract_float(length, error / (before - r), gain, u);
             }
             kalmite_subtract_float(length, -D[j] * f, work, gain);
             D[j] *= before / s;
@@ -1123,7 +1122,7 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
                                                     double *gain)
 {
     int length;
-    double f, before;
+    double f, before, error;
     double s = r;
     double tolerance = r > 0.0 ? KALMITE_ROUNDING_double : KALMITE_EXACT_double;
     double *u;
@@ -1141,9 +1140,8 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
             }
             /* as Joseph's form does, put back what cancelled */
             if (r > 0.0 && before > KALMITE_GROWTH_double * r) {
-                kalmite_subtract_double(length,
-                                        (kalmite_project_double(length, h, u, tolerance) - f *
-                                         (r / before)) / (before - r), gain, u);
+                error = kalmite_project_double(length, h, u, tolerance) - f * (r / before);
+                kalmite_subtract_double(length, error / (before - r), gain, u);
             }
             kalmite_subtract_double(length, -D[j] * f, work, gain);
             D[j] *= before / s;

@@ -297,7 +297,9 @@ class Model:
 def require_model(model: object) -> Model:
     """Return `model`, or say what was given in its place."""
     if not isinstance(model, Model):
-        raise TypeError(f"model must be a kalmite.Model, got {type(model).__name__}")
+        kind = type(model).__name__
+        hint = ", which is for the extended and unscented filters" * (kind == "NonlinearModel")
+        raise TypeError(f"model must be a kalmite.Model, got {kind}{hint}")
     return model
 
 
