@@ -2,11 +2,12 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 settings.register_profile(
     "kalmite",
     max_examples=int(os.environ.get("KALMITE_EXAMPLES", "60")),
+    phases=[Phase.explicit, Phase.generate],  # to shrink a case that compiles C takes minutes
     deadline=None,
     derandomize=True,
     database=None,

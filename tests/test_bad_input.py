@@ -25,8 +25,8 @@ junk = st.one_of(
     arrays.arrays(st.sampled_from(["i1", "u8", "?", "c16", "U2", "M8[s]", "m8[s]"]), shapes),
     st.recursive(numbers | st.none(), lambda inner: st.lists(inner, max_size=4), max_leaves=8),
     st.sampled_from(
-        [None, True, "", "1", b"1", 1j, 2**70, -(2**70), 10**400, {}, {1}, object(), len, pd.NA, pd.NaT,
-         np.ma.masked, np.ma.array([1, 2], mask=[0, 1]), pd.Series(["a", "b"]), pd.DataFrame()]
+        [None, True, "", "1", b"1", 1j, 2**70, -(2**70), 10**400, {}, {1}, object(), len, pd.NA,
+         pd.NaT, np.ma.masked, np.ma.array([1, 2], mask=[0, 1]), pd.Series(["a"]), pd.DataFrame()]
     ),
 )  # fmt: skip
 more = settings(max_examples=3 * settings().max_examples)
@@ -66,7 +66,9 @@ def assert_sound(thing):
 def test_methods(name, data):
     subject, valid = subjects()[name]
     methods = "step predict update run forecast distance add remove".split()  # noqa: SIM905
-    method = getattr(subject, data.draw(st.sampled_from([m for m in methods if hasattr(subject, m)])))
+    method = getattr(
+        subject, data.draw(st.sampled_from([m for m in methods if hasattr(subject, m)]))
+    )
     valid |= {"steps": 2, "x0": np.ones((2, 4)), "ids": [1, 2, 3]}
     names = optional(method)
     arguments = spoiled(data.draw, {key: valid[key] for key in names if key in valid}, names)

@@ -102,6 +102,11 @@ def test_uneven_times_and_a_model_that_still_knows_them():
     assert len(km.fit(km.Model.constant_velocity([1, 1], 1, axes=2), z, t=t).parameters) == 3
 
 
+def test_a_gate_is_refused():
+    with pytest.raises(ValueError, match="cannot take a gate"):
+        km.fit(km.Model(1, 1, 1, 1), FLOW, gate=0.99)
+
+
 def test_many_series_share_one_model():
     fitted = km.fit(km.Model(1, 1, 1, 1), np.stack([FLOW, FLOW + 50])[..., None])
     np.testing.assert_allclose(fitted.parameters, BEST, rtol=2e-5)

@@ -12,7 +12,7 @@ from problems import CV, L, W, problems, seeds
 from scipy.stats import chi2
 
 import kalmite as km
-from kalmite._core.gate import limit
+from kalmite._robust.gate import limit
 
 
 def textbook(model, readings, controls, gate):

@@ -10,7 +10,10 @@ import pytest
 from kalmite._core import dispatch
 
 TESTS = Path(__file__).parent
-FILES = [TESTS / "test_cases.py", *sorted(TESTS.glob("test_*_reference.py"))]
+FILES = [
+    *(TESTS / f"test_{name}.py" for name in ("cases", "bank", "many")),
+    *sorted(TESTS.glob("test_*_reference.py")),
+]
 
 
 def python(isa, *arguments):

@@ -129,6 +129,15 @@ def test_a_forecast_at_given_datetimes():
     assert result.to_pandas().index.equals(ZONED[3:])
 
 
+def test_series_with_times_of_their_own():
+    z, t = np.array([Z, Z], float)[..., None], np.array([SECONDS, 2 * SECONDS])
+    result = km.filter(CT, z, t=t)
+    assert_close(result.to_pandas().loc[1, "x0"], km.filter(CT, Z, t=t[1]).x[:, 0])
+    assert_close(result.forecast(1).P[1], km.filter(CT, Z, t=t[1]).forecast(1).P)
+    with pytest.raises(ValueError, match="times that all series share"):
+        result.forecast(1, t=[9.0])
+
+
 def test_plots():
     result = km.filter(km.Model.constant_velocity(1, 1, axes=2), [[1, 2], [2, None], [4, 5]])
     top, bottom = result.plot()

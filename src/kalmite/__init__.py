@@ -8,33 +8,40 @@ from kalmite._model import Model
 
 __version__ = "0.1.0"
 
-__all__ = ["KalmanFilter", "Model"]
-
-# Imported on first use.
+# These are imported on first use, so that a program pays only for the parts that it calls.
 _LATER = {
-    "_bank": ("Bank",),
-    "_export": ("export_c",),
-    "_fit": ("Fit", "fit"),
-    "_headers": ("get_include",),
-    "_nonlinear": ("ExtendedKalmanFilter", "UnscentedKalmanFilter"),
-    "_nonlinear_model": ("NonlinearModel",),
-    "_result": ("Result",),
-    "_series": ("filter", "log_likelihood", "smooth"),
-    "_simple": (
-        "AlphaBetaFilter",
-        "AlphaBetaGammaFilter",
-        "ExponentialFilter",
-        "ScalarKalmanFilter",
-        "SteadyStateFilter",
-    ),
-    "_simplify": ("simplify",),
-    "_student": ("StudentT",),
+    "Bank": "_bank.bank",
+    "export_c": "_export.header",
+    "get_include": "_headers",
+    "ExtendedKalmanFilter": "_nonlinear.filters",
+    "UnscentedKalmanFilter": "_nonlinear.filters",
+    "NonlinearModel": "_nonlinear.model",
+    "StudentT": "_robust.noise",
+    "filter": "_series.calls",
+    "log_likelihood": "_series.calls",
+    "smooth": "_series.calls",
+    "Fit": "_series.fit",
+    "fit": "_series.fit",
+    "Result": "_series.result",
+    "AlphaBetaFilter": "_simple",
+    "AlphaBetaGammaFilter": "_simple",
+    "ExponentialFilter": "_simple",
+    "ScalarKalmanFilter": "_simple",
+    "SteadyStateFilter": "_simple",
+    "Simplified": "_simplify",
+    "simplify": "_simplify",
+    "SteadyState": "_steady",
 }
+
+__all__ = ["KalmanFilter", "Model", *_LATER]
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _LATER.items():
-        if name in names:
-            globals()[name] = getattr(import_module(f"kalmite.{module}"), name)
-            return globals()[name]
-    raise AttributeError(f"module 'kalmite' has no attribute {name!r}")
+    if name not in _LATER:
+        raise AttributeError(f"module 'kalmite' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"kalmite.{_LATER[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

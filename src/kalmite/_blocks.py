@@ -33,7 +33,7 @@ def find_blocks(model: Model, *, any_dt: bool = False, start: bool = True) -> li
     for square in squares:
         links[:n, :n] |= square != 0
     links[n:, :n], links[n:, n:] = model.H != 0, model.R != 0
-    labels = _lowest_linked(links | links.T)
+    labels = lowest_linked(links | links.T)
     labels[labels >= n] = 0
     return [
         Block((labels[:n] == first).nonzero()[0], (labels[n:] == first).nonzero()[0])
@@ -66,7 +66,7 @@ def block_model(model: Model, block: Block) -> Model:
     return Model(model.F[square], H, model.Q[square], R, B, x0, P0)
 
 
-def _lowest_linked(links: Mask) -> Indices:
+def lowest_linked(links: Mask) -> Indices:
     """For each node of an undirected graph, the lowest node that it is connected to."""
     size = len(links)
     # Each node's neighbours as the bits of one integer, so that a search takes a step a node.

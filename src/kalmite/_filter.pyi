@@ -1,7 +1,7 @@
 from kalmite._core.online import OnlineFilter
 from kalmite._model import Model
-from kalmite._result import Result
-from kalmite._student import StudentT
+from kalmite._robust.noise import StudentT
+from kalmite._series.result import Result
 from kalmite._types import Array, Numbers
 
 class KalmanFilter(OnlineFilter):

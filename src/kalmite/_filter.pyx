@@ -80,7 +80,7 @@ cdef class KalmanFilter(OnlineFilter):
 
     def forecast(self, steps, *, u=None, t=None, H=None):
         """The next steps with no readings, as a series Result; the filter is unchanged."""
-        from kalmite._series import forecast
+        from kalmite._series.calls import forecast
 
         with cython.critical_section(self):
             model, saved, fresh = self.model, ready(self).save(self.engine.now), self.engine.fresh

@@ -1,7 +1,8 @@
 """The pickle format: one version for every class, and the place for its migrations."""
 
-import copyreg
 from typing import Any
+
+import kalmite
 
 FORMAT = 1
 
@@ -18,10 +19,21 @@ def fields(state: object) -> dict[str, Any]:
     return _Fields(state)
 
 
+def new(kind: "str | type[Any]") -> Any:
+    """An empty instance. Every pickle calls this, so it must keep its name and its module.
+
+    Public classes are stored by their public names, which leaves their modules free to move.
+    """
+    cls: Any = getattr(kalmite, kind) if isinstance(kind, str) else kind
+    return cls.__new__(cls)
+
+
 def pack(instance: object, **saved: Any) -> tuple[Any, ...]:
     """Return what `__reduce__` should, so that `__setstate__` gets these fields."""
     state = {"format": FORMAT, **saved, "attributes": getattr(instance, "__dict__", None)}
-    return copyreg.__newobj__, (type(instance),), state  # type: ignore[attr-defined]
+    kind = type(instance)
+    public = getattr(kalmite, kind.__name__, None) is kind
+    return new, (kind.__name__ if public else kind,), state
 
 
 def unpack(instance: object, state: object) -> dict[str, Any]:

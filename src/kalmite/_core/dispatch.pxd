@@ -1,5 +1,5 @@
-from kalmite._core.pack cimport Lanes
 from kalmite._core.table cimport Table
+from kalmite._lanes.pack cimport Lanes
 
 
 cdef const Table *table_for(int n) noexcept nogil

@@ -1,9 +1,9 @@
 from kalmite._core.dynamics cimport Dynamics
 from kalmite._core.engine cimport Engine, attempt, commit
-from kalmite._core.guard cimport Guard
 from kalmite._core.inputs cimport Entry, as_reading, check, left_out
 from kalmite._core.sensor cimport Sensor, take
 from kalmite._core.table cimport OK, Motion, Status
+from kalmite._robust.guard cimport Guard
 
 
 cdef class OnlineFilter:

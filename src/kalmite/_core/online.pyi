@@ -1,6 +1,6 @@
 from typing_extensions import Self, disjoint_base
 
-from kalmite._student import StudentT
+from kalmite._robust.noise import StudentT
 from kalmite._types import Array, Numbers
 
 @disjoint_base

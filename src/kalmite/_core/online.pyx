@@ -6,8 +6,8 @@ from cpython.object cimport PyObject_GenericSetAttr
 from libc.math cimport NAN, log
 
 from kalmite._core.diagnostics cimport innovation, innovation_covariance, joint_gain, log_density
-from kalmite._core.guard cimport guard_for
 from kalmite._core.inputs cimport as_covariance, as_vector, data_of, floats, frozen, new_array
+from kalmite._robust.guard cimport guard_for
 
 from kalmite import _storage
 

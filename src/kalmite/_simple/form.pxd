@@ -2,7 +2,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_CheckExact
 from cpython.object cimport PyObject
 from libc.math cimport isfinite
 
-from kalmite._core.forms cimport KALMAN, Kind, Rule, move, observe, size_of
+from kalmite._simple.recurrences cimport KALMAN, Kind, Rule, move, observe, size_of
 
 cdef extern from *:
     """

@@ -8,12 +8,12 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isinf, isnan
 from libc.string cimport memcmp
 
-from kalmite._core.forms cimport (
-    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Column, Series, Sweep, entry,
-)
 from kalmite._core.inputs cimport Entry, all_finite, as_vector, data_of, fail, floats, new_array
 from kalmite._core.table cimport (
     CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW, Status,
+)
+from kalmite._simple.recurrences cimport (
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Column, Series, Sweep, entry,
 )
 from kalmite.kernels.simple cimport denies
 
@@ -26,7 +26,7 @@ from kalmite._core.inputs import number
 cnp.import_array()
 
 cdef Sweep chunks = <Sweep>PyCapsule_GetPointer(
-    import_module(f"kalmite._core.chunks_{dispatch.chosen}").table, "kalmite.sweep"
+    import_module(f"kalmite._simple.chunks_{dispatch.chosen}").table, "kalmite.sweep"
 )
 
 cdef enum:

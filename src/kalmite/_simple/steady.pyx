@@ -8,7 +8,6 @@ from libc.string cimport memcpy
 
 from kalmite._core.dispatch cimport table_for
 from kalmite._core.dynamics cimport Change, Dynamics
-from kalmite._core.gained cimport Constant, Loop, Rows
 from kalmite._core.inputs cimport (
     Entry, all_finite, as_matrix, as_reading, as_vector, data_of, fail, floats, frozen, is_clean,
     new_array,
@@ -16,6 +15,7 @@ from kalmite._core.inputs cimport (
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.snapshots cimport snapshot
 from kalmite._core.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
+from kalmite._simple.gained cimport Constant, Loop, Rows
 
 from importlib import import_module
 
@@ -55,7 +55,7 @@ cdef class Plan:
         self.K = frozen(K.reshape(n, m).copy())
         self.stride = padded(table_for(n), n)
         name = {width: name for name, width in dispatch.WIDTHS.items()}[table_for(n).width]
-        module = import_module(f"kalmite._core.constant_{name}")
+        module = import_module(f"kalmite._simple.constant_{name}")
         self.loop = <Loop>PyCapsule_GetPointer(module.table, "kalmite.loop")
 
         motion = model.F if model.B is None else np.hstack([model.F, model.B])

@@ -1,0 +1,361 @@
+"""Many filters of one model, stepped together."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject_GenericSetAttr
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.math cimport NAN
+
+from kalmite._bank.crew cimport Crew
+from kalmite._bank.tracks cimport Tracks, as_ids, lane_of
+from kalmite._core.dynamics cimport Change
+from kalmite._core.inputs cimport (
+    Entry, all_finite, as_covariance, as_vector, at, data_of, fail, floats, frozen, is_clean,
+    left_out, new_array,
+)
+from kalmite._core.table cimport INFINITE_READING, NOT_FINITE
+from kalmite._lanes.pack cimport copy_lane, unpack_P
+
+import copy
+
+import numpy as np
+
+from kalmite import _storage
+from kalmite._core.inputs import as_floats
+from kalmite._core.threads import checked_threads
+from kalmite._model import require_model
+
+cnp.import_array()
+
+
+cdef class Bank:
+    """Many Kalman filters of one model, called tracks, which come and go.
+
+    The first axis of every array is the track. Rows follow the `ids` given, or else `Bank.ids`.
+    A plain scalar applies to all tracks. A call that fails leaves the whole bank unchanged.
+
+    Parameters
+    ----------
+    model : Model
+    threads : int, optional
+        How many threads a large call uses. By default, all the cores that it can keep busy.
+
+    Examples
+    --------
+    >>> import kalmite as km
+    >>> bank = km.Bank(km.Model.random_walk(q=1.0, r=2.0, P0=1.0))
+    >>> bank.add([[0.0], [10.0]])
+    array([1, 2])
+    >>> bank.predict()
+    >>> bank.distance([[12.0]])
+    array([[36.],
+           [ 1.]])
+    >>> bank.update([[12.0]], ids=[2])
+    >>> bank.x
+    array([[ 0.],
+           [11.]])
+    """
+
+    cdef readonly object model
+    cdef Crew crew
+    cdef cython.pymutex lock  # a critical section would lapse when a large call drops the GIL
+    cdef long holder
+    cdef object __weakref__
+
+    def __init__(self, model, *, threads=None):
+        replace(self, model, new_crew(model, threads))
+
+    def add(self, x0, P0=None):
+        """Start a track at each row of `x0`, (tracks, n), and return their ids.
+
+        `P0` is a scalar for all, or has a variance, diagonal or matrix for each track; ``inf``
+        marks a state as unknown. Left out, it is the model's. Ids are never used again.
+        """
+        cdef Entry x, P
+        cdef Crew crew = ready(self)
+        cdef int n = crew.stepper.pack.n
+        x0 = as_table(x0, "x0", n, -1)
+        cdef Py_ssize_t count = len(x0)
+        as_vector(x0, "x0", n, count, &x)
+        variances = floats(self.model._start(x0, None)[1] if P0 is None and count else P0, "P0")
+        as_covariance(variances, "P0", n, -1 if P0 is None else count, &P)
+        enter(self)
+        try:
+            return crew.add(x, P, count)
+        finally:
+            leave(self, crew)
+
+    def remove(self, ids):
+        """End these tracks. The others keep their ids and their order."""
+        if ids is None:
+            raise TypeError("ids must be whole numbers, got None: to remove all, pass bank.ids")
+        ids = as_ids(ids)
+        cdef Crew crew = enter(self)
+        try:
+            crew.tracks.remove(ids)
+        finally:
+            leave(self, crew)
+
+    def predict(self, u=None, *, ids=None, dt=None, Q=None):
+        """Move all tracks, or those in `ids`, one step on.
+
+        `u` is (tracks, k). `dt` is a scalar or (tracks,). `Q` is a scalar for all, or has a
+        variance, diagonal or matrix for each track. Keywords hold for this call only.
+        """
+        advance(self, True, None, ids, u, dt, Q, None)
+
+    def update(self, z, ids=None, *, R=None):
+        """Give all tracks, or those in `ids`, their row of `z`, (tracks, m). NaN marks a gap.
+
+        `R` is a scalar for all, or has a variance, diagonal or matrix for each track.
+        """
+        advance(self, False, NAN if z is None else z, ids, None, None, None, R)
+
+    def step(self, z, u=None, *, ids=None, dt=None, Q=None, R=None):
+        """`predict`, then `update`, with the arguments of both, in one pass over the tracks."""
+        advance(self, True, NAN if z is None else z, ids, u, dt, Q, R)
+
+    def distance(self, z, ids=None, *, R=None):
+        """The squared Mahalanobis distance of each detection from each track, (tracks, detections).
+
+        It is the ``nis`` that the track would have on taking that row of `z`, (detections, m), so
+        missing components and unknown states add nothing. `R` is as in `update`, by track.
+        """
+        cdef Entry R_entry
+        cdef Crew crew = ready(self)
+        cdef int m = crew.stepper.pack.m
+        z, ids, R = as_table(z, "z", m, -1), as_ids(ids), floats(R, "R")
+        groups = None if all_finite(data_of(z), len(z) * m) else by_gaps(z)
+        enter(self)
+        try:
+            as_covariance(R, "R", m, crew.tracks.select(ids), &R_entry)
+            out = new_array(2, crew.tracks.row_count, len(z))
+            if groups is None and len(z):
+                crew.measure(z, R_entry, out)
+            for columns in groups or ():
+                part = new_array(2, len(out), len(columns))
+                crew.measure(z[columns], R_entry, part)
+                out[:, columns] = part
+            return out
+        finally:
+            leave(self, crew)
+
+    @property
+    def ids(self):
+        """The tracks' ids, which ascend."""
+        cdef Crew crew = enter(self)
+        try:
+            crew.tracks.select(None)
+            return crew.tracks.selected_ids()
+        finally:
+            leave(self, crew)
+
+    @property
+    def x(self):
+        """The estimates, (tracks, n). Assign a whole new array to change them."""
+        cdef Py_ssize_t slot, row
+        cdef Crew crew = enter(self)
+        cdef Tracks tracks = crew.tracks
+        cdef int n = crew.stepper.pack.n
+        try:
+            x = new_array(2, tracks.select(None), n)
+            for slot in range(tracks.used):
+                row = tracks.rows[slot]
+                if row >= 0:
+                    copy_lane(n, lane_of(tracks, tracks.now, slot), tracks.width,
+                              data_of(x) + row * n, 1)
+            return frozen(x)
+        finally:
+            leave(self, crew)
+
+    @x.setter
+    def x(self, value):
+        cdef Py_ssize_t slot
+        cdef Entry x
+        cdef Crew crew = ready(self)
+        cdef Tracks tracks = crew.tracks
+        cdef int n = crew.stepper.pack.n
+        value = as_floats(value, "x")
+        enter(self)
+        try:
+            value = as_table(value, "x", n, tracks.select(None))
+            as_vector(value, "x", n, tracks.count, &x)
+            if not all_finite(x.data, tracks.count * x.size):
+                fail(NOT_FINITE, "x", first_row(~np.isfinite(value)))
+            for slot in range(tracks.used):
+                if tracks.rows[slot] >= 0:
+                    copy_lane(n, at(x, tracks.rows[slot]).data, 1,
+                              lane_of(tracks, tracks.now, slot), tracks.width)
+        finally:
+            leave(self, crew)
+
+    @property
+    def P(self):
+        """Their covariances, (tracks, n, n), with ``inf`` for states that are still unknown."""
+        cdef Py_ssize_t slot, row
+        cdef Crew crew = enter(self)
+        cdef Tracks tracks = crew.tracks
+        cdef int n = crew.stepper.pack.n
+        cdef cnp.npy_intp[3] shape = [tracks.count, n, n]
+        try:
+            tracks.select(None)
+            P = cnp.PyArray_SimpleNew(3, shape, cnp.NPY_DOUBLE)
+            for slot in range(tracks.used):
+                row = tracks.rows[slot]
+                if row >= 0:
+                    unpack_P(n, lane_of(tracks, tracks.now, slot), tracks.width, n,
+                             data_of(P) + row * n * n)
+            return frozen(P)
+        finally:
+            leave(self, crew)
+
+    @P.setter
+    def P(self, value):
+        cdef Entry P
+        value = floats(NAN if value is None else value, "P")
+        cdef Crew crew = enter(self)
+        try:
+            as_covariance(value, "P", crew.stepper.pack.n, crew.tracks.select(None), &P)
+            crew.set_P(P)
+        finally:
+            leave(self, crew)
+
+    def __len__(self):
+        cdef Crew crew = enter(self)
+        cdef int count = crew.tracks.count
+        leave(self, crew)
+        return count
+
+    def __setattr__(self, name, value):
+        if name in ("F", "Q", "B", "H", "R", "dt"):
+            raise AttributeError(
+                f"a bank has no {name} to set: pass dt=, Q= or R= for one call, or add the tracks "
+                f"to a bank of another model, as in Bank(bank.model.replace(R=4.0))"
+            )
+        PyObject_GenericSetAttr(self, name, value)
+
+    def __repr__(self):
+        return f"<{type(self).__name__} of {len(self)} tracks>"
+
+    def copy(self):
+        """An independent bank that continues exactly as this one would."""
+        return copy.copy(self)
+
+    def __reduce__(self):
+        cdef Crew crew = enter(self)
+        try:
+            tracks = crew.tracks.save(crew.stepper)
+        finally:
+            leave(self, crew)
+        return _storage.pack(self, model=self.model, threads=crew.threads, **tracks)
+
+    def __setstate__(self, state):
+        saved = _storage.unpack(self, state)
+        cdef Crew crew = new_crew(saved["model"], saved["threads"])
+        crew.tracks.load(saved, crew.stepper)
+        replace(self, saved["model"], crew)
+
+
+cdef Crew new_crew(model, threads):
+    return Crew(require_model(model)._dynamics, model._sensor, checked_threads(threads))
+
+
+cdef int replace(Bank bank, model, Crew crew) except -1:
+    with cython.critical_section(bank):
+        bank.model, bank.crew = model, crew
+    return 0
+
+
+cdef inline Crew ready(Bank bank):
+    with cython.critical_section(bank):
+        crew = bank.crew
+    if crew is None:
+        raise ValueError("this bank has no model: Bank.__init__ was never called")
+    return crew
+
+
+cdef inline Crew enter(Bank bank):
+    """Take the bank's lock, until `leave`. Convert the arguments first: that may run any code."""
+    cdef Crew crew = ready(bank)
+    cdef long thread = PyThread_get_thread_ident()
+    if bank.holder == thread:  # as a signal handler might: to wait would be to wait for ever
+        raise RuntimeError("this bank is in the middle of another call on the same thread")
+    bank.lock.acquire()
+    bank.holder = thread
+    return crew
+
+
+cdef inline void leave(Bank bank, Crew crew) noexcept:
+    crew.tracks.unselect()
+    bank.holder = 0
+    bank.lock.release()
+
+
+cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
+    """Predict if `moves`, and update unless z is None."""
+    cdef Change change
+    cdef Entry z_entry = left_out()
+    cdef Entry R_entry = left_out()
+    cdef Py_ssize_t count
+    if not is_clean(z):
+        z = floats(z, "z")
+    if not (ids is None and u is None and dt is None and Q is None and R is None):
+        ids, u, dt = as_ids(ids), floats(u, "u"), floats(dt, "dt")
+        Q, R = floats(Q, "Q"), floats(R, "R")
+    cdef Crew crew = enter(bank)
+    cdef int m = crew.stepper.pack.m
+    try:
+        count = crew.tracks.select(ids)
+        if moves:
+            crew.stepper.dynamics.describe(dt, None, Q, None, 0.0 if is_empty(u, count) else u,
+                                           count, &change)
+        if z is not None:
+            z = as_table(z, "z", m, count)
+            z_entry = Entry(data_of(z), m, m)
+            as_covariance(R, "R", m, count, &R_entry)
+        return crew.step(&change if moves else NULL, z_entry, R_entry)
+    finally:
+        leave(bank, crew)
+
+
+cdef inline bint is_empty(u, Py_ssize_t count) noexcept:
+    return count == 0 and is_clean(u) and cnp.PyArray_SIZE(<cnp.ndarray>u) == 0
+
+
+cdef inline object as_table(value, str name, int width, Py_ssize_t rows):
+    """`value` as a clean array of `rows` by `width`. For any number of rows, pass -1."""
+    cdef cnp.npy_intp *shape
+    if is_clean(value) and cnp.PyArray_NDIM(<cnp.ndarray>value) == 2:
+        shape = cnp.PyArray_DIMS(<cnp.ndarray>value)
+        if shape[1] == width and (rows < 0 or shape[0] == rows):
+            return value
+    return other_table(as_floats(value, name), name, width, rows)
+
+
+cdef object other_table(array, str name, int width, Py_ssize_t rows):
+    shape = array.shape
+    if rows >= 0 and name == "z" and shape in ((), (rows,)) and np.isnan(array).all():
+        return np.full((rows, width), NAN)  # a lone gap stands for a whole row, or for them all
+    if shape[1:] in ((width,), (width, 1), (1, width)) or (len(shape) == 1 and width == 1):
+        found = shape[0]
+    elif shape == (width,) or (shape == () and width == 1):
+        found = 1
+    else:
+        found = 0 if shape == (0,) else -1
+    if found < 0 or rows not in (-1, found):
+        wanted = rows if rows >= 0 else "detections" if name == "z" else "tracks"
+        raise ValueError(f"{name} must have shape ({wanted}, {width}), got {shape or 'a scalar'}")
+    return array.reshape(found, width)
+
+
+cdef str first_row(bad):
+    return f"row {bad.any(axis=1).argmax()}: "
+
+
+cdef list by_gaps(z):
+    """The numbers of the rows of z, in groups that have the same gaps."""
+    if np.isinf(z).any():
+        fail(INFINITE_READING, "z", first_row(np.isinf(z)))
+    gaps = np.isnan(z)
+    order = np.lexsort(gaps.T)
+    return np.split(order, 1 + np.flatnonzero(np.diff(gaps[order], axis=0).any(axis=1)))

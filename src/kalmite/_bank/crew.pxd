@@ -1,0 +1,35 @@
+cimport cython
+
+from kalmite._bank.distances cimport Detections
+from kalmite._bank.tracks cimport Tracks
+from kalmite._core.dynamics cimport Change, Dynamics
+from kalmite._core.inputs cimport Entry
+from kalmite._core.sensor cimport Sensor
+from kalmite._lanes.stepper cimport Stepper
+
+
+cdef struct Task:  # one call's arguments, with a row for each selected track
+    const Change *change  # NULL for no predict
+    Entry z, R  # z is left out for no update
+    const Detections *detections  # if not NULL, measure these instead
+
+
+@cython.final
+cdef class Crew:
+    cdef readonly object threads
+    cdef Tracks tracks
+    cdef Stepper stepper  # the calling thread's
+    cdef list steppers  # of all threads
+    cdef Task task
+    cdef double lane_cost, careful_cost
+
+    cdef int step(self, const Change *change, Entry z, Entry R) except -1
+    cdef int measure(self, z, Entry R, out) except -1
+    cdef int run(self, double cost) except -1
+    cdef bint work(self, Stepper stepper, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
+    cdef int complain(self, Stepper stepper) except -1
+    cdef object add(self, Entry x, Entry P, Py_ssize_t count)
+    cdef int set_P(self, Entry P) except -1
+    cdef int write_P(self, Entry P, Py_ssize_t row, int slot, double *states,
+                     const char *name) except -1
+    cdef void settle(self, bint keep) noexcept

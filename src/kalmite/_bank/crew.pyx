@@ -1,0 +1,185 @@
+"""The work of a bank's calls on its selected tracks, shared among threads where that pays."""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from kalmite._bank.distances cimport measure_pack, pack_detections
+from kalmite._bank.tracks cimport aim, lane_of
+from kalmite._core.inputs cimport all_finite, at, data_of, fail, left_out, new_array
+from kalmite._core.table cimport NOT_FINITE, OK, Status
+from kalmite._lanes.pack cimport P_at, copy_lane, low_at
+from kalmite._lanes.stepper cimport advance, step_cost
+
+from kalmite._core.threads import plan, share
+
+cnp.import_array()
+
+# In nanoseconds. A shorter job keeps the GIL, which would take longer than that to win back.
+cdef double BRIEF = 2e5
+
+
+@cython.final
+cdef class Crew:
+    """All of a call's changes are made, or none. Its caller must hold the bank's lock."""
+
+    def __cinit__(self, Dynamics dynamics not None, Sensor sensor not None, threads):
+        cdef int n = dynamics.n
+        self.stepper = Stepper(dynamics, sensor, sensor.m)
+        self.tracks, self.steppers, self.threads = Tracks(self.stepper), [self.stepper], threads
+        self.lane_cost = step_cost(self.stepper.lanes, n, sensor.m)
+        self.careful_cost = 100 + 30.0 * n * sensor.m + 0.5 * n * n * n
+
+    cdef int step(self, const Change *change, Entry z, Entry R) except -1:
+        """Predict, update or both."""
+        self.task.change, self.task.z, self.task.R, self.task.detections = change, z, R, NULL
+        self.tracks.reserve_spare()
+        try:
+            self.run(self.lane_cost)
+        except BaseException:
+            self.settle(False)
+            raise
+        self.tracks.commit()
+        self.settle(True)
+        return 0
+
+    cdef int measure(self, z, Entry R, out) except -1:
+        """Write to `out` the distances to the rows of z, which all have the same gaps."""
+        cdef int m = self.stepper.pack.m
+        cdef int width = self.stepper.width
+        cdef Detections detections = Detections(len(z), data_of(z), NULL, data_of(out))
+        packed = new_array(2, detections.count + width, m)
+        pack_detections(&detections, m, width, data_of(packed))
+        detections.packed = data_of(packed)
+        self.task.change, self.task.R, self.task.detections = NULL, R, &detections
+        self.task.z = Entry(detections.z, m, 0)
+        self.tracks.reserve_spare()
+        return self.run(self.lane_cost + detections.count * (0.5 + 0.15 * m * m / width))
+
+    cdef int run(self, double cost) except -1:
+        """Do the task, which takes about `cost` nanoseconds for each track."""
+        cdef Tracks tracks = self.tracks
+        cdef Stepper first = self.stepper
+        cost *= tracks.pack_count * tracks.width
+        cost += min(tracks.careful, tracks.row_count) * self.careful_cost
+        if cost < BRIEF:
+            return 0 if self.work(first, 0, tracks.pack_count) else self.complain(first)
+        threads, size = plan(tracks.pack_count, cost, self.threads)
+        while len(self.steppers) < threads:
+            self.steppers.append(Stepper(first.dynamics.base, first.sensor.base, first.pack.m))
+        share(self.piece, tracks.pack_count, threads, size)
+        return 0
+
+    def piece(self, int thread, Py_ssize_t start, Py_ssize_t stop):
+        cdef bint done
+        cdef Stepper stepper = self.steppers[thread]
+        with nogil:
+            done = self.work(stepper, start, stop)
+        if not done:
+            self.complain(stepper)
+
+    cdef bint work(self, Stepper stepper, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef const Detections *detections = self.task.detections
+        stepper.pack.z, stepper.pack.z_onward = self.task.z.data, self.task.z.onward
+        if not stepper.set_motion(self.task.change):
+            return False
+        if stepper.pack.z and not stepper.set_sensor(left_out(), self.task.R):
+            return False
+        for k in range(start, stop):
+            factors = aim(self.tracks, stepper, k)
+            if not (measure_pack(stepper, factors, detections) if detections
+                    else advance(stepper, factors, factors)):
+                return False
+        return True
+
+    cdef int complain(self, Stepper stepper) except -1:
+        if stepper.row < 0:
+            return stepper.complain("")
+        ids = self.tracks.selected_ids()
+        return stepper.complain(f"row {stepper.row} (id {ids[stepper.row]}): ")
+
+    cdef void settle(self, bint keep) noexcept:
+        """Keep or discard the factors that the call has made."""
+        for stepper in self.steppers:
+            if keep:
+                self.tracks.careful += (<Stepper>stepper).keep()
+            else:
+                (<Stepper>stepper).discard()
+
+    # ---- Given states. ----
+
+    cdef object add(self, Entry x, Entry P, Py_ssize_t count):
+        """Make `count` new tracks, and return their ids."""
+        cdef Py_ssize_t row
+        cdef Tracks tracks = self.tracks
+        cdef cnp.npy_intp length = count
+        tracks.make_room(count)
+        ids = cnp.PyArray_SimpleNew(1, &length, cnp.NPY_INT64)
+        try:
+            for row in range(count):
+                if not all_finite(at(x, row).data, x.size):
+                    fail(NOT_FINITE, "x0", f"row {row}: ")
+                copy_lane(x.size, at(x, row).data, 1,
+                          lane_of(tracks, tracks.now, tracks.used + row), tracks.width)
+                self.write_P(P, row, tracks.used + row, tracks.now, "P0")
+        except BaseException:
+            self.settle(False)
+            raise
+        self.settle(True)
+        for row in range(count):
+            (<int64_t *>data_of(ids))[row] = tracks.next_id
+            tracks.enrol(tracks.next_id)
+        return ids
+
+    cdef int set_P(self, Entry P) except -1:
+        """Give all tracks, which must be selected, a new P."""
+        cdef int slot
+        cdef Tracks tracks = self.tracks
+        tracks.reserve_spare()
+        try:
+            for slot in range(tracks.used):
+                if tracks.rows[slot] >= 0:
+                    self.write_P(P, tracks.rows[slot], slot, tracks.spare, "P")
+        except BaseException:
+            self.settle(False)
+            raise
+        tracks.commit()
+        self.settle(True)
+        return 0
+
+    cdef int write_P(self, Entry P, Py_ssize_t row, int slot, double *states,
+                     const char *name) except -1:
+        """Write a slot of `states` from its present x and a row of P. Rows must come in order."""
+        cdef int i
+        cdef Status status
+        cdef Stepper stepper = self.stepper
+        cdef int n = stepper.pack.n
+        cdef int width = stepper.width
+        cdef const double *x = lane_of(self.tracks, self.tracks.now, slot)
+        cdef double *lane = lane_of(self.tracks, states, slot)
+        if P.onward and are_variances(at(P, row), n) and not self.tracks.slots.factors[slot]:
+            copy_lane(n, x, width, lane, width)
+            copy_lane(low_at(n) - n, stepper.pack.zeros, 0, lane + n * width, width)
+            for i in range(n):
+                lane[P_at(n, i, i) * width] = at(P, row).data[i * (P.size > 1)]
+                lane[(low_at(n) + i) * width] = lane[P_at(n, i, i) * width]
+            return 0
+        copy_lane(n, x, width, stepper.engine.now.x, 1)
+        if P.onward or row == 0:
+            status = stepper.engine.set_P(at(P, row))
+            if status != OK:
+                fail(status, name, f"row {row}: " if P.onward else "")
+        if not stepper.store(stepper.engine.now, lane, self.tracks.slots.factors + slot):
+            stepper.complain("")
+        return 0
+
+
+cdef inline bint are_variances(Entry P, int n) noexcept:
+    """Whether P is a valid, finite diagonal, which needs no factors."""
+    cdef int i
+    for i in range(P.size if P.size <= n else 0):
+        if not 0.0 <= P.data[i] < INFINITY:
+            return False
+    return P.size <= n

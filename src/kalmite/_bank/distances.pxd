@@ -1,0 +1,114 @@
+# cython: cdivision=True
+# Squared Mahalanobis distances from each lane of a pack to many readings with the same gaps.
+
+from libc.math cimport INFINITY, isnan
+
+from kalmite._core.inputs cimport at
+from kalmite._core.sensor cimport Given, take
+from kalmite._core.table cimport OK, Readings, Status, Step
+from kalmite._lanes.pack cimport Ellipsoid, Pack
+from kalmite._lanes.stepper cimport Factors, Stepper
+from kalmite.kernels.algebra cimport dot
+from kalmite.kernels.target cimport LIMIT
+
+
+cdef struct Detections:
+    Py_ssize_t count
+    const double *z  # count by m
+    const double *packed  # the same in packs, with zeros for gaps
+    double *out  # rows by count
+
+
+cdef inline void pack_detections(const Detections *detections, int m, int width,
+                                 double *out) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef int i
+    cdef double z
+    for k in range((detections.count + width - 1) & -width):
+        for i in range(m):
+            z = detections.z[k * m + i] if k < detections.count else 0.0
+            out[(k & -width) * m + i * width + (k & (width - 1))] = 0.0 if isnan(z) else z
+
+
+cdef inline bint measure_pack(Stepper stepper, Factors **factors,
+                              const Detections *detections) noexcept nogil:
+    """Fill the rows of the stepper's pack."""
+    cdef int lane, row
+    cdef double *out
+    cdef Pack *pack = &stepper.pack
+    cdef bint valid = not pack.uneven or stepper.fill_noises()
+    if valid:
+        stepper.lanes.expect(pack, &stepper.ellipsoid)
+    for lane in range(stepper.width):
+        row = pack.rows[lane]
+        if row < 0:
+            continue
+        out = detections.out + row * detections.count
+        if not (valid and pack.danger[lane] < LIMIT):  # S is singular, infinite or short of digits
+            if not stepper.single_out(row):
+                return False
+            stepper.fetch(pack.old + lane, factors[lane], stepper.engine.now)
+            if not expect_carefully(stepper, lane):
+                one_by_one(stepper, row, detections, out)
+                continue
+        stepper.lanes.sweep(pack, &stepper.ellipsoid, lane, detections.packed, detections.count,
+                            out)
+    return True
+
+
+cdef inline Status rehearse(Stepper stepper, double *gains, Step *step) noexcept nogil:
+    """Update the engine's belief with the sensor's reading, carefully, and keep nothing."""
+    step[0] = stepper.engine.step
+    step.old, step.motion, step.readings = stepper.engine.now, NULL, &stepper.sensor.readings
+    step.gains = gains
+    return stepper.engine.table.careful(step)
+
+
+cdef inline bint expect_carefully(Stepper stepper, int lane) noexcept nogil:
+    """One lane of `expect`, from an update's gains. False if no ellipsoid describes the track."""
+    cdef int i, j, k
+    cdef int read = 0
+    cdef int n = stepper.pack.n
+    cdef int m = stepper.pack.m
+    cdef int width = stepper.width
+    cdef int stride = stepper.engine.stride
+    cdef const double *z = stepper.pack.z
+    cdef const Readings *readings = &stepper.sensor.readings
+    cdef const Given *given = &stepper.sensor.given
+    cdef Ellipsoid *out = &stepper.ellipsoid
+    cdef double *L = out.L + lane
+    cdef double *gains = stepper.gains
+    cdef Step step
+    if rehearse(stepper, gains, &step) != OK:
+        return False
+    for i in range(m):
+        read += not isnan(z[i])
+    # A reading that meets an unknown state costs nothing, so if all do, every distance is zero.
+    if step.scored != read and step.old.unknown - step.new.unknown != read:
+        return False
+    for i in range(m):
+        out.centre[i * width + lane] = dot(n, given.H + i * stride, step.old.x, 1, 0.0)
+        out.precision[i * width + lane] = 1.0 / readings.s[i] if step.scored else 0.0
+        if isnan(z[i]):
+            out.precision[i * width + lane] = 0.0
+        for j in range(i):  # how far each innovation moves what the later readings expect
+            L[(i * m + j) * width] = dot(n, readings.H + i * stride, gains + j * stride, 1, 0.0)
+    # Those were the independent readings, so R's own factor multiplies theirs.
+    for i in range(m - 1 if given.R else 0, 0, -1):
+        for k in range(i):
+            if not isnan(z[k]):
+                for j in range(k):
+                    L[(i * m + j) * width] += given.L[i * m + k] * L[(k * m + j) * width]
+                L[(i * m + k) * width] += given.L[i * m + k]
+    return True
+
+
+cdef inline void one_by_one(Stepper stepper, int row, const Detections *detections,
+                            double *out) noexcept nogil:
+    """Each distance as an update's nis. A reading that no update would take is infinitely far."""
+    cdef Py_ssize_t k
+    cdef int m = stepper.pack.m
+    cdef Step step
+    for k in range(detections.count):
+        take(stepper.sensor, m, stepper.H, at(stepper.R, row), detections.z + k * m)
+        out[k] = step.nis if rehearse(stepper, NULL, &step) == OK else INFINITY

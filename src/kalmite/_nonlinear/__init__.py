@@ -1,0 +1,1 @@
+"""Nonlinear models, as linear ones made afresh at each step."""

@@ -1,0 +1,31 @@
+cimport cython
+
+from kalmite._core.dynamics cimport Dynamics
+from kalmite._core.engine cimport Engine
+from kalmite._core.inputs cimport Entry
+from kalmite._core.online cimport OnlineFilter
+from kalmite._core.sensor cimport Sensor
+from kalmite._core.table cimport Belief, Motion
+from kalmite._nonlinear.function cimport Function
+
+
+@cython.final
+cdef class Halves:
+    cdef Function f, h
+    cdef double reach, excess  # see unscented.pxd; a reach of 0 stands for tangents
+    cdef Dynamics dynamics, varied
+    cdef object model_h, model_H
+    cdef tuple model_angles
+    cdef int model_m  # 0 if the model leaves it to the readings
+    cdef Sensor sensor  # the model's
+    cdef Entry H, R  # for this update, where they are not the model's
+
+    cdef bint linearise(self, Function g, const Belief *belief, int stride) except -1
+    cdef const Motion *motion(self, Engine engine, Entry Q) except NULL
+    cdef int predict(self, Engine engine, const Motion *motion) except -1
+    cdef void wrap_state(self, Engine engine) noexcept
+    cdef int choose(self, h, H) except -1
+    cdef int measure(self, z, R, angles, const double *x) except -1
+    cdef int expect(self, int m, Entry R, const double *z) except -1
+    cdef void note_variances(self, Entry R) noexcept
+    cdef int observe(self, OnlineFilter kf, Engine engine) except -1

@@ -1,0 +1,209 @@
+"""The nonlinear model: two functions, or matrices, and the noise around them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from kalmite import _storage
+from kalmite._core.inputs import MAX_SIZE, as_floats
+from kalmite._model import Model
+from kalmite._types import Array, Numbers
+
+if TYPE_CHECKING:
+    pass
+
+Half: TypeAlias = "Callable[..., Numbers] | Array"
+Angles: TypeAlias = "int | Iterable[int] | None"
+
+_FIELDS = ("f", "h", "Q", "R", "x0", "P0", "F", "H", "state_angles", "reading_angles")
+
+
+class NonlinearModel:
+    """A model with Gaussian noise: ``x = f(x) + N(0, Q)``, ``z = h(x) + N(0, R)``.
+
+    Parameters
+    ----------
+    f, h : callable or matrix
+        How the state moves in one step, and what the sensors read. A function gets x as an array
+        of its own, shape (n,), and any keywords given to the filter. A matrix is a linear half.
+    Q, R : scalar, diagonal or matrix
+        Variances of the motion in one step, and of a reading. Zero and singular are valid.
+    x0, P0 : (n,), and scalar, diagonal or matrix
+        The state before the first predict, and its variance.
+    F, H : callable or matrix, optional
+        The Jacobians of f and h, (n, n) and (m, n). They are found numerically if left out.
+    state_angles, reading_angles : indices, optional
+        The components of x and of z that are angles in radians, and wrap.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import kalmite as km
+    >>> def radar(x):
+    ...     return np.hypot(x[0], x[1]), np.arctan2(x[1], x[0])
+    >>> model = km.NonlinearModel(
+    ...     f=np.eye(2), h=radar, Q=0.1, R=[1.0, 1e-4], x0=[30, 40], P0=25.0, reading_angles=[1]
+    ... )
+    >>> km.ExtendedKalmanFilter(model).step([51.0, 0.93]).round(1)
+    array([30.5, 40.8])
+    """
+
+    __slots__ = (*_FIELDS, "__weakref__", "_linear", "_m")
+
+    f: Half
+    h: Half
+    Q: Array
+    R: Array
+    x0: Array
+    P0: Array
+    F: Half | None
+    H: Half | None
+    state_angles: tuple[int, ...]
+    reading_angles: tuple[int, ...]
+    _linear: Model  # the noise, the start and the linear halves; zeros stand in for the functions
+    _m: int  # 0 if only the readings will tell, because h is a function and R a scalar
+
+    def __init__(
+        self,
+        f: Callable[..., Numbers] | Numbers,
+        h: Callable[..., Numbers] | Numbers,
+        Q: Numbers,
+        R: Numbers,
+        x0: Numbers,
+        P0: Numbers,
+        F: Callable[..., Numbers] | Numbers = None,
+        H: Callable[..., Numbers] | Numbers = None,
+        state_angles: Angles = (),
+        reading_angles: Angles = (),
+    ) -> None:
+        for name, value in {"f": f, "h": h, "Q": Q, "R": R, "x0": x0, "P0": P0}.items():
+            if value is None:
+                raise ValueError(f"{name} is required in a NonlinearModel, got None")
+        x0, R = as_floats(x0, "x0"), as_floats(R, "R")
+        # A plain 0 is as many zeros as the other arguments call for.
+        n = _side("x0", x0) or _side("f", f) or _side("Q", Q) or _side("P0", P0) or 1
+        f = f if callable(f) else _matrix(f, "f", n, n)
+        h = h if callable(h) else _matrix(h, "h", 0, n)
+        m = _side("R", R) if callable(h) else len(h)
+        linear = Model(
+            np.zeros((n, n)) if callable(f) else f,
+            np.zeros((m or 1, n)) if callable(h) else h,
+            Q,
+            R,
+            x0=x0,
+            P0=P0,
+        )
+        values = {
+            "f": f,
+            "h": h,
+            "Q": linear.Q,
+            "R": linear.R if m else linear.R.reshape(()),
+            "x0": linear.x0,
+            "P0": linear.P0,
+            "F": _jacobian(F, "F", f, n, n),
+            "H": _jacobian(H, "H", h, m, n),
+            "state_angles": angle_indices(state_angles, "state_angles", n),
+            "reading_angles": angle_indices(reading_angles, "reading_angles", m or MAX_SIZE),
+            "_linear": linear,
+            "_m": m,
+        }
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def replace(self, **changes: Any) -> NonlinearModel:
+        """A model with some arguments changed. A new f or h drops the old one's Jacobian."""
+        if unknown := changes.keys() - _FIELDS:
+            raise TypeError(f"replace takes {', '.join(_FIELDS)}; got {', '.join(sorted(unknown))}")
+        dropped = dict.fromkeys(name.upper() for name in changes.keys() & {"f", "h"})
+        model = object.__new__(type(self))
+        NonlinearModel.__init__(model, **self._arguments() | dropped | changes)
+        return model
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a model never changes: use model.replace({name}=...) for a new one")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a model never changes: use model.replace({name}=...) for a new one")
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={_shown(value)}" for name, value in self._arguments().items())
+        return f"NonlinearModel({', '.join(shown)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _storage.pack(self, **self._arguments())
+
+    def __setstate__(self, state: object) -> None:
+        saved = _storage.unpack(self, state)
+        NonlinearModel.__init__(self, **{name: saved[name] for name in _FIELDS})
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _FIELDS}
+
+
+def require_nonlinear(model: object) -> NonlinearModel:
+    """Return `model`, or say what was given in its place."""
+    if not isinstance(model, NonlinearModel):
+        hint = ": a linear Model goes to KalmanFilter" if isinstance(model, Model) else ""
+        raise TypeError(f"model must be a kalmite.NonlinearModel, got {type(model).__name__}{hint}")
+    return model
+
+
+def refuse_noise(noise: object) -> None:
+    if noise is not None:
+        raise ValueError("noise is not supported with a NonlinearModel: use gate= against outliers")
+
+
+def angle_indices(angles: Any, name: str, size: int) -> tuple[int, ...]:
+    """Return `angles` as distinct indices into `size` components."""
+    if angles is None:
+        return ()
+    indices = set()
+    for index in angles if np.iterable(angles) else [angles]:
+        index = index[()] if isinstance(index, np.ndarray) else index
+        if isinstance(index, bool) or not isinstance(index, int | np.integer):
+            raise TypeError(f"{name} must hold indices, which are whole numbers, got {index!r}")
+        if not 0 <= index < size:
+            raise ValueError(f"{name} must hold indices from 0 to {size - 1}, got {index}")
+        indices.add(int(index))
+    return tuple(sorted(indices))
+
+
+def _side(name: str, value: Any) -> int:
+    """How many components a vector or a square matrix is for. 0 for a scalar or a function."""
+    shape = () if callable(value) else as_floats(value, name).shape
+    if 0 in shape or max(shape, default=0) > MAX_SIZE:
+        raise ValueError(f"{name} must have from 1 to {MAX_SIZE} components, got shape {shape}")
+    return max(shape, default=0)
+
+
+def _matrix(value: Numbers, name: str, height: int, width: int) -> Array:
+    """A read-only copy of a matrix whose height may be free (0). A vector is a row or a column."""
+    given = as_floats(value, name)
+    matrix = np.array(given.reshape(-1, 1) if given.ndim < 2 and width == 1 else given, ndmin=2)
+    if matrix.shape != (height or len(matrix) or 1, width):
+        raise ValueError(
+            f"{name} must be a function or have shape ({height or 'm'}, {width}), as x0 has "
+            f"{width} states, got {given.shape or 'a scalar'}"
+        )
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"{name} must be finite, got NaN or infinity")
+    matrix.flags.writeable = False
+    return matrix
+
+
+def _jacobian(value: Any, name: str, half: Half, height: int, width: int) -> Half | None:
+    if value is None:
+        return None
+    jacobian: Half = value if callable(value) else _matrix(value, name, height, width)
+    if not callable(half) and (callable(jacobian) or not np.array_equal(jacobian, half)):
+        raise ValueError(f"{name.lower()} is a matrix, and so its own Jacobian: leave {name} out")
+    return jacobian
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return str(value.tolist()) if value.size <= 36 else f"<shape {value.shape}>"
+    return str(getattr(value, "__name__", value))

@@ -1,0 +1,232 @@
+"""A nonlinear filter's pass over a series, which leaves a trail: the linear model that it met."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, isinf
+from libc.string cimport memcpy
+
+from kalmite._core.diagnostics cimport Score, add_variance, total_of
+from kalmite._core.engine cimport Engine
+from kalmite._core.inputs cimport Entry, as_covariance, at, data_of, new_array
+from kalmite._core.online cimport OnlineFilter, advance, started, was_rejected
+from kalmite._core.table cimport Belief, Motion
+from kalmite._nonlinear.function cimport Function, route, wrap
+from kalmite._nonlinear.halves cimport Halves
+from kalmite._robust.gate cimport Gate
+from kalmite._series.record cimport wanted
+from kalmite.kernels.algebra cimport dot
+
+from kalmite import _storage
+from kalmite._nonlinear.function import add_note
+
+cnp.import_array()
+
+
+@cython.final
+cdef class Trail:
+    """Filters a `Run` of one series into those of these `arrays` that are given, each by row:
+
+    x, P, x_prior; and the F, Q, push, H and z with which a linear filter would take the same steps.
+    That filter never wraps an angle, so the turns that are taken off one go into the next push.
+    """
+
+    cdef readonly list rejected  # the row, y, S and nis of each reading that the gate kept out
+    cdef object run
+    cdef dict arrays
+    cdef OnlineFilter kf
+    cdef Halves halves
+    cdef Entry Q, R
+    cdef Score score
+    cdef int n, m
+    cdef double *x
+    cdef double *P
+    cdef double *x_prior
+    cdef double *F
+    cdef double *full_Q
+    cdef double *push
+    cdef double *H
+    cdef double *z
+
+    def __cinit__(self, run, dict arrays not None):
+        self.run, self.arrays, self.rejected = run, arrays, []
+        self.kf = OnlineFilter()
+        self.kf.adopt(started(run.model, run.model._linear, None, None, run.gate, None))
+        self.halves = halves_for(run, run.points)
+        if run.start is not None:
+            self.kf.engine.load(_storage.fields(run.start), self.kf.engine.now)
+        if run.gate is not None:
+            (<Gate?>self.kf.guard).tag = self.halves.h.callee.is_function
+        self.n, self.m = self.kf.engine.n, run.z.shape[1]
+        as_covariance(run.Q, "Q", self.n, len(run.z), &self.Q)
+        as_covariance(run.R, "R", self.m, len(run.z), &self.R)
+        self.score = Score(0.0, 0.0, 1.0, 0.0)
+        self.x, self.P, self.z = wanted(arrays, "x"), wanted(arrays, "P"), wanted(arrays, "z")
+        self.x_prior, self.push = wanted(arrays, "x_prior"), wanted(arrays, "push")
+        self.F, self.full_Q, self.H = wanted(arrays, "F"), wanted(arrays, "Q"), wanted(arrays, "H")
+
+    def finish(self):
+        """Filter every row. Returns the log-likelihood, and the last belief as a `Run`'s start."""
+        cdef Py_ssize_t row = 0
+        cdef Function f = self.halves.f
+        cdef bint predict_first = self.run.predict_first
+        cdef const double *z = data_of(self.run.z)
+        u = self.run.u
+        if u is not None:
+            if getattr(u, "ndim", 0) and len(u) != len(self.run.z):
+                raise ValueError(
+                    f"u must have one entry for each of the {len(self.run.z)} rows, got shape "
+                    f"{u.shape}"
+                )
+            route({"u": None}, f, None)
+        takers = [keywords for keywords in (f.callee.arguments, f.jacobian.arguments)
+                  if keywords and "u" in keywords]
+        try:
+            for row in range(len(self.run.z)):
+                for keywords in takers:
+                    keywords["u"] = u[row].copy() if getattr(u, "ndim", 0) else float(u)
+                if row or predict_first:
+                    self.predict(row)
+                self.update(row, z + row * self.m)
+                PyErr_CheckSignals()
+        except Exception as error:
+            locate(error, f"row {row}: ")
+            raise
+        return total_of(&self.score), self.kf.engine.save(self.kf.engine.now)
+
+    cdef int predict(self, Py_ssize_t row) except -1:
+        cdef int i
+        cdef int n = self.n
+        cdef Engine engine = self.kf.engine
+        cdef Function f = self.halves.f
+        cdef const Motion *motion = self.halves.motion(engine, at(self.Q, row))
+        cdef const double *F = f.slope if f.callee.is_function else data_of(f.callee.target)
+        cdef double *push = self.push + row * n
+        for i in range(n if self.push else 0):  # it comes in as the turns taken off x
+            f.point[i] = engine.now.x[i] - push[i]
+        self.halves.predict(engine, motion)
+        for i in range(n if self.push else 0):
+            push[i] = engine.now.x[i] - dot(n, F + i * n, f.point, 1, 0.0)
+        for i in range(n if self.full_Q else 0):
+            memcpy(self.full_Q + (row * n + i) * n, motion.Q + i * engine.stride,
+                   n * sizeof(double))
+        keep(self.F, row, F, n * n)
+        return 0
+
+    cdef int update(self, Py_ssize_t row, const double *z) except -1:
+        cdef int i
+        cdef int n = self.n
+        cdef int m = self.m
+        cdef OnlineFilter kf = self.kf
+        cdef Engine engine = kf.engine
+        keep(self.x_prior, row, engine.now.x, n)
+        self.halves.expect(m, at(self.R, row), z)
+        self.halves.observe(kf, engine)
+        advance(kf, engine, NULL, True)
+        keep(self.H, row, self.halves.h.slope, m * n)
+        keep(self.z, row, kf.last.z, m)
+        if not was_rejected(kf):
+            self.score.nis += kf.last_nis
+            self.score.scored += kf.last_scored
+            for i in range(m):
+                add_variance(&self.score, kf.last.readings.s[i])
+        elif self.z:
+            self.rejected.append((row, kf.y, kf.S, kf.nis))
+        if kf.guard is not None and self.full_Q:
+            self.note_recovery(row, (<Gate>kf.guard).widened)
+        if self.push:
+            for i in self.halves.f.angles:
+                self.push[(row + 1) * n + i] = wrap(engine.now.x[i]) - engine.now.x[i]
+        self.halves.wrap_state(engine)
+        keep(self.x, row, engine.now.x, n)
+        if self.P:
+            engine.read_P(engine.now, self.P + row * n * n)
+        return 0
+
+    cdef void note_recovery(self, Py_ssize_t row, double widened) noexcept:
+        """What the gate added to the prior's P counts as noise in the motion."""
+        cdef int i, j
+        cdef int n = self.n
+        cdef Engine engine = self.kf.engine
+        for i in range(n if widened > 1.0 else 0):
+            for j in range(n):
+                self.full_Q[(row * n + i) * n + j] += (1.0 - 1.0 / widened) * engine.prior.P[
+                    max(i, j) * engine.stride + min(i, j)]
+
+
+cdef Halves halves_for(run, tuple points):
+    cdef Halves halves = Halves(run.model, *points)
+    halves.choose(None, None)
+    route(run.arguments, halves.f, halves.h)
+    return halves
+
+
+def reading_size(run):
+    """The model's m. If it leaves that open, h has to be called."""
+    if run.model._m:
+        return run.model._m
+    cdef Halves halves = halves_for(run, ())
+    x = run.model.x0 if run.start is None else run.start["x"]
+    halves.measure(None, None, None, data_of(x))
+    return halves.h.m
+
+
+def implied_readings(run, x, P):
+    """z_mean, which is h of each row's x, and z_variance, which comes from its tangent there."""
+    cdef int i
+    cdef Py_ssize_t row = 0
+    cdef Halves halves = halves_for(run, ())
+    cdef Function h = halves.h
+    cdef int n = h.n
+    cdef int m = run.z.shape[1]
+    cdef Belief belief
+    cdef Entry R
+    means, variances = new_array(2, len(x), m), new_array(2, len(x), m)
+    if not h.callee.is_function:
+        h.jacobian.aim(h.callee.target)
+        h.callee.aim(h.callee.target.dot)
+    as_covariance(run.R, "R", m, len(x), &R)
+    h.resize(m)
+    belief.factored = False
+    try:
+        for row in range(len(x)):
+            belief.x, belief.P = data_of(x) + row * n, data_of(P) + row * n * n
+            halves.note_variances(at(R, row))
+            halves.linearise(h, &belief, n)
+            for i in h.angles:
+                h.value[i] = wrap(h.value[i])
+            keep(data_of(means), row, h.value, m)
+            for i in range(m):
+                h.variances[i] += quadratic(n, h.slope + i * n, belief.P)
+            keep(data_of(variances), row, h.variances, m)
+            PyErr_CheckSignals()
+    except Exception as error:
+        locate(error, f"row {row}: ")
+        raise
+    return {"z_mean": means, "z_variance": variances}
+
+
+cdef double quadratic(int n, const double *h, const double *P) noexcept:
+    """h' P h, where P may hold infinities."""
+    cdef int i, j
+    cdef double total = 0.0
+    for i in range(n):
+        for j in range(n):
+            if h[i] != 0.0 and h[j] != 0.0:
+                if isinf(P[i * n + j]):
+                    return INFINITY
+                total += h[i] * P[i * n + j] * h[j]
+    return max(total, 0.0)
+
+
+cdef inline void keep(double *rows, Py_ssize_t row, const double *values, int size) noexcept:
+    if rows:
+        memcpy(rows + row * size, values, size * sizeof(double))
+
+
+def locate(error, str where):
+    """Say where an error arose: in its message if it is ours, and else in a note."""
+    if type(error) in (ValueError, TypeError) and not hasattr(error, "__notes__"):
+        error.args = (f"{where}{error}",)
+    else:
+        add_note(error, f"in {where.rstrip(':, ')}")

@@ -1,0 +1,1 @@
+"""The gate and Student-t noise."""

@@ -1,0 +1,1 @@
+"""Whole series: the passes over their rows, their results, and fitting."""

@@ -1,0 +1,57 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from kalmite._core.engine cimport Engine
+from kalmite._core.table cimport Belief
+from kalmite._lanes.pack cimport MOST_LANES
+from kalmite._lanes.stepper cimport Factors, Stepper
+from kalmite._series.backward cimport Backward
+from kalmite._series.log cimport Log
+
+
+@cython.final
+cdef class Convoy:
+    cdef int width
+    cdef Log log  # for the arguments of each row, which the lanes share
+    cdef Stepper stepper
+    cdef Engine start  # holds the model's x0 and P0
+    cdef object owners  # of what the pointers below point into
+    # Lane k's row `row` is entry rows[k] * spacing + row of these. x and P may be NULL.
+    cdef const double *z
+    cdef const double *u  # NULL unless the lanes have controls of their own
+    cdef double *x
+    cdef double *P
+    cdef Py_ssize_t spacing
+    cdef Py_ssize_t row  # the next one
+    cdef bint fresh  # row 0 has nothing to predict
+    cdef int rows[MOST_LANES]
+    cdef int seated
+    # The pack's state at the start and after each row, and its lanes' factors. Unless the convoy
+    # smooths, two states take turns and there is one set of factors.
+    cdef double *tape
+    cdef Factors **factors
+    cdef Py_ssize_t place_mask, place_size
+    cdef Py_ssize_t held  # how many of the factors are not NULL
+    cdef list ways_back  # a Backward for each lane, or None to filter
+    cdef PyObject *ways[MOST_LANES]  # the same, for use without the GIL
+    cdef double *adjoints  # two packs of r and M
+
+    cdef void clear(self) noexcept nogil
+    cdef void clear_scores(self) noexcept nogil
+    cdef bint seat(self, int lane, int row, const Belief *belief) noexcept nogil
+    cdef bint drive(self, Py_ssize_t stop, bint record) noexcept nogil
+    cdef bint load(self) noexcept nogil
+    cdef bint drive_back(self) noexcept nogil
+    cdef bint back_alone(self, int lane, Backward way, bint careful) noexcept nogil
+    cdef void belief_of(self, int lane, Belief *out) noexcept nogil
+    cdef double log_likelihood_of(self, int lane) noexcept nogil
+
+
+cdef inline double *state_at(Convoy convoy, Py_ssize_t row) noexcept nogil:
+    """The pack's state before a row."""
+    return convoy.tape + (row & convoy.place_mask) * convoy.place_size
+
+
+cdef inline Factors **factors_at(Convoy convoy, Py_ssize_t row) noexcept nogil:
+    """Each lane's factors before a row: NULL unless it is on the careful path."""
+    return convoy.factors + (row if convoy.place_mask < 0 else 0) * convoy.width

@@ -1,0 +1,151 @@
+"""One long series in vector lanes.
+
+A filter forgets where it started. So each lane takes its own stretch of the series, from a guess,
+and then runs on into the next lane's stretch, overwriting it, until it meets the state that the
+next lane had there. From that row on, the next lane's work was right. If they never meet, as when
+there is no process noise, only the first lane's work counts.
+"""
+
+cimport cython
+from libc.math cimport fabs, fmax, sqrt
+from libc.string cimport memcpy, memset
+
+from kalmite._core.memory cimport allocate, release
+from kalmite._core.table cimport Belief
+from kalmite._lanes.pack cimport P_at, state_size
+from kalmite._series.convoy cimport factors_at, state_at
+
+# How closely two lanes must agree: P as correlations, and x in deviations, times the most
+# deviations that any state lies from zero, which is the scale of x's rounding errors.
+cdef double CLOSE = 5e-14
+
+cdef enum:
+    FIRST_LENGTH = 2039  # a power of two would put every lane in the same sets of the cache
+    LONGEST = 65_521
+
+
+@cython.final
+cdef class Relay:
+    """For a `Job` whose F, Q, B, H and R are the same in every row, into x and P of `arrays`."""
+
+    def __cinit__(self, job, dict arrays):
+        u = job.u if getattr(job.u, "ndim", 0) else None
+        self.convoy = Convoy(job._replace(predict_first=True, start=None), job.z, u, arrays)
+        self.convoy.fresh = False
+        self.n, self.m = self.convoy.log.n, self.convoy.log.m
+        self.controls = self.convoy.log.change.u.size
+        self.z, self.u, self.x, self.P = self.convoy.z, self.convoy.u, self.convoy.x, self.convoy.P
+        self.states = allocate(MARKS * state_size(self.n) * self.convoy.width)
+        self.length = FIRST_LENGTH
+
+    def __dealloc__(self):
+        release(self.states)
+
+    cdef Py_ssize_t leg(self, Engine engine, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
+        """Move the engine's plain belief on from a row, and return the row that it has reached."""
+        cdef int lane, mark
+        cdef int count = 0
+        cdef int last = self.convoy.width - 1
+        cdef int size = state_size(self.n) * self.convoy.width
+        cdef Py_ssize_t length = (stop - row) // self.convoy.width
+        cdef Py_ssize_t depth = 16
+        cdef double[MOST_LANES] overrun
+        cdef double total = 0.0
+        if length > self.length + self.length // 2:
+            length = self.length
+        self.log_likelihood, self.length = 0.0, 0
+        # After an error, which may be a guess's fault, the single filter goes on and names it.
+        if not self.line_up(engine, row, length):
+            return row
+        while depth <= length and count < MARKS:
+            if not self.drive(depth, self.scores[count]):
+                return row
+            self.marks[count], self.plain[count] = depth, self.all_plain()
+            memcpy(self.states + count * size, state_at(self.convoy, depth), size * sizeof(double))
+            count += 1
+            depth += max(16, depth // 4)
+        if not self.drive(length, self.scores[count]):
+            return row
+        for mark in range(count + 1):
+            self.log_likelihood += self.scores[mark][0]
+
+        self.convoy.rows[last] = -1  # it has reached the end of the leg
+        for mark in range(count):
+            if not self.drive(length + self.marks[mark], overrun):
+                self.log_likelihood = 0.0
+                return row
+            self.log_likelihood += overrun[0]
+            for lane in range(1, last):
+                total += overrun[lane]
+            if self.caught_up(mark):
+                self.length = min(max(length, 32 * self.marks[mark] + 1), LONGEST)
+                for lane in range(1, last + 1):
+                    for depth in range(mark + 1, count + 1):
+                        total += self.scores[depth][lane]
+                self.log_likelihood += total
+                self.convoy.belief_of(last, engine.now)
+                return row + length * self.convoy.width
+        if stop - row > 200 * length and length < LONGEST // 4:
+            self.length = 4 * length + 1
+        self.convoy.belief_of(0, engine.now)
+        return row + self.convoy.row
+
+    cdef bint line_up(self, Engine engine, Py_ssize_t row, Py_ssize_t length) noexcept nogil:
+        """Seat the engine's belief in the first lane, and the same P with x = 0 in the others."""
+        cdef int lane
+        cdef Belief *guess = engine.step.new
+        self.convoy.clear()
+        self.convoy.spacing, self.convoy.z = length, self.z + row * self.m
+        self.convoy.u = self.u + row * self.controls if self.u else NULL
+        self.convoy.x = self.x + row * self.n if self.x else NULL
+        self.convoy.P = self.P + row * self.n * self.n if self.P else NULL
+        engine.copy_belief(engine.now, guess)
+        memset(guess.x, 0, self.n * sizeof(double))
+        for lane in range(self.convoy.width):
+            if not self.convoy.seat(lane, lane, guess if lane else engine.now):
+                return False
+        return True
+
+    cdef bint drive(self, Py_ssize_t stop, double *scores) noexcept nogil:
+        """Filter up to a row of the stretches, and write each lane's score since the last call."""
+        cdef int lane
+        self.convoy.clear_scores()
+        if not self.convoy.drive(stop, True):
+            return False
+        for lane in range(self.convoy.width):
+            scores[lane] = self.convoy.log_likelihood_of(lane)
+        return True
+
+    cdef bint all_plain(self) noexcept nogil:
+        cdef int lane
+        for lane in range(self.convoy.width):
+            if factors_at(self.convoy, self.convoy.row)[lane] and self.convoy.rows[lane] >= 0:
+                return False
+        return True
+
+    cdef bint caught_up(self, int mark) noexcept nogil:
+        """Whether every lane now holds what the next one held at a mark."""
+        cdef int i, j, lane, at
+        cdef int n = self.n
+        cdef int width = self.convoy.width
+        cdef const double *now
+        cdef const double *then
+        cdef double scale, std
+        if not (self.plain[mark] and self.all_plain()):
+            return False
+        for lane in range(width - 1):
+            now = state_at(self.convoy, self.convoy.row) + lane
+            then = self.states + mark * state_size(n) * width + lane + 1
+            scale = 1.0
+            for i in range(n):
+                std = sqrt(now[P_at(n, i, i) * width])
+                scale = fmax(scale, fabs(now[i * width]) / std) if std > 0.0 else scale
+            for i in range(n):
+                std = CLOSE * sqrt(now[P_at(n, i, i) * width])
+                if fabs(now[i * width] - then[i * width]) > std * scale:
+                    return False
+                for j in range(i + 1):
+                    at = P_at(n, i, j) * width
+                    if fabs(now[at] - then[at]) > std * sqrt(now[P_at(n, j, j) * width]):
+                        return False
+        return True

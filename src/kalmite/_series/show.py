@@ -1,0 +1,137 @@
+"""A `Result` as a pandas table or a Matplotlib plot."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kalmite._model import count
+from kalmite._series.labels import Labels
+from kalmite._types import Array
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from kalmite._series.result import Result, Source
+
+_BAND = 1.96
+
+
+def table(result: Result, labels: Labels) -> DataFrame:
+    """One row for each of the result's, led by the series' number if there are many."""
+    pd = _extra("pandas", "pandas")
+    index = pd.Index(labels.axis())
+    if result.x.ndim == 3:
+        index = pd.MultiIndex.from_product(
+            [range(len(result.x)), index], names=["series", index.name]
+        )
+    columns = {}
+    for prefix, values in ("x", result.x), ("std", result.std):
+        for state in range(0 if values is None else values.shape[-1]):
+            columns[f"{prefix}{state}"] = values[..., state].ravel()
+    means, stds = (_with_m(values, labels) for values in (result.z_mean, result.z_std))
+    for reading, name in enumerate(_names(labels, means.shape[-1])):
+        columns[f"{name}_mean"] = means[..., reading].ravel()
+        columns[f"{name}_std"] = stds[..., reading].ravel()
+    frame: DataFrame = pd.DataFrame(columns, index)
+    return frame
+
+
+def plot(
+    result: Result, source: Source, labels: Labels, state: int | None, ax: Any, series: int | None
+) -> Any:
+    """See `Result.plot`."""
+    if (series is None) != (result.x.ndim == 2):
+        raise ValueError("series must be given for a result of many series, and only then")
+    chosen: Any = ... if series is None else _below(series, "series", len(result.x))
+    z = source.z[chosen]
+    if state is None:
+        means, stds = (_with_m(values, labels)[chosen] for values in (result.z_mean, result.z_std))
+        panels = list(zip(_names(labels, z.shape[1]), z.T, means.T, stds.T, strict=True))
+    else:
+        mean = result.x[chosen][:, _below(state, "state", result.x.shape[-1])]
+        std = np.full_like(mean, np.nan) if result.std is None else result.std[chosen][:, state]
+        panels = [(f"x{state}", np.full_like(mean, np.nan), mean, std)]
+
+    if ax is None:
+        size = (8, min(1.4 + 2.2 * len(panels), 24))
+        pyplot = _extra("matplotlib.pyplot", "plot")
+        ax = pyplot.subplots(len(panels), sharex=True, figsize=size, layout="constrained")[1]
+    axes = np.ravel(ax)
+    if len(axes) != len(panels):
+        raise ValueError(f"ax must hold {len(panels)} axes, one for each reading, got {len(axes)}")
+    index = labels.axis()
+    along = _plottable(index, labels.unit)
+    band = "95% of readings" if state is None else "95% band"
+    for panel, (name, readings, mean, std) in zip(axes, panels, strict=True):
+        _draw(panel, along, readings, mean, std, "forecast" if labels.later else "estimate", band)
+        panel.set_ylabel(name)
+    axes[-1].set_xlabel(getattr(index, "name", None) or ("row" if labels.index is None else "time"))
+    handles, texts = axes[0].get_legend_handles_labels()
+    unique = dict(zip(texts[::-1], handles[::-1], strict=True))
+    order = list(dict.fromkeys(texts))
+    axes[0].legend(
+        [unique[text] for text in order], order, frameon=False, ncols=4, loc="lower left",
+        bbox_to_anchor=(0, 1), borderaxespad=0.2,
+    )  # fmt: skip
+    return ax
+
+
+def _draw(
+    ax: Any, along: Any, readings: Array, mean: Array, std: Array, label: str, band: str
+) -> None:
+    # An unknown state's mean is a placeholder, and its band has no edge.
+    mean, std = np.where(np.isinf(std), np.nan, (mean, std))
+    many = len(mean) > 5000
+    if not np.isnan(readings).all():
+        size = np.clip(45 / np.sqrt(len(mean)), 1, 5)
+        ax.plot(along, readings, ".", color="0.3", ms=size, label="readings", rasterized=many)
+    (line,) = ax.plot(along, mean, lw=1.8, label=label)
+    ax.fill_between(
+        along, mean - _BAND * std, mean + _BAND * std, color=line.get_color(), alpha=0.16, lw=0,
+        label=band, rasterized=many,
+    )  # fmt: skip
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(True, color="0.92")
+    ax.set_axisbelow(True)
+    ax.margins(x=0.01)
+    if getattr(along, "dtype", np.dtype(int)).kind == "M":
+        dates = import_module("matplotlib.dates")
+        locator, zone = ax.xaxis.get_major_locator(), getattr(along, "tz", None)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+
+
+def _plottable(index: Any, unit: str | None) -> Any:
+    """Numbers or dates that Matplotlib can put on an axis."""
+    if hasattr(index, "to_timestamp"):
+        return index.to_timestamp()
+    kind = getattr(index, "dtype", np.dtype(int)).kind
+    if kind == "m":
+        one: Any = np.timedelta64
+        return np.asarray(index) / one(1, unit or "s")
+    return index if kind == "M" else np.asarray(index if kind in "iuf" else range(len(index)))
+
+
+def _with_m(values: Array, labels: Labels) -> Array:
+    return values[..., None] if labels.flat else values
+
+
+def _names(labels: Labels, m: int) -> list[Any]:
+    if labels.names is not None and len(set(labels.names)) == m:
+        return [name if isinstance(name, str) else f"z{name}" for name in labels.names]
+    return ["z"] if m == 1 else [f"z{reading}" for reading in range(m)]
+
+
+def _below(value: Any, name: str, size: int) -> int:
+    if count(value, name, 0) >= size:
+        raise ValueError(f"{name} must be less than {size}, got {value}")
+    return int(value)
+
+
+def _extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"this needs {error.name}: install kalmite[{extra}]") from error
