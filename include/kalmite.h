@@ -3043,6 +3043,7 @@ KALMITE_INLINE void kalmite_joseph_vectors_wide_float(int n, const float *h, flo
 KALMITE_INLINE void kalmite_joseph_wide_float(int n, const float *h, float r, const float *Ph,
                                               const float *gain, float *residue, float *P)
 {
+    (void)residue;
     kalmite_joseph_vectors_wide_float(n, h, r, Ph, gain, P);
 }
 
@@ -3279,6 +3280,7 @@ KALMITE_INLINE void kalmite_joseph_vectors_wide_double(int n, const double *h, d
 KALMITE_INLINE void kalmite_joseph_wide_double(int n, const double *h, double r, const double *Ph,
                                                const double *gain, double *residue, double *P)
 {
+    (void)residue;
     kalmite_joseph_vectors_wide_double(n, h, r, Ph, gain, P);
 }
 

@@ -145,7 +145,10 @@ class Printer:
             for argument in node.declarator.args
         )
         head = f"{storage} {self.type(node.base_type)} {self.names[self.kernel.name]}({arguments})"
-        code = map(wrap, [head, "{", *self.block(node.body), "}"])
+        used = {each.name for each in self.kernel.nodes(self.style, "Name")}
+        parameters = (declared(argument.declarator) for argument in node.declarator.args)
+        unused = [f"    (void){name};" for name in parameters if name not in used]
+        code = map(wrap, [head, "{", *unused, *self.block(node.body), "}"])
         first = not self.style or self.kernel.path.stem == "vectors"
         doc = [comment(node.doc)] if node.doc and first else []
         return "\n".join([*doc, *code]) + "\n"
