@@ -57,6 +57,14 @@ def test_docstring(name):
         assert not runner.run(test).failed
 
 
+def test_the_api_page_names_everything():
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    for name in km.__all__:
+        members = set(dir(getattr(km, name))) - set(dir(tuple))
+        for word in name, *(member for member in members if not member.startswith("_")):
+            assert re.search(rf"`[^`]*\b{word}\b[^`]*`", text), f"{name}.{word}"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):

@@ -61,6 +61,20 @@ def test_pandas_in_and_out(dtype):
     assert_close(out["b_std"], result.z_std[:, 1])
 
 
+def test_nested_lists_of_every_kind():
+    z = np.array([[np.nan, np.nan], [1, 2], [3, np.nan], [4, 5]])
+    for held in (
+        [None, (1, 2), np.array([3, None]), np.array([4, 5], np.int16)],
+        [pd.NA, pd.Series([1, 2]), np.ma.array([3, 0], mask=[0, 1]), [np.float32(4), 5]],
+        [np.nan, [[1], [2]], [[3], [None]], np.array([[4.0], [5]])],
+        z.astype(object),
+    ):
+        assert_close(km.filter(W, held).x, km.filter(W, z).x, 0)
+    for ragged in [[1, 2], [3]], [[1, 2], 3], [np.ones(2), np.ones(3)], [1, [2, 3]]:
+        with pytest.raises(ValueError, match="z must be a regular array"):
+            km.filter(W, ragged)
+
+
 def test_shapes():
     flat, tall = km.filter(CV, Z), km.filter(CV, np.array(Z, float)[:, None])
     for name, shape in {"y": (4, 1), "S": (4, 1, 1), "z_mean": (4, 1), "z_std": (4, 1)}.items():

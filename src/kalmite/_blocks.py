@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kalmite._model import Model
+from kalmite._types import Mask
 
-Indices: TypeAlias = "np.ndarray[Any, np.dtype[np.intp]]"
-Mask: TypeAlias = "np.ndarray[Any, np.dtype[np.bool_]]"
+Indices: TypeAlias = np.ndarray[Any, np.dtype[np.intp]]
 
 
 class Block(NamedTuple):

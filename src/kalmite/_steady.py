@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._blocks import Indices, Mask, find_blocks
+from kalmite._blocks import Indices, find_blocks
 from kalmite._model import Model
-from kalmite._types import Array
+from kalmite._types import Array, Mask
 
 _DOUBLINGS = 45  # an error that outlives 2^45 steps counts as one that never fades
 _FADED = 1e-12

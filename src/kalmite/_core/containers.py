@@ -8,6 +8,16 @@ import numpy as np
 from kalmite._types import Array
 
 
+def plain_array(value: Any) -> Any:
+    """The NumPy array in a masked array, with NaN for gaps, or in a Series, if there is one."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "iuf" and hasattr(value, "mask"):
+            return np.where(value.mask, np.nan, np.asarray(value))
+    elif type(value).__name__ == "Series" and hasattr(value, "values"):
+        return value.values
+    return None
+
+
 def unwrap(value: Any, name: str) -> Array:
     """Return `value` as a C-contiguous float64 array, with NaN for whatever marks a gap."""
     try:

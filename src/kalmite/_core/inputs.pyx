@@ -5,6 +5,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
 from libc.math cimport NAN, fabs, isfinite, isnan, sqrt
+from libc.string cimport memcmp, memcpy
 
 from kalmite._core.dispatch cimport table_for
 from kalmite._core.table cimport (
@@ -15,7 +16,7 @@ from kalmite.kernels.target cimport SLACK
 
 import numpy as np
 
-from kalmite._core.containers import unwrap
+from kalmite._core.containers import plain_array, unwrap
 
 cdef extern from "Python.h":
     ctypedef struct PyFloatObject:
@@ -46,13 +47,15 @@ cdef int fail(Status status, const char *name, str where="") except -1:
 
 # ---- Conversion. Common containers take short cuts; `unwrap` handles the rest. ----
 
-cdef inline bint read_item(object item, double *out) except -1:
+cdef inline bint read_number(object item, double *out) except -1:
     if PyFloat_Check(item):
         out[0] = PyFloat_AS_DOUBLE(item)
     elif item is None:
         out[0] = NAN
     elif PyLong_CheckExact(item) and -2**62 < item < 2**62:
         out[0] = item
+    elif isinstance(item, (cnp.floating, cnp.integer)) and not cnp.is_timedelta64_object(item):
+        out[0] = float(item)
     else:
         return False
     return True
@@ -62,54 +65,86 @@ cdef inline bint is_sequence(object value) noexcept:
     return type(value) is list or type(value) is tuple
 
 
-cdef bint read_sequence(object items, Py_ssize_t size, double *out) except -1:
+cdef inline bint is_nested(object value) noexcept:
+    return is_sequence(value) or (cnp.PyArray_CheckExact(value) and (<cnp.ndarray>value).ndim > 0)
+
+
+cdef bint read_nested(object items, int ndim, const cnp.npy_intp *shape, Py_ssize_t size,
+                      double *out) except -1:
+    """Read `size` numbers from nested lists and arrays. False unless they have this shape."""
     cdef Py_ssize_t i
-    if not is_sequence(items) or len(items) != size:
-        return False
-    for i in range(size):
-        if not read_item(items[i], out + i):
+    cdef double number
+    if not is_nested(items):  # a lone gap stands for a whole row
+        if not (read_number(items, &number) and isnan(number)):
             return False
-    return True
+        for i in range(size):
+            out[i] = NAN
+        return True
+    if not is_sequence(items):
+        array = from_array(<cnp.ndarray>items)
+        if array is None or (<cnp.ndarray>array).ndim != ndim:
+            return False
+        if memcmp((<cnp.ndarray>array).shape, shape, ndim * sizeof(cnp.npy_intp)):
+            return False
+        memcpy(out, data_of(array), size * sizeof(double))
+        return True
+    for i in range(shape[0]):
+        if len(items) != shape[0]:
+            return False
+        if not (read_number(items[i], out + i) if ndim == 1 else read_nested(
+                items[i], ndim - 1, shape + 1, size // shape[0], out + i * (size // shape[0]))):
+            return False
+    return len(items) == shape[0]
 
 
 cdef object from_sequence(object items):
-    """A flat or square-cornered list of plain numbers as an array, or None."""
-    cdef Py_ssize_t i, width
-    cdef Py_ssize_t size = len(items)
-    if size == 0 or not is_sequence(items[0]):
-        array = new_array(1, size, 0)
-        return array if read_sequence(items, size, data_of(array)) else None
-    width = len(items[0])
-    array = new_array(2, size, width)
-    for i in range(size):
-        if not read_sequence(items[i], width, data_of(array) + i * width):
+    """Nested lists of plain numbers, gaps and arrays as a clean array, or None."""
+    cdef cnp.npy_intp[4] shape
+    cdef int ndim = 0
+    cdef double size = 1.0
+    cdef double number
+    level = items
+    while level is not None:
+        if ndim == 4:
             return None
-    return array
+        shape[ndim] = len(level)
+        size *= shape[ndim]
+        ndim += 1
+        inner, level = level, None
+        for item in inner:  # the first that is no gap has the shape of them all
+            if is_nested(item):
+                level = item
+            if level is not None or not (read_number(item, &number) and isnan(number)):
+                break
+    array = cnp.PyArray_SimpleNew(ndim, shape, cnp.NPY_DOUBLE)
+    return array if read_nested(items, ndim, shape, <Py_ssize_t>size, data_of(array)) else None
 
 
 cdef object from_array(cnp.ndarray source):
-    """A vector or matrix of the usual types, with any strides, as a clean array, or None."""
-    cdef Py_ssize_t i, j
+    """An array of real numbers as a clean array, or None if it holds anything else."""
+    cdef Py_ssize_t i
     cdef int kind = cnp.PyArray_TYPE(source)
-    cdef int ndim = source.ndim
     cdef char *item
-    if not (1 <= ndim <= 2 and cnp.PyArray_ISBEHAVED_RO(source)):
+    if is_clean(source):
+        return source
+    if kind == cnp.NPY_OBJECT and source.ndim and source.size:
+        return from_sequence(source.tolist())
+    if not (cnp.PyArray_ISINTEGER(source) or cnp.PyArray_ISFLOAT(source)):
         return None
-    if kind != cnp.NPY_DOUBLE and kind != cnp.NPY_FLOAT and kind != cnp.NPY_INT64:
-        return None
-    cdef Py_ssize_t width = source.shape[1] if ndim == 2 else 1
-    cdef Py_ssize_t across = source.strides[ndim - 1]
-    array = new_array(ndim, source.shape[0], width)
+    if not (source.ndim == 1 and cnp.PyArray_ISBEHAVED_RO(source)
+            and kind in (cnp.NPY_DOUBLE, cnp.NPY_FLOAT, cnp.NPY_INT64)):
+        return cnp.PyArray_FROM_OTF(source, cnp.NPY_DOUBLE,
+                                    cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST)
+    array = new_array(1, source.shape[0], 0)  # NumPy's own cast costs two small steps
     cdef double *out = data_of(array)
     for i in range(source.shape[0]):
-        for j in range(width):
-            item = source.data + i * source.strides[0] + j * across
-            if kind == cnp.NPY_DOUBLE:
-                out[i * width + j] = (<double *>item)[0]
-            elif kind == cnp.NPY_FLOAT:
-                out[i * width + j] = (<float *>item)[0]
-            else:
-                out[i * width + j] = (<cnp.int64_t *>item)[0]
+        item = source.data + i * source.strides[0]
+        if kind == cnp.NPY_DOUBLE:
+            out[i] = (<double *>item)[0]
+        elif kind == cnp.NPY_FLOAT:
+            out[i] = (<float *>item)[0]
+        else:
+            out[i] = (<cnp.int64_t *>item)[0]
     return array
 
 
@@ -126,10 +161,10 @@ cdef object floats(object value, str name):
         array = from_sequence(value)
     elif cnp.PyArray_CheckExact(value):
         array = from_array(<cnp.ndarray>value)
-    elif read_item(value, &number):
+    elif read_number(value, &number):
         return number
-    elif isinstance(value, (cnp.floating, cnp.integer)) and not cnp.is_timedelta64_object(value):
-        return float(value)
+    elif cnp.PyArray_CheckExact(plain := plain_array(value)):
+        array = from_array(<cnp.ndarray>plain)
     return unwrap(value, name) if array is None else array
 
 
