@@ -13,8 +13,8 @@ def plain_array(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "iuf" and hasattr(value, "mask"):
             return np.where(value.mask, np.nan, np.asarray(value))
-    elif type(value).__name__ == "Series" and hasattr(value, "values"):
-        return value.values
+    elif type(value).__name__ == "Series":
+        return getattr(value, "values", None)
     return None
 
 

@@ -34,4 +34,4 @@ cdef class Relay:
 
 cdef inline Py_ssize_t shortest_stretch(int n) noexcept nogil:
     """Below this, a leg that fails costs too much beside one that works."""
-    return 250 if n <= 4 else 800
+    return 120 if n <= 4 else 800
