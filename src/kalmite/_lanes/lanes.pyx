@@ -2,11 +2,13 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, NAN
+from libc.string cimport memcpy
 
 from kalmite._lanes.pack cimport (
-    MOST_LANES, Independent, Kernel, Lanes, P_at, Pack, low_at, report, state_size,
+    MOST_LANES, MOST_STATES, Independent, Kernel, Lanes, P_at, Pack, low_at, state_size,
 )
 from kalmite._lanes.sensors cimport broadcast, expect, separate, sweep
+from kalmite._lanes.sparse cimport sparse_predict
 from kalmite.kernels.algebra cimport copy, copy_rows, inner, subtract
 from kalmite.kernels.decorrelate cimport substitute
 from kalmite.kernels.kalman cimport growth, overflow, predict, risk, update_one
@@ -18,8 +20,9 @@ from kalmite.kernels.target cimport (
 cdef extern from *:
     const int KALMITE_LARGEST  # the most states for which this build has a kernel
 
-cdef enum:
-    ROOM = 12  # no less than KALMITE_LARGEST
+cdef extern from "kalmite/_lanes/transpose.h" nogil:
+    void transpose "kalmite_transpose" (const double *A, int down, double *out, int across)
+    void prefetch "kalmite_prefetch" (const double *address)
 
 
 cdef const Independent *whiten(Pack *pack) noexcept nogil:
@@ -93,14 +96,40 @@ cdef inline void repack(int n, const real *x, const real *P, real *state) noexce
             state[P_at(n, i, j)] = P[i * n + j]
 
 
-cdef inline bint finish(int n, Pack *pack, real danger) noexcept nogil:
-    """Report the lanes that take part, and say whether they all passed."""
-    cdef int lane
+cdef inline void deal(int count, int size, const Pack *pack, const real *A,
+                      double *out) noexcept nogil:
+    """Write `count` entries, a vector's worth at most, to each lane's row of `size` in `out`."""
+    cdef int i, lane
+    cdef real square[MOST_LANES]
+    cdef double *row
+    for i in range(WIDTH):
+        square[i] = A[min(i, count - 1)]
+    transpose(<double *>square, WIDTH, <double *>square, WIDTH)
+    for lane in range(WIDTH):
+        if lane < pack.reported and pack.rows[lane] >= 0:
+            row = out + pack.rows[lane] * pack.steps * size
+            memcpy(row, square + lane, count * sizeof(double))
+            prefetch(row + max(size, 32))
+
+
+cdef inline void report(int size, const Pack *pack, const real *A, double *out) noexcept nogil:
+    cdef int k
+    cdef int whole = size - size % WIDTH
+    for k in range(size // WIDTH):
+        deal(WIDTH, size, pack, A + k * WIDTH, out + k * WIDTH)
+    if whole < size:
+        deal(size - whole, size, pack, A + whole, out + whole)
+
+
+cdef inline bint finish(int n, Pack *pack, const real *x, const real *P,
+                        real danger) noexcept nogil:
+    """Report x and P where the pack asks for them, and say whether every lane passed."""
     danger = where_less(convert(pack.rows), splat(0.0), splat(0.0), danger)
     (<real *>pack.danger)[0] = danger
-    for lane in range(pack.reported):
-        if pack.rows[lane] >= 0:
-            report(n, WIDTH, pack, lane)
+    if pack.reported and pack.x_out:
+        report(n, pack, x, pack.x_out)
+    if pack.reported and pack.P_out:
+        report(n * n, pack, P, pack.P_out)
     return total(where_less(danger, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
 
 
@@ -109,11 +138,11 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
     cdef int i
     cdef int m = pack.m
     cdef int idle = 0
-    cdef real x[ROOM]
-    cdef real P[ROOM * ROOM]
-    cdef real before[ROOM * ROOM]
-    cdef real work[ROOM * ROOM]
-    cdef real row_work[3 * ROOM]
+    cdef real x[MOST_STATES]
+    cdef real P[MOST_STATES * MOST_STATES]
+    cdef real before[MOST_STATES * MOST_STATES]
+    cdef real work[MOST_STATES * MOST_STATES]
+    cdef real row_work[3 * MOST_STATES]
     cdef const real *old = <const real *>pack.old
     cdef const real *h
     cdef real *new = <real *>pack.new
@@ -126,7 +155,7 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
     cdef real y
     unpack(n, old, before)
     if pack.moves:
-        predict(n, <real *>pack.F, <real *>pack.Q, old, before, work, x, P)
+        sparse_predict(n, &pack.pattern, <real *>pack.F, <real *>pack.Q, old, before, work, x, P)
         if pack.pushed:
             subtract(n, splat(-1.0), <real *>pack.push, x)
     else:
@@ -151,7 +180,7 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
         keep_idle(pack)
     if pack.scores:
         add_score(pack, z, s, nis, danger)
-    return finish(n, pack, danger)
+    return finish(n, pack, x, P, danger)
 
 
 cdef void keep_idle(Pack *pack) noexcept nogil:
@@ -167,13 +196,13 @@ cdef void keep_idle(Pack *pack) noexcept nogil:
 cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
     """The smoother's quick form (see backward.pxd), from a row to the one before it."""
     cdef int i
-    cdef real r[ROOM]
-    cdef real M[ROOM * ROOM]
-    cdef real x[ROOM]
-    cdef real P[ROOM * ROOM]
-    cdef real filtered[ROOM * ROOM]
-    cdef real work[ROOM * ROOM]
-    cdef real row_work[2 * ROOM]
+    cdef real r[MOST_STATES]
+    cdef real M[MOST_STATES * MOST_STATES]
+    cdef real x[MOST_STATES]
+    cdef real P[MOST_STATES * MOST_STATES]
+    cdef real filtered[MOST_STATES * MOST_STATES]
+    cdef real work[MOST_STATES * MOST_STATES]
+    cdef real row_work[2 * MOST_STATES]
     cdef const real *old = <const real *>pack.old
     cdef const real *notes
     cdef real *earlier = <real *>pack.earlier
@@ -183,12 +212,13 @@ cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
     for i in range(pack.m - 1, -1, -1):
         notes = <const real *>pack.notes + i * (n + 2)
         unread(n, <real *>sensor.H + i * n, notes, notes[n], notes[n + 1], row_work, r, M)
-    predict(n, <real *>pack.back, <const real *>pack.zeros, r, M, work, earlier, earlier + n)
+    sparse_predict(n, &pack.back_pattern, <real *>pack.back, <const real *>pack.zeros, r, M, work,
+                   earlier, earlier + n)
     unpack(n, old, filtered)
     predict(n, filtered, filtered, earlier, earlier + n, work, x, P)
     subtract(n, splat(-1.0), old, x)
     repack(n, x, P, <real *>pack.new)
-    return finish(n, pack, cancellation(n, earlier + n, filtered, P) + overflow(n, x, P))
+    return finish(n, pack, x, P, cancellation(n, earlier + n, filtered, P) + overflow(n, x, P))
 
 
 cdef inline bint unrolled(int n, Pack *pack) noexcept nogil:
@@ -210,7 +240,7 @@ cdef bint size_12(Pack *pack) noexcept nogil: return unrolled(12, pack)
 
 
 cdef Kernel kernel_for(int n) noexcept nogil:
-    cdef Kernel[ROOM] sizes = [
+    cdef Kernel[MOST_STATES] sizes = [
         size_1, size_2, size_3, size_4, size_5, size_6,
         size_7, size_8, size_9, size_10, size_11, size_12,
     ]

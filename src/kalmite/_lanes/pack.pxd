@@ -4,6 +4,13 @@
 
 cdef enum:
     MOST_LANES = 8
+    MOST_STATES = 12  # that any build has a kernel for
+
+
+cdef struct Pattern:  # where each row of a matrix has entries other than zero
+    bint dense  # whether too few are zero for skipping them to pay
+    unsigned char counts[MOST_STATES]
+    unsigned char columns[MOST_STATES][MOST_STATES]
 
 
 cdef struct Independent:  # the sensor after `decorrelate`
@@ -30,6 +37,7 @@ cdef struct Pack:
 
     bint moves, pushed
     double *F
+    Pattern pattern
     double *Q
     double *push
 
@@ -59,6 +67,7 @@ cdef struct Pack:
     const double *later  # the quick form's r and M, n + 1 rows
     double *earlier  # out: the same for the row before
     double *back  # F transposed
+    Pattern back_pattern
     const double *zeros  # n rows
 
 

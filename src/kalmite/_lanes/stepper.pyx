@@ -13,7 +13,7 @@ from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.sensor cimport take
 from kalmite._core.table cimport OK, Motion, Readings
 from kalmite._lanes.pack cimport (
-    Independent, P_at, copy_lane, low_at, report, state_size, unpack_P,
+    Independent, P_at, Pattern, copy_lane, low_at, report, state_size, unpack_P,
 )
 from kalmite.kernels.target cimport LIMIT
 
@@ -27,6 +27,20 @@ cdef Independent carve_sensor(double **cursor, int n, int m, int width) noexcept
     sensor.H, sensor.r = carve(cursor, m * n * width), carve(cursor, m * width)
     sensor.weights, sensor.L = carve(cursor, n * width), carve(cursor, m * m * width)
     return sensor
+
+
+cdef void find_pattern(int n, int width, const double *F, bint full, Pattern *out) noexcept nogil:
+    """The pattern of the first lane's F, or of a `full` matrix."""
+    cdef int i, k, count
+    cdef int terms = 0
+    for i in range(n):
+        count = 0
+        for k in range(n):
+            out.columns[i][count] = k
+            count += full or F[(i * n + k) * width] != 0.0
+        out.counts[i] = count
+        terms += count
+    out.dense = 4 * terms > 3 * n * n
 
 
 @cython.final
@@ -107,9 +121,11 @@ cdef class Stepper:
         cdef bint transposed = self.dynamics.table.width > 1
         self.lanes.broadcast(n, n, motion.F, 1 if transposed else stride,
                              stride if transposed else 1, pack.F)
+        find_pattern(n, self.width, pack.F, change.dt.onward or change.F.onward, &pack.pattern)
         if pack.noted:
             self.lanes.broadcast(n, n, motion.F, stride if transposed else 1,
                                  1 if transposed else stride, pack.back)
+            find_pattern(n, self.width, pack.back, False, &pack.back_pattern)
         if change.Q.onward:
             memset(pack.Q, 0, n * n * self.width * sizeof(double))
         else:
