@@ -94,8 +94,10 @@ kalmite_variants(_core rows ROWS)
 # The loops of the simple forms.
 foreach(set IN LISTS instruction_sets)
   set(chunks_${set}_sizes 0 0)
-  set(constant_${set}_sizes ${rows_${set}_sizes})
+  list(GET rows_${set}_sizes 0 smallest)
+  set(constant_${set}_sizes ${smallest} 9)
 endforeach()
+set(constant_plain_sizes ${rows_plain_sizes})
 kalmite_variants(_simple chunks LANES)
 kalmite_variants(_simple constant ROWS)
 
@@ -118,7 +120,7 @@ foreach(path IN LISTS modules)
 endforeach()
 
 # The simple forms keep their state in registers only if their short loops are unrolled.
-foreach(target _simple_form _simple_scalar _simple_trackers)
+foreach(target _simple_form _simple_scalar _simple_steps _simple_trackers)
   kalmite_options(${target} -O3 -fno-tree-vectorize)
   if(gnu)
     target_compile_definitions(

@@ -11,7 +11,7 @@ from kalmite._core import dispatch
 
 TESTS = Path(__file__).parent
 FILES = [
-    *(TESTS / f"test_{name}.py" for name in ("cases", "bank", "many")),
+    *(TESTS / f"test_{name}.py" for name in ("cases", "bank", "lanes", "many")),
     *sorted(TESTS.glob("test_*_reference.py")),
 ]
 

@@ -21,6 +21,7 @@ import copy
 import numpy as np
 
 from kalmite import _storage
+from kalmite._bank.arguments import as_rows, by_gaps, first_row
 from kalmite._core.inputs import as_floats
 from kalmite._core.threads import checked_threads
 from kalmite._model import require_model
@@ -125,7 +126,11 @@ cdef class Bank:
         cdef Crew crew = ready(self)
         cdef int m = crew.stepper.pack.m
         z, ids, R = as_table(z, "z", m, -1), as_ids(ids), floats(R, "R")
-        groups = None if all_finite(data_of(z), len(z) * m) else by_gaps(z)
+        groups = None
+        if not all_finite(data_of(z), len(z) * m):
+            if np.isinf(z).any():
+                fail(INFINITE_READING, "z", first_row(np.isinf(z)))
+            groups = by_gaps(z)
         enter(self)
         try:
             as_covariance(R, "R", m, crew.tracks.select(ids), &R_entry)
@@ -329,33 +334,4 @@ cdef inline object as_table(value, str name, int width, Py_ssize_t rows):
         shape = cnp.PyArray_DIMS(<cnp.ndarray>value)
         if shape[1] == width and (rows < 0 or shape[0] == rows):
             return value
-    return other_table(as_floats(value, name), name, width, rows)
-
-
-cdef object other_table(array, str name, int width, Py_ssize_t rows):
-    shape = array.shape
-    if rows >= 0 and name == "z" and shape in ((), (rows,)) and np.isnan(array).all():
-        return np.full((rows, width), NAN)  # a lone gap stands for a whole row, or for them all
-    if shape[1:] in ((width,), (width, 1), (1, width)) or (len(shape) == 1 and width == 1):
-        found = shape[0]
-    elif shape == (width,) or (shape == () and width == 1):
-        found = 1
-    else:
-        found = 0 if shape == (0,) else -1
-    if found < 0 or rows not in (-1, found):
-        wanted = rows if rows >= 0 else "detections" if name == "z" else "tracks"
-        raise ValueError(f"{name} must have shape ({wanted}, {width}), got {shape or 'a scalar'}")
-    return array.reshape(found, width)
-
-
-cdef str first_row(bad):
-    return f"row {bad.any(axis=1).argmax()}: "
-
-
-cdef list by_gaps(z):
-    """The numbers of the rows of z, in groups that have the same gaps."""
-    if np.isinf(z).any():
-        fail(INFINITE_READING, "z", first_row(np.isinf(z)))
-    gaps = np.isnan(z)
-    order = np.lexsort(gaps.T)
-    return np.split(order, 1 + np.flatnonzero(np.diff(gaps[order], axis=0).any(axis=1)))
+    return as_rows(as_floats(value, name), name, width, rows)

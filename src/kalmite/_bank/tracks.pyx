@@ -16,7 +16,7 @@ from contextlib import suppress
 import numpy as np
 
 from kalmite import _storage
-from kalmite._bank.ids import whole_numbers
+from kalmite._bank.arguments import whole_numbers
 from kalmite._core.inputs import as_floats
 
 cnp.import_array()

@@ -194,7 +194,7 @@ cdef void keep_idle(Pack *pack) noexcept nogil:
 
 
 cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
-    """The smoother's quick form (see backward.pxd), from a row to the one before it."""
+    """The smoother's quick form (see kernels/reverse.pxd), from a row to the one before it."""
     cdef int i
     cdef real r[MOST_STATES]
     cdef real M[MOST_STATES * MOST_STATES]

@@ -1,1 +1,14 @@
-"""The gate and Student-t noise."""
+"""The gate and Student-t noise.
+
+guard.pyx        what a filter calls to step when it has either
+gate.pyx         the gate, with a record for each sensor
+chi_squared.pxd  the quantiles that the gate needs
+noise.py         `StudentT`
+student.pyx      the Student-t update of x and P
+mixture.pxd      its posterior in one dimension, for a known scale
+scales.pxd       the same, integrated over an uncertain scale
+opening.pyx      the record of a filter's first readings
+refit.pyx        the one fit to that record
+smoothing.py     robust smoothing, as plain smoothing of another series
+stand_ins.pyx    that series' readings, for Student-t noise
+"""

@@ -1,5 +1,7 @@
 from typing import final
 
+from kalmite._robust.opening import Opening
+
 @final
-class Refit:
+class Refit(Opening):
     def __new__(cls, n: int, index: int, dof: float) -> Refit: ...

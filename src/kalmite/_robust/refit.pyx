@@ -10,123 +10,23 @@ on an outlier, and so takes most of the readings after it for outliers.
 """
 
 cimport cython
-cimport numpy as cnp
-from libc.math cimport exp, fabs, isnan, log, sqrt
-from libc.string cimport memcpy
+from libc.math cimport exp, fabs, log, sqrt
 
-from kalmite._core.engine cimport attempt, commit
-from kalmite._core.inputs cimport data_of
-from kalmite._core.table cimport OK
+from kalmite._core.engine cimport Engine, attempt, commit
+from kalmite._core.table cimport OK, Motion, Readings
+from kalmite._robust.opening cimport READINGS, Reading, apply
 from kalmite.kernels.algebra cimport clear, copy, dot, project, subtract
 from kalmite.kernels.target cimport ROUNDING
 
-import numpy as np
-
-from kalmite import _storage
-from kalmite._core.inputs import as_floats
-
-cnp.import_array()
-
 cdef enum:
-    READINGS = 32  # components
     LOST = 8  # outliers, if they are the majority
     PASSES = 200
-    LARGEST = 64  # states. Beyond that, one step would stall for seconds
 
 
 @cython.final
-cdef class Refit:
+cdef class Refit(Opening):
     def __cinit__(self, int n, int index, double dof):
-        self.n, self.index, self.dof, self.over = n, index, dof, n > LARGEST
-        if self.over:
-            return
-        self.origin, self.work = Engine(n), Engine(n)
-        self.stride = self.work.stride
-        self.motion_array = np.zeros((READINGS, 2 * n + 1, self.stride))
-        self.scratch_array = np.zeros((2 * n + 4, self.stride))
-        self.motions, self.scratch = data_of(self.motion_array), data_of(self.scratch_array)
-
-    cdef int reserve(self, int m) except -1:
-        """Make room for a reading of m components after the last that leaves the record short."""
-        if self.over or READINGS + m <= self.capacity:
-            return 0
-        readings = np.zeros((READINGS + m, sizeof(Reading) // sizeof(double)))
-        rows = np.zeros((READINGS + m, 4, self.stride))
-        if self.count:
-            memcpy(data_of(readings), self.readings, self.count * sizeof(Reading))
-            memcpy(data_of(rows), self.rows, self.count * 4 * self.stride * sizeof(double))
-        self.readings, self.rows = <Reading *>data_of(readings), data_of(rows)
-        self.reading_array, self.row_array, self.capacity = readings, rows, READINGS + m
-        return 0
-
-    cdef void interrupt(self) noexcept nogil:
-        """A fit to the readings so far would undo what the user has assigned."""
-        self.over |= self.count > 0
-
-    cdef Motion motion(self, int k) noexcept nogil:
-        cdef int square = self.n * self.stride
-        cdef double *F = self.motions + k * (2 * square + self.stride)
-        return Motion(F, F + square, F + 2 * square, -1, NULL, NULL)
-
-    cdef void apply(self, const double *F, bint transpose, const double *v,
-                    double *out) noexcept nogil:
-        """out = A v or A' v, for the matrix A whose rows are stored at F."""
-        cdef int i
-        for i in range(self.n):
-            out[i] = (dot(self.n, v, F + i, self.stride, 0.0) if transpose
-                      else dot(self.n, v, F + i * self.stride, 1, 0.0))
-
-    cdef void note_motion(self, const Motion *motion) noexcept nogil:
-        """Record a predict. Those with no reading between them merge into one."""
-        cdef int i, j
-        cdef int n = self.n
-        cdef int stride = self.stride
-        if self.over or not self.count:
-            return
-        cdef Motion kept = self.motion(self.moves - self.open)
-        cdef double *F = <double *>kept.F
-        cdef double *Q = <double *>kept.Q
-        cdef double *push = <double *>kept.push
-        if not self.open:
-            copy(n * stride, motion.F, F)
-            copy(n * stride, motion.Q, Q)
-            if motion.push:
-                copy(n, motion.push, push)
-            self.moves, self.open = self.moves + 1, True
-            return
-        # B u and Q move as x and P do.
-        copy(n, push, self.work.now.x)
-        copy(n * stride, Q, self.work.now.P)
-        clear(n, self.work.now.low)
-        self.work.now.factored = False
-        self.over = attempt(self.work, motion, NULL) != OK
-        copy(n, self.work.step.new.x, push)
-        copy(n * stride, self.work.step.new.P, Q)
-        cdef const double *left = kept.F if self.work.table.width > 1 else motion.F
-        cdef const double *right = motion.F if self.work.table.width > 1 else kept.F
-        for i in range(n):
-            self.apply(right, True, left + i * stride, self.scratch + i * stride)
-        for i in range(n):
-            for j in range(n):
-                F[i * stride + j] = self.scratch[i * stride + j]
-
-    cdef void note_readings(self, const Belief *prior, const Readings *readings,
-                            int outliers) noexcept nogil:
-        cdef int i
-        cdef double *h
-        cdef Reading *kept
-        if self.over:
-            return
-        if not self.count:
-            self.origin.copy_belief(prior, self.origin.now)
-        self.outliers += outliers
-        for i in range(readings.m):
-            if not isnan(readings.z[i]):
-                kept, h = self.readings + self.count, self.rows + 4 * self.count * self.stride
-                kept.z, kept.r, kept.moves = readings.z[i], readings.r[i], self.moves
-                copy(self.n, readings.H + i * self.stride, h)
-                self.over |= kept.r == 0.0  # an exact reading has no residual to weigh
-                self.count, self.open = self.count + 1, False
+        self.index, self.dof = index, dof
 
     cdef void replace(self, Belief *belief) noexcept nogil:
         """Fit, if the time has come. Unless the fit settles, the belief stays as it is."""
@@ -247,7 +147,7 @@ cdef class Refit:
             kept, H = self.readings + j, self.rows + 4 * j * stride
             M = H + 2 * stride
             for i in range(2):
-                self.apply(N, False, M + i * stride, T + i * stride)
+                apply(self, N, False, M + i * stride, T + i * stride)
                 smoothed[i] = dot(n, M + i * stride, pull, 1, kept.filtered[i])
                 W[i] = 1.0 / kept.variances[i]
                 for k in range(i + 1):
@@ -270,61 +170,15 @@ cdef class Refit:
 
             if j > 0 and kept.moves > self.readings[j - 1].moves:
                 F = self.motion(<int>kept.moves - 1).F
-                self.apply(F, not stored, pull, T)
+                apply(self, F, not stored, pull, T)
                 copy(n, T, pull)
                 for i in range(n):
-                    self.apply(F, not stored, N + i * stride, T)
+                    apply(self, F, not stored, N + i * stride, T)
                     for k in range(n):
                         half[k * stride + i] = T[k]
                 for i in range(n):
-                    self.apply(F, not stored, half + i * stride, N + i * stride)
+                    apply(self, F, not stored, half + i * stride, N + i * stride)
         return change
-
-    cdef dict save(self):
-        cdef int n = self.n
-        if self.over or not self.count:
-            return {"over": self.over, "count": 0}
-        return {
-            "over": False,
-            "count": self.count,
-            "open": self.open,
-            "outliers": self.outliers,
-            "origin": self.origin.save(self.origin.now),
-            "motions": turned(self, self.motion_array[: self.moves, :, :n]),
-            "readings": self.reading_array[: self.count, :3].copy(),
-            "H": self.row_array[: self.count, 0, :n].copy(),
-        }
-
-    cdef int load(self, saved) except -1:
-        cdef int n = self.n
-        self.over |= bool(saved["over"])
-        if self.over or not saved["count"]:
-            return 0
-        cdef int count = saved["count"]
-        cdef bint unread = saved["open"]
-        motions, readings, H = [as_floats(saved[key], key) for key in ("motions", "readings", "H")]
-        if not (
-            0 < count < READINGS and motions.shape[1:] == (2 * n + 1, n)
-            and readings.shape == (count, 3) and H.shape == (count, n)
-            and np.isin(np.diff(readings[:, 2], prepend=0), (0, 1)).all() and readings[0, 2] == 0
-            and readings[count - 1, 2] + unread == len(motions)
-        ):
-            raise ValueError("the pickled state is damaged: the kept readings do not fit together")
-        self.reserve(1)
-        self.origin.load(_storage.fields(saved["origin"]), self.origin.now)
-        self.motion_array[: len(motions), :, :n] = turned(self, motions)
-        self.reading_array[:count, :3], self.row_array[:count, 0, :n] = readings, H
-        self.count, self.moves, self.open = count, len(motions), unread
-        self.outliers = saved["outliers"]
-        return 0
-
-
-cdef object turned(Refit refit, motions):
-    """A copy with each F turned from the kernels' layout to the usual one, or back."""
-    other = motions.copy()
-    if refit.work.table.width > 1:
-        other[:, : refit.n] = motions[:, : refit.n].transpose(0, 2, 1)
-    return other
 
 
 cdef inline double freedom(const Reading *kept) noexcept nogil:

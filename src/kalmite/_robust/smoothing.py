@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from kalmite._robust.student import reweigh
+from kalmite._robust.stand_ins import reweigh
 from kalmite._series.forward import Forward
 from kalmite._series.job import Job
-from kalmite._series.many import one_series
+from kalmite._series.many import run_one
 from kalmite._series.smoother import Smoother
 from kalmite._types import Array
 
@@ -19,14 +19,7 @@ def smooth_robustly(job: Job, arrays: dict[str, Array]) -> float | Array:
     smooth = _gated if job.noise is None else _heavy_tailed
     if job.z.ndim == 2:
         return smooth(job, arrays)
-    log_likelihoods = np.empty(len(job.z))
-    for index in range(len(job.z)):
-        own = {name: array[index] for name, array in arrays.items()}
-        try:
-            log_likelihoods[index] = smooth(one_series(job, index), own)
-        except ValueError as error:
-            raise ValueError(f"series {index}, {error}") from None
-    return log_likelihoods
+    return np.array([run_one(smooth, job, arrays, index) for index in range(len(job.z))])
 
 
 def _gated(job: Job, arrays: dict[str, Array]) -> float:

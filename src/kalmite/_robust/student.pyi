@@ -4,12 +4,7 @@ from kalmite._core.engine import Engine
 from kalmite._core.sensor import Sensor
 from kalmite._robust.guard import Guard
 from kalmite._robust.noise import StudentT
-from kalmite._types import Array
 
 @final
 class Student(Guard):
     def __new__(cls, noise: StudentT, engine: Engine, sensor: Sensor) -> Student: ...
-
-def reweigh(
-    dof: float, z: Array, scales: Array, mean: Array, spread: Array, stand_in: Array, R: Array
-) -> float: ...

@@ -5,19 +5,17 @@ their variance out of P, asks scales.pxd for their posterior, and puts that back
 """
 
 cimport cython
-cimport numpy as cnp
-from libc.math cimport INFINITY, exp, fabs, isfinite, isinf, isnan, log, sqrt
+from libc.math cimport INFINITY, exp, isfinite, isinf, isnan, log, sqrt
 
 from kalmite._core.diagnostics cimport log_density
 from kalmite._core.engine cimport Engine, attempt, commit
-from kalmite._core.inputs cimport data_of
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.sensor cimport Sensor
 from kalmite._core.table cimport (
     INFINITE_READING, NOT_FINITE, OK, OVERFLOW, Belief, Motion, Readings, Status,
 )
 from kalmite._robust.guard cimport Guard
-from kalmite._robust.mixture cimport Lattice, Mixed, lattice_for, mix
+from kalmite._robust.mixture cimport Lattice, lattice_for
 from kalmite._robust.refit cimport Refit
 from kalmite._robust.scales cimport Answer, Question, solve
 from kalmite.kernels.algebra cimport clear, dot, scale, subtract
@@ -25,8 +23,6 @@ from kalmite.kernels.target cimport LIMIT
 
 from kalmite import _storage
 from kalmite._robust.noise import StudentT
-
-cnp.import_array()
 
 cdef const char *CORRELATED = (
     "R must be diagonal with StudentT noise, which gives each component an independent error"
@@ -293,42 +289,3 @@ cdef Answer first_sight(const Question *q, double coefficient) noexcept nogil:
     cdef double factor = dof / (dof - 2.0) * exp(2.0 * q.spread ** 2) if dof > 2.0 else INFINITY
     cdef double variance = min(factor, LIMIT) * exp(2.0 * q.log_scale)
     return Answer(-0.5 * log(coefficient), 0.0, 1.0, q.y, variance, 0.0, variance)
-
-
-def reweigh(double dof, z, scales, mean, spread, stand_in, R):
-    """Revise the Gaussian readings `stand_in`, of variance R, that replace z in a smoother.
-
-    `mean` and `spread` are the smoothed mean and variance of each h . x, and `scales` the squared
-    scales. All are clean arrays of one size. Returns the largest move that is asked of a mean, in
-    its deviations.
-
-    Each new stand-in takes what the other readings say about h . x to the exact posterior mean.
-    Matching the variance too could need a negative R. So R is the equivalent variance, which is
-    right for a reading that dominates, raised towards Fisher's for one reading among many.
-    """
-    cdef Py_ssize_t i
-    cdef Py_ssize_t size = z.size
-    cdef Lattice lattice = lattice_for(dof, 0.9, 1e-4)
-    cdef const double *real = data_of(z)
-    cdef const double *r = data_of(scales)
-    cdef const double *centre = data_of(mean)
-    cdef const double *variance = data_of(spread)
-    cdef double *reading = data_of(stand_in)
-    cdef double *weight = data_of(R)
-    cdef double others, a, prior, y, target, revised
-    cdef double change = 0.0
-    cdef Mixed mixed
-    with nogil:
-        for i in range(size):
-            if isnan(real[i]) or r[i] == 0.0 or not 0.0 < variance[i] < INFINITY:
-                continue
-            others = max(1.0 - variance[i] / weight[i], 1.0 / LIMIT)  # their share of the precision
-            a, prior = variance[i] / others, reading[i] - (reading[i] - centre[i]) / others
-            y = real[i] - prior
-            mixed = mix(&lattice, y, a, 0.5 * log(r[i]))
-            target = prior + a * mixed.precision * y
-            change = max(change, fabs(target - centre[i]) / sqrt(variance[i]))
-            revised = mixed.ignored / mixed.precision * (1.0 + 2.0 * mixed.ignored / (dof + 1.0))
-            if revised < 1e300:
-                reading[i], weight[i] = prior + (a + revised) * mixed.precision * y, revised
-    return change

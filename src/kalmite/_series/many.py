@@ -1,6 +1,6 @@
 """A pass over many series of one model: in lanes where it can be, and on threads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,17 @@ def one_series(job: Job, index: int) -> Job:
     )
 
 
+def run_one(
+    run: Callable[[Job, dict[str, Array]], float], job: Job, arrays: dict[str, Array], index: int
+) -> float:
+    """`run` one of the series into its part of `arrays`, and name it in any error."""
+    own = {name: array[index] for name, array in arrays.items()}
+    try:
+        return run(one_series(job, index), own)
+    except ValueError as error:
+        raise ValueError(f"series {index}, {error}") from None
+
+
 def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | None) -> Array:
     """Fill `arrays`, whose first axis is the series, and return each series' log-likelihood.
 
@@ -38,14 +49,12 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
     width, row_cost = lanes_of(n, m)
     convoys: dict[int, Convoy] = {}
 
+    def alone(one: Job, own: dict[str, Array]) -> float:
+        return (Smoother if smooth else Forward)(one, own).finish()
+
     def singly(thread: int, first: int, last: int) -> Iterator[None]:
         for index in range(first, last):
-            own = {name: array[index] for name, array in arrays.items()}
-            run = (Smoother if smooth else Forward)(one_series(job, index), own)
-            try:
-                log_likelihoods[index] = run.finish()
-            except ValueError as error:
-                raise ValueError(f"series {index}, {error}") from None
+            log_likelihoods[index] = run_one(alone, job, arrays, index)
             yield
 
     def in_lanes(thread: int, first_pack: int, last_pack: int) -> Iterator[None]:

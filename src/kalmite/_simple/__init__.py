@@ -1,4 +1,17 @@
-"""The simple forms: filters that are a few lines of arithmetic."""
+"""The simple forms: filters that are a few lines of arithmetic.
+
+scalar.pyx       `ExponentialFilter` and `ScalarKalmanFilter`
+trackers.pyx     `AlphaBetaFilter` and `AlphaBetaGammaFilter`
+gains.py         which of their gains are stable, and which are best
+form.pyx         the base class of those four: arguments, errors and pickles
+steps.pyx        their checked step, and their run over many rows
+recurrences.pxd  one step of each, from the kernels
+chunks.pyx       a long run in vector lanes, compiled for each instruction set
+steady.pyx       `SteadyStateFilter`
+plan.pyx         its model and gain, first readings and errors
+constant.pyx     its loop, compiled for each instruction set
+gained.pxd       what plan.pyx hands to that loop
+"""
 
 from kalmite._simple.scalar import ExponentialFilter, ScalarKalmanFilter
 from kalmite._simple.steady import SteadyStateFilter

@@ -7,9 +7,15 @@ from kalmite.kernels.algebra cimport copy, mix_rows, subtract
 from kalmite.kernels.simple cimport constant_update
 from kalmite.kernels.target cimport any_read, stride
 
-cdef extern from *:
-    const int KALMITE_SMALLEST
-    const int KALMITE_LARGEST
+
+cdef struct Call:
+    const Constant *rule
+    const Rows *rows
+    double *x
+
+
+cdef extern from "kalmite/_core/sizes.h" nogil:
+    bint by_size "KALMITE_BY_SIZE" (int n, bint (*f)(int, Call *) noexcept nogil, Call *call)
 
 
 cdef inline void add_rows(int n, int count, const double *c, const double *A, double *work,
@@ -49,35 +55,17 @@ cdef inline void loop(int n, const Constant *rule, const Rows *rows, double *sta
     copy(n, x, state)
 
 
-cdef inline void unrolled(int n, const Constant *rule, const Rows *rows,
-                          double *state) noexcept nogil:
+cdef inline bint unrolled(int n, Call *call) noexcept nogil:
     cdef double[16] x, prior, work
-    if KALMITE_SMALLEST <= n <= KALMITE_LARGEST:
-        loop(n, rule, rows, state, x, prior, work)
+    loop(n, call.rule, call.rows, call.x, x, prior, work)
+    return True
 
 
 cdef void any_size(const Constant *rule, const Rows *rows, double *x, double *work) noexcept nogil:
     cdef int n = rule.n
-    if n > 9 or not KALMITE_SMALLEST <= n <= KALMITE_LARGEST:
+    cdef Call call = Call(rule, rows, x)
+    if not by_size(n, unrolled, &call):
         loop(n, rule, rows, x, work, work + stride(n), work + 2 * stride(n))
-    elif n == 1:
-        unrolled(1, rule, rows, x)
-    elif n == 2:
-        unrolled(2, rule, rows, x)
-    elif n == 3:
-        unrolled(3, rule, rows, x)
-    elif n == 4:
-        unrolled(4, rule, rows, x)
-    elif n == 5:
-        unrolled(5, rule, rows, x)
-    elif n == 6:
-        unrolled(6, rule, rows, x)
-    elif n == 7:
-        unrolled(7, rule, rows, x)
-    elif n == 8:
-        unrolled(8, rule, rows, x)
-    else:
-        unrolled(9, rule, rows, x)
 
 
 cdef Loop function = any_size

@@ -1,8 +1,8 @@
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_CheckExact
 from cpython.object cimport PyObject
-from libc.math cimport isfinite
 
-from kalmite._simple.recurrences cimport KALMAN, Kind, Rule, move, observe, size_of
+from kalmite._simple.recurrences cimport Kind, Rule
+from kalmite._simple.steps cimport State, quick_step
 
 cdef extern from *:
     """
@@ -19,21 +19,6 @@ cdef extern from *:
     }
     """
     bint refill "kalmite_refill" (PyObject *number, double value)
-
-
-cdef enum Phase:
-    BLANK  # __init__ was never called
-    FRESH  # nothing is known, so the next predict has nothing to move
-    UNKNOWN
-    RUNNING
-
-
-cdef struct State:
-    double x[3]  # see `size_of`. While nothing is known, x[0] is a placeholder
-    double prior[2]  # x[0] and x[1] before the last update
-    double z, gain  # of the last update
-    int phase
-    bint updated
 
 
 cdef class Form:
@@ -63,31 +48,6 @@ cdef inline double control(object u) except? -1.0:
     if PyFloat_CheckExact(u):
         return PyFloat_AS_DOUBLE(u)
     return 0.0 if u is None else other_number(u, "u")
-
-
-cdef inline bint quick_step(Kind kind, const Rule *rule, State *state, double u,
-                            double z) noexcept nogil:
-    """The usual step. If it returns false, nothing has changed, and `Form.take` must decide."""
-    cdef int i
-    cdef double[3] x
-    cdef double x_prior, P_prior
-    cdef double gain = 0.0
-    cdef double everything = -0.0
-    for i in range(size_of(kind)):
-        x[i] = state.x[i]
-    move(kind, rule, &u, x)
-    x_prior, P_prior = x[0], x[1] if kind == KALMAN else 0.0
-    observe(kind, rule, z, x, &gain)
-    for i in range(size_of(kind)):
-        everything += x[i]
-    if state.phase != RUNNING or not isfinite(everything):
-        return False
-    for i in range(size_of(kind)):
-        state.x[i] = x[i]
-    state.prior[0], state.z, state.updated = x_prior, z, True
-    if kind == KALMAN:
-        state.prior[1], state.gain = P_prior, gain
-    return True
 
 
 cdef inline object step_form(Kind kind, Form form, double u, double z):

@@ -4,10 +4,9 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from kalmite._simple.form cimport (
-    FRESH, RUNNING, UNKNOWN, Form, State, control, other_number, quick_step, reading, step_form,
-)
+from kalmite._simple.form cimport Form, control, other_number, reading, step_form
 from kalmite._simple.recurrences cimport EXPONENTIAL, KALMAN, Rule
+from kalmite._simple.steps cimport FRESH, RUNNING, UNKNOWN, State, quick_step
 
 from kalmite._core.inputs import number
 from kalmite._simple.gains import check_gain, scalar_gain, variance

@@ -1,0 +1,5 @@
+from kalmite._types import Array
+
+def reweigh(
+    dof: float, z: Array, scales: Array, mean: Array, spread: Array, stand_in: Array, R: Array
+) -> float: ...

@@ -1,0 +1,20 @@
+cimport cython
+
+from kalmite._core.dynamics cimport Dynamics
+from kalmite._simple.gained cimport Constant, Loop, Rows
+
+
+@cython.final
+cdef class Plan:
+    cdef Constant rule
+    cdef Loop loop
+    cdef Dynamics dynamics
+    cdef object model, K
+    cdef int stride
+    cdef double *block
+
+    cdef int add_controls(self, u, Py_ssize_t count, Rows *rows) except -1
+    cdef int blame(self, const Rows *rows, bint series) except -1
+    cdef object advance(self, Rows rows, double *x, unknown, bint series, bint share)
+    cdef object place(self, Rows row, double *x, unknown, awaited)
+    cdef object awaiting(self, unknown)

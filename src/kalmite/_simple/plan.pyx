@@ -1,0 +1,140 @@
+"""What a `SteadyStateFilter` does to its state: the loop, its first readings and its errors."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.math cimport NAN, isinf, isnan
+from libc.string cimport memcpy
+
+from kalmite._core.dispatch cimport table_for
+from kalmite._core.dynamics cimport Change
+from kalmite._core.inputs cimport Entry, all_finite, as_matrix, data_of, fail, frozen
+from kalmite._core.memory cimport allocate, carve, release
+from kalmite._core.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
+
+from importlib import import_module
+
+import numpy as np
+
+from kalmite._core import dispatch
+from kalmite._core.inputs import as_floats
+from kalmite._filter import KalmanFilter
+from kalmite._model import require_model
+
+cnp.import_array()
+
+
+@cython.final
+cdef class Plan:
+    """A model and a gain in the loop's layout. It never changes."""
+
+    def __cinit__(self, model, K):
+        cdef Entry entry
+        cdef int m, n
+        self.dynamics, self.model = require_model(model)._dynamics, model
+        m, n = model.H.shape
+        K = as_floats(K, "K")
+        as_matrix(K, "K", n, m, -1, &entry)
+        self.K = frozen(K.reshape(n, m).copy())
+        self.stride = padded(table_for(n), n)
+        name = {width: name for name, width in dispatch.WIDTHS.items()}[table_for(n).width]
+        module = import_module(f"kalmite._simple.constant_{name}")
+        self.loop = <Loop>PyCapsule_GetPointer(module.table, "kalmite.loop")
+
+        motion = model.F if model.B is None else np.hstack([model.F, model.B])
+        with np.errstate(all="ignore"):
+            corrected = (np.eye(n) - self.K @ model.H) @ motion
+        rows = np.zeros((2 * (len(motion.T) + m), self.stride))
+        rows[:, :n] = np.vstack([corrected.T, self.K.T, motion.T, model.H])
+        if not all_finite(data_of(rows), rows.size):
+            fail(NOT_FINITE, "K")
+        self.block = allocate(rows.size)
+        memcpy(self.block, data_of(rows), rows.nbytes)
+        cdef double *cursor = self.block
+        self.rule.n, self.rule.m, self.rule.controls = n, m, self.dynamics.controls
+        self.rule.whole = carve(&cursor, rows.size // 2)
+        self.rule.motion = carve(&cursor, motion.shape[1] * self.stride)
+        self.rule.H = cursor
+
+    def __dealloc__(self):
+        release(self.block)
+
+    cdef int add_controls(self, u, Py_ssize_t count, Rows *rows) except -1:
+        cdef Change change
+        rows.u, rows.onward = NULL, 0
+        if u is not None or self.rule.controls:
+            self.dynamics.describe(None, None, None, None, u, count, &change)
+            rows.u, rows.onward = change.u.data, change.u.onward
+        return 0
+
+    cdef int blame(self, const Rows *rows, bint series) except -1:
+        """Raise the error for the first row whose estimate is not finite."""
+        cdef int i
+        cdef Py_ssize_t row = 0
+        while row + 1 < rows.count and all_finite(rows.out + row * self.rule.n, self.rule.n):
+            row += 1
+        where = f"row {row}: " if series else ""
+        if not all_finite(rows.u + row * rows.onward, self.rule.controls):
+            fail(NOT_FINITE, "u", where)
+        for i in range(self.rule.m):
+            if isinf(rows.z[row * self.rule.m + i]):
+                fail(INFINITE_READING, NULL, where)
+        return fail(OVERFLOW, NULL, where)
+
+    cdef object advance(self, Rows rows, double *x, unknown, bint series, bint share):
+        """Step x, which 3 rows of scratch follow. Returns the states that are still unknown.
+
+        With `share`, other threads run meanwhile.
+        """
+        cdef Rows part = rows
+        cdef Py_ssize_t done = 0
+        cdef int n = self.rule.n
+        while done < rows.count:
+            part.z, part.u = rows.z + done * self.rule.m, rows.u + done * rows.onward
+            part.out, part.count = rows.out + done * n, rows.count - done
+            if unknown is not None:
+                awaited = self.model.H[:, unknown].any(1) * 1.0
+                part.count = rows_without(self.rule.m, data_of(awaited), &part)
+            if not part.count:
+                unknown = self.place(part, x, unknown, awaited != 0)
+            elif share:
+                with nogil:
+                    self.loop(&self.rule, &part, x, x + self.stride)
+            else:
+                self.loop(&self.rule, &part, x, x + self.stride)
+            if not all_finite(x, n):
+                self.blame(&rows, series)
+            done += max(part.count, 1)
+        return unknown
+
+    cdef object place(self, Rows row, double *x, unknown, awaited):
+        """Step through one row, whose `awaited` readings set unknown states outright."""
+        cdef int n = self.rule.n
+        z = np.array([row.z[i] for i in range(self.rule.m)])
+        familiar = np.where(awaited & ~np.isinf(z), NAN, z)
+        row.z, row.count = data_of(familiar), 1
+        self.loop(&self.rule, &row, x, x + self.stride)
+        if not all_finite(x, n):
+            return unknown
+        prior = 0.0 if unknown.all() else [x[i] for i in range(n)]
+        kf = KalmanFilter(self.model, prior, np.where(unknown, np.inf, 0.0))
+        kf.update(np.where(awaited, z, NAN))
+        placed = kf.x
+        memcpy(x, data_of(placed), n * sizeof(double))
+        memcpy(row.out, x, n * sizeof(double))
+        return self.awaiting(unknown & ~self.model.H[~np.isnan(z)].any(0))
+
+    cdef object awaiting(self, unknown):
+        """`unknown`, or None if no reading could set any of those states."""
+        return unknown if self.model.H[:, unknown].any() else None
+
+
+cdef Py_ssize_t rows_without(int m, const double *awaited, const Rows *rows) noexcept:
+    """How many rows come before the first that has an awaited reading."""
+    cdef Py_ssize_t row
+    cdef int i
+    for row in range(rows.count):
+        for i in range(m):
+            if awaited[i] and not isnan(rows.z[row * m + i]):
+                return row
+    return rows.count

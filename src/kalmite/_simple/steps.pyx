@@ -1,0 +1,144 @@
+"""The steps of the filters of floats: one with every check, and a run of many."""
+
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.math cimport INFINITY, fabs, isinf, isnan
+
+from kalmite._core.inputs cimport all_finite
+from kalmite._core.table cimport CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW
+from kalmite._simple.recurrences cimport (
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Column, Sweep, entry,
+)
+from kalmite.kernels.simple cimport denies
+
+from importlib import import_module
+
+from kalmite._core import dispatch
+
+cdef Sweep chunks = <Sweep>PyCapsule_GetPointer(
+    import_module(f"kalmite._simple.chunks_{dispatch.chosen}").table, "kalmite.sweep"
+)
+
+
+cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,
+                         const double *z, const char **culprit) noexcept nogil:
+    """Predict unless u is NULL, then update unless z is. On failure nothing changes."""
+    cdef State new = state[0]
+    cdef bint reads = z != NULL and not isnan(z[0])
+    if u:
+        culprit[0] = "q" if isfinite(u[0]) else "u"
+        if not (isfinite(u[0]) and isfinite(rule.q)):
+            return NOT_FINITE
+        if rule.q < 0.0:
+            return NEGATIVE
+    if reads:
+        culprit[0] = "r"
+        if isinf(z[0]):
+            return INFINITE_READING
+        if not 0.0 <= rule.r < INFINITY:
+            return NEGATIVE if rule.r < 0.0 else NOT_FINITE
+
+    if u and (new.phase == RUNNING or (new.phase == UNKNOWN and kind == KALMAN)):
+        move(kind, rule, u, new.x)
+        if rule.f == 0.0 and kind == KALMAN:  # the past is forgotten, known or not
+            new.phase = RUNNING
+    new.phase = max(new.phase, UNKNOWN)
+    if z:
+        new.prior[0], new.prior[1] = new.x[0], new.x[1] if new.phase == RUNNING else INFINITY
+        new.z, new.gain, new.updated = z[0], 0.0, True
+    if reads and new.phase != RUNNING:
+        start(kind, rule, &new)
+    elif reads and kind == KALMAN and rule.r == 0.0 and rule.h * new.x[1] == 0.0:
+        if denies(z[0], rule.h * new.x[0]):
+            return CONTRADICTION
+    elif reads:
+        observe(kind, rule, z[0], new.x, &new.gain)
+    if not all_finite(new.x, 3):
+        return OVERFLOW
+    state[0] = new
+    return OK
+
+
+cdef void start(Kind kind, const Rule *rule, State *state) noexcept nogil:
+    """Take the first reading at its word."""
+    if rule.h == 0.0:
+        return
+    state.x[0], state.gain, state.phase = state.z / rule.h, 1.0 / rule.h, RUNNING
+    if kind == KALMAN:
+        state.x[1] = rule.r / rule.h / rule.h
+    else:
+        state.prior[0] = state.x[0]
+
+
+cdef inline Py_ssize_t quick_rows(Kind kind, Rule rule, State *state, const Job *job,
+                                  Py_ssize_t row) noexcept nogil:
+    """Step from `row` until a row needs care, and return that row."""
+    cdef State now = state[0]
+    cdef Series series = job.series
+    while row < job.rows:
+        if kind == KALMAN:
+            rule.q, rule.r = entry(series.q, row), entry(series.r, row)
+            if rule.q < 0.0 or rule.r < 0.0:
+                break
+        if not quick_step(kind, &rule, &now, entry(series.u, row), series.z[row]):
+            break
+        series.out[row] = now.x[0]
+        row += 1
+    state[0] = now
+    return row
+
+
+cdef Py_ssize_t in_chunks(Kind kind, const Rule *rule, State *state, const Job *job,
+                          Py_ssize_t row) noexcept nogil:
+    """Step through most rows from `row` on, or through none if one needs care. Returns the next.
+
+    The last row is always left, so that it sets the diagnostics.
+    """
+    cdef State new = state[0]
+    # A chunk's summary starts sure of its x, and with a large f that error would cost digits.
+    if kind == KALMAN and fabs(rule.f) > 1.1:
+        return row
+    cdef Py_ssize_t after = chunks(kind, rule, new.x, &job.series, row, job.rows - 1)
+    if not all_finite(new.x, 3):
+        return row
+    state[0] = new
+    return after
+
+
+cdef Status work(Kind kind, Rule rule, State *state, Job *given) noexcept nogil:
+    """Step through every row, or stop at the first bad one."""
+    cdef Status status
+    cdef Py_ssize_t row = 0
+    cdef bint tried = False
+    cdef double u
+    cdef double[2] variances = [rule.q, rule.r]
+    cdef Job job = given[0]
+    if not job.series.q.data:
+        job.series.q = Column(&variances[0], 0)
+    if not job.series.r.data:
+        job.series.r = Column(&variances[1], 0)
+    if kind == EXPONENTIAL and rule.f == rule.h == 1.0 and rule.gain[0] != 1.0:
+        if job.rows and job.series.u.onward == 0 and job.series.u.data[0] == 0.0:
+            kind = AVERAGE
+    while row < job.rows:
+        if state.phase == RUNNING and not tried:
+            row, tried = in_chunks(kind, &rule, state, &job, row), True
+        if kind == AVERAGE:
+            row = quick_rows(AVERAGE, rule, state, &job, row)
+        elif kind == EXPONENTIAL:
+            row = quick_rows(EXPONENTIAL, rule, state, &job, row)
+        elif kind == KALMAN:
+            row = quick_rows(KALMAN, rule, state, &job, row)
+        elif kind == ALPHA_BETA:
+            row = quick_rows(ALPHA_BETA, rule, state, &job, row)
+        else:
+            row = quick_rows(ALPHA_BETA_GAMMA, rule, state, &job, row)
+        if row < job.rows:
+            u = entry(job.series.u, row)
+            rule.q, rule.r = entry(job.series.q, row), entry(job.series.r, row)
+            status = careful_step(kind, &rule, state, &u, job.series.z + row, &given.culprit)
+            if status != OK:
+                given.row = row
+                return status
+            job.series.out[row] = estimate_of(kind, state)
+            row += 1
+    return OK
