@@ -195,3 +195,20 @@ def test_a_failed_function_is_named_with_its_row():
     with pytest.raises(IndexError) as caught:
         km.filter(model.replace(h=lambda x: [1, 2][int(x[0]) - 1]), [1, 2, 3])
     assert caught.value.__notes__ == ["raised by h(x) at x = [3.0]", "in row 2"]
+
+
+@pytest.mark.parametrize("placeholder", [1.0, *10.0 ** np.arange(-20, 0, 3)])
+@pytest.mark.parametrize("F", [[[0.0, 3.0], [3.0, 3.0]], [[1.0, 1.0], [0.0, 1.0]]])
+def test_a_tiny_placeholder_does_not_set_the_step_of_a_jacobian(F, placeholder):
+    F, H, z = np.array(F), np.array([[1.0, 2.0]]), [2.0, 3.0, 5.0]
+    model = km.NonlinearModel(lambda x: F @ x, lambda x: H @ x, 1, 1, [1, placeholder], np.inf)
+    exact = km.filter(km.Model(F=F, Q=1, H=H, R=1), z)
+    np.testing.assert_allclose(km.filter(model, z).x[1:], exact.x[1:], rtol=1e-6)
+
+
+@pytest.mark.parametrize("h", [np.log, np.sqrt, np.reciprocal])
+@pytest.mark.parametrize("x0", 10.0 ** np.arange(-12, 1, 2))
+def test_an_unknown_state_may_truly_be_tiny(h, x0):
+    slope = h(complex(x0, 1e-20 * x0)).imag / (1e-20 * x0)
+    model = km.NonlinearModel([[1.0]], h, 0, 1, [x0], np.inf)
+    np.testing.assert_allclose(km.filter(model, [h(x0)]).P[0], slope**-2, rtol=1e-5)

@@ -149,7 +149,8 @@ cdef inline int widen(Function g) except -1:
         step = min(step, max(fabs(g.x[k]), g.widths[k]) / 16.0)
         if not step > 2.0 * g.steps[k] > 0.0:
             continue
-        if step <= g.widths[k]:
+        # The function may fail beyond the deviation, or across zero if the prior is vague.
+        if step <= (min(g.widths[k], 0.5 * fabs(g.x[k])) if g.careful else g.widths[k]):
             step = g.probe(k, step, rise, g.spare + 2 * m)
         else:
             step = g.venture(k, step, rise, g.spare + 2 * m)
@@ -170,8 +171,10 @@ cdef inline int find_tangent(Function g) except -1:
     if g.jacobian.target is not None:
         return g.differentiate()
     for k in range(g.n):
-        if isinf(g.deviations[k]):  # nothing gives a scale, so `narrow` and `widen` must find one
-            g.deviations[k] = 1e3 * (fabs(g.x[k]) or 1.0)
+        # An unknown state has no scale, so `narrow` and `widen` must find one. Its x may be no more
+        # than the rounding error of a placeholder, so a small x says nothing.
+        if isinf(g.deviations[k]):
+            g.deviations[k] = 1e3 * max(fabs(g.x[k]), 1.0)
         g.widths[k] = g.deviations[k]
         probe_within_domain(g, k, tangent_step(g, k))
     solve_slope(g)
