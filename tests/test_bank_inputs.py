@@ -271,3 +271,10 @@ def test_a_track_takes_under_400_bytes():
     tracemalloc.stop()
     assert peak < 400 * 100_000
     assert left < 100_000
+
+
+def test_a_track_with_no_P0_is_told_about_inf():
+    bank = km.Bank(km.Model.random_walk(q=1.0, r=1.0))
+    with pytest.raises(ValueError, match="P0=inf"):
+        bank.add([[0.0]])
+    assert bank.add([[0.0]], P0=np.inf).tolist() == [1]

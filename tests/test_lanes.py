@@ -25,7 +25,7 @@ def test_a_pattern_of_zeros_that_changes_from_row_to_row(n, call):
 
 
 def test_a_zero_in_one_track_is_not_a_zero_in_the_others():
-    model = km.Model.constant_velocity(3, q=1.0, r=1.0, P0=1.0)
+    model = km.Model.constant_velocity(q=1.0, r=1.0, axes=3, P0=1.0)
     x0 = np.arange(54.0).reshape(9, 6)
     bank, filters = km.Bank(model), [km.KalmanFilter(model, x) for x in x0]
     bank.add(x0)

@@ -78,6 +78,11 @@ cdef class Bank:
         x0 = as_table(x0, "x0", n, -1)
         cdef Py_ssize_t count = len(x0)
         as_vector(x0, "x0", n, count, &x)
+        if P0 is None and count and self.model.P0 is None:
+            raise ValueError(
+                "x0 was given without P0, and the model has none: give P0, the variance of x0, or "
+                "P0=inf if nothing is known"
+            )
         variances = floats(self.model._start(x0, None)[1] if P0 is None and count else P0, "P0")
         as_covariance(variances, "P0", n, -1 if P0 is None else count, &P)
         enter(self)

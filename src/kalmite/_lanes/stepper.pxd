@@ -8,7 +8,8 @@ from kalmite._core.table cimport Belief, Status
 from kalmite._lanes.pack cimport MOST_LANES, Ellipsoid, Kernel, Lanes, Pack
 
 
-cdef struct Factors:  # what a lane on the careful path keeps beside its state; the rows follow it
+cdef struct Factors:  # what a lane on the careful path keeps beside its state
+    # The belief's rows follow this, from `low` on.
     Factors **home  # where `keep` will put it
     Factors *next  # of those that wait for `keep`
     int unknown

@@ -268,7 +268,7 @@ cdef class Stepper:
         copy_lane(n, lane, self.width, out.x, 1)
         out.factored, out.unknown = factors != NULL, factors.unknown if factors else 0
         if factors:
-            memcpy(out.U, factors + 1, factors.size * sizeof(double))
+            memcpy(out.low, factors + 1, factors.size * sizeof(double))
         else:
             unpack_P(n, lane, self.width, self.engine.stride, out.P)
             copy_lane(n, lane + low_at(n) * self.width, self.width, out.low, 1)
@@ -298,12 +298,12 @@ cdef class Stepper:
     cdef bint store_factors(self, const Belief *belief, Factors **home) noexcept nogil:
         cdef int size = 0
         if belief.factored:
-            size = (belief.E + self.engine.stride if belief.unknown else belief.A) - belief.U
+            size = (belief.E + self.engine.stride if belief.unknown else belief.A) - belief.low
         cdef Factors *factors = <Factors *>malloc(sizeof(Factors) + size * sizeof(double))
         if factors == NULL:
             return self.failed(OK, NULL, -1)
         factors[0] = Factors(home, self.waiting, belief.unknown, size)
-        memcpy(factors + 1, belief.U, size * sizeof(double))
+        memcpy(factors + 1, belief.low, size * sizeof(double))
         self.waiting = factors
         return True
 
