@@ -1,0 +1,56 @@
+"""What each release pickled still opens, and carries on as it did then.
+
+To add a release, run this file under the oldest NumPy, whose pickles every later one reads.
+"""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from checks import assert_close
+from subjects import CURVED, MODEL, PUSHED, subjects
+
+import kalmite as km
+
+FOLDER = Path(__file__).parent / "stored"
+SEEN = ("x", "P", "K", "y", "S", "nis", "log_likelihood", "rejected", "rejections", "ids", "v", "a")
+MODELS = {"kinematic": MODEL, "continuous": PUSHED, "matrices": PUSHED.replace(Q=1, P0=None)}
+
+
+def seen(subject):
+    values = {name: getattr(subject, name, None) for name in SEEN}
+    return {name: np.array(value, float) for name, value in values.items() if value is not None}
+
+
+def story(subject, arguments):
+    """What it shows at once, and after each of enough steps for a recovery or a refit."""
+    shown = [seen(subject)]
+    for _ in range(20):
+        subject.step(**arguments)
+        shown.append(seen(subject))
+    return shown
+
+
+@pytest.mark.parametrize("version", ["0.1.0"])
+def test_stored_pickles(version):
+    stored = pickle.loads((FOLDER / f"{version}.pickle").read_bytes())
+    for subject, arguments, then in stored["filters"].values():
+        for now, shown in zip(story(pickle.loads(subject), arguments), then, strict=True):
+            for name in shown:
+                np.testing.assert_allclose(now[name], shown[name], rtol=1e-7, atol=1e-12)
+    for name, model in stored["models"].items():
+        assert_close(model.Q, MODELS[name].Q)
+        assert_close(model.F, MODELS[name].F)
+        assert repr(model._timing) == repr(MODELS[name]._timing)
+    assert stored["nonlinear"].reading_angles == CURVED.reading_angles
+
+
+if __name__ == "__main__":
+    filters = {
+        name: (pickle.dumps(subject, 4), arguments, story(subject, arguments))
+        for name, (subject, arguments) in subjects().items()
+    }
+    everything = {"filters": filters, "models": MODELS, "nonlinear": CURVED}
+    FOLDER.mkdir(exist_ok=True)
+    (FOLDER / f"{km.__version__}.pickle").write_bytes(pickle.dumps(everything, 4))
