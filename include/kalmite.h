@@ -454,13 +454,12 @@ KALMITE_SHARED float kalmite_project_float(int length, const float *h, const flo
    U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
    returns s = h' P h + r. work holds one row. */
 KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, const float *h,
-                                                  float r, float *work, float *U, float *D,
-                                                  float *gain)
+                                                  float r, float tolerance, float *work, float *U,
+                                                  float *D, float *gain)
 {
     int length;
     float f, before, error;
     float s = r;
-    float tolerance = r > 0.0f ? KALMITE_ROUNDING_float : KALMITE_EXACT_float;
     float *u;
     kalmite_clear_float(n, gain);
     for (int j = 0; j < count; j++) {
@@ -499,7 +498,9 @@ KALMITE_SHARED float kalmite_observe_float(int n, const float *h, float r, float
 {
     float y = z - kalmite_inner_float(n, h, x, -0.0f);
     float size = KALMITE_MAGNITUDE_float(z);
-    s[0] = kalmite_update_factors_float(n, n, 1, h, r, work, U, D, gain);
+    s[0] =
+        kalmite_update_factors_float(n, n, 1, h, r, r > 0.0f ? KALMITE_ROUNDING_float :
+                                     KALMITE_EXACT_float, work, U, D, gain);
     if (r == 0.0f) {
         kalmite_note_peaks_float(n, x, peak);
     }
@@ -1118,13 +1119,12 @@ KALMITE_SHARED double kalmite_project_double(int length, const double *h, const 
    U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
    returns s = h' P h + r. work holds one row. */
 KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first, const double *h,
-                                                    double r, double *work, double *U, double *D,
-                                                    double *gain)
+                                                    double r, double tolerance, double *work,
+                                                    double *U, double *D, double *gain)
 {
     int length;
     double f, before, error;
     double s = r;
-    double tolerance = r > 0.0 ? KALMITE_ROUNDING_double : KALMITE_EXACT_double;
     double *u;
     kalmite_clear_double(n, gain);
     for (int j = 0; j < count; j++) {
@@ -1163,7 +1163,9 @@ KALMITE_SHARED double kalmite_observe_double(int n, const double *h, double r, d
 {
     double y = z - kalmite_inner_double(n, h, x, -0.0);
     double size = KALMITE_MAGNITUDE_double(z);
-    s[0] = kalmite_update_factors_double(n, n, 1, h, r, work, U, D, gain);
+    s[0] =
+        kalmite_update_factors_double(n, n, 1, h, r, r > 0.0 ? KALMITE_ROUNDING_double :
+                                      KALMITE_EXACT_double, work, U, D, gain);
     if (r == 0.0) {
         kalmite_note_peaks_double(n, x, peak);
     }

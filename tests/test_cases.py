@@ -150,6 +150,53 @@ def test_rounding_is_no_contradiction():
     check(twice, [[0.3, 0.9]] * 3, {"x": once.x, "P": once.P, "ll": once.log_likelihood})
 
 
+def test_an_exact_sensor_does_not_take_rounding_for_information():
+    model = km.Model(
+        [[1, 0, 0], [-1, 0, -2], [2, 2, 0]], [[0, 0, 1], [-1, -1, 1]], [0, 1, 0], 0, P0=[4, 5, 5]
+    )
+    assert_close(km.filter(model, [[0, 0]] * 2).P[-1, 0, 0], 20 / 9)
+    twice = km.Model(1, [0.05, -0.1], 0, 0, x0=-10, P0=np.inf)
+    assert abs(km.filter(twice, [[0, 0]], predict_first=False).x[0, 0]) < 1e-14
+
+
+@pytest.mark.parametrize("r", [1e-8, 1e-12, 1e-14, 1e-16, 0])
+def test_smoothing_a_precise_sensor_with_no_prior(r):
+    assert_close(
+        km.smooth(km.Model([[3, 2], [-1, 3]], [0, 2], 1, r), [4, 3, 3]).x[0, 0],
+        6 / 11,
+        1e-11 + 9 * r,
+    )
+
+
+def test_smoothing_a_nearly_singular_prediction():
+    F, P0 = (
+        [[1.5 + 1e-9, -1, 0], [0, 0, -1], [-1, 0, 0]],
+        [[1, -1, 0.5], [-1, 2.25, -0.5], [0.5, -0.5, 0.25]],
+    )
+    model = km.Model(F, [-1, 1, -0.5], [0, 1, 0], 1, P0=P0)
+    exactly = model.replace(F=np.round(F, 1))
+    assert_close(
+        *(km.smooth(m, [1, 2, 3, 4], predict_first=False).x for m in (model, exactly)), 1e-8
+    )
+
+
+def test_what_is_unknown_does_not_depend_on_origin_or_units():
+    x = np.arange(100.0)
+    on_timestamps = km.filter(
+        km.Model(np.eye(2), [1, 0], 0, 1), 2 * x + 1, H=np.c_[x * 0 + 1, x + 1.7e12]
+    )
+    assert_close(on_timestamps.x[-1, 1], 2, 1e-6)
+    model = km.Model([[-1, 1000], [0, 1]], [100, 0], [0, 2.5e-5], 1e6, P0=[150, np.inf])
+    result = km.smooth(model, [-500, None, -750], predict_first=False)
+    assert_close([result.x[0, 0], result.std[0, 1]], [-165 / 37, np.inf])
+
+
+def test_a_direction_that_is_never_seen_stays_unknown():
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    model = km.Model(turn @ np.diag([1, 1, 0.5]) @ turn.T, turn.T[[0, 2]], 1, 1)
+    assert np.isinf(km.filter(model, np.zeros((20_000, 2))).std[-1]).all()
+
+
 def test_a_vague_prior_and_a_precise_sensor():
     model = CV.replace(Q=0, P0=1e10, R=1e-8)
     check(model, [1, 2, 3], {"x": [3, 1], "P": 1e-8 * np.array([[5 / 6, 1 / 2], [1 / 2, 1 / 2]])})

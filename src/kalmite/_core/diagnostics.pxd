@@ -7,6 +7,7 @@ from kalmite._core.engine cimport Engine
 from kalmite._core.sensor cimport Sensor
 from kalmite._core.table cimport Belief, Motion, Readings, Step
 from kalmite.kernels.algebra cimport dot, project, subtract
+from kalmite.kernels.diffuse cimport FAINT
 from kalmite.kernels.target cimport EXACT, ROUNDING
 
 
@@ -51,7 +52,7 @@ cdef inline void spread_of(int n, int stride, const Belief *belief, const double
         for k in range(n):
             out[k] = project(k + 1, h, belief.U + k * stride, ROUNDING)
         for k in range(belief.unknown):
-            out[n + k] = project(n, h, belief.A + k * stride, EXACT)
+            out[n + k] = project(n, h, belief.A + k * stride, FAINT)
     else:
         for k in range(n):
             out[k] = 0.0

@@ -150,7 +150,7 @@ cdef class Engine:
         saved = {"x": unpadded(belief.x, 1, n, 0, 1)}
         if belief == self.now or not belief.factored:
             saved["P"] = unpadded(belief.P, n, n, self.stride, 1)
-        if belief == self.now:
+        if belief == self.now or belief.factored:
             saved["low"] = unpadded(belief.low, 1, n, 0, 1)
         if belief.factored:
             saved["U"] = unpadded(belief.U, n, n, self.stride, 1)
@@ -170,7 +170,7 @@ cdef class Engine:
         load_rows(saved, "x", 1, n, self.stride, belief.x)
         if belief == self.now or not belief.factored:
             load_rows(saved, "P", n, n, self.stride, belief.P)
-        if belief == self.now:
+        if belief == self.now or belief.factored:
             load_rows(saved, "low", 1, n, self.stride, belief.low)
         if belief.factored:
             load_rows(saved, "U", n, n, self.stride, belief.U)

@@ -56,7 +56,9 @@ cdef inline void recall(int n, const Belief *filtered, double *r, Hindsight *lat
     mirror(n, J)
     factor(n, J, later.A, later.H, later.r)
     for k in range(n - 1, -1, -1):
-        h, weight, variance = later.H + k * stride(n), later.r[k], filtered.P[k * stride(n) + k]
+        h, weight, variance = later.H + k * stride(n), later.r[k], 0.0
+        for i in range(k + 1):
+            variance += h[i] * filtered.P[i * stride(n) + i] * h[i]
         if weight * variance < ROUNDING and r[k] * variance * r[k] > EXACT * EXACT:
             weight = ROUNDING / variance  # a weight lost to rounding can still pull on x
         later.r[k] = 1.0 / weight
@@ -100,12 +102,13 @@ cdef inline void pull_back(int n, const double *h, double r, double z,
     mix_rows(wide, n, stride(n) + later.rank, h, later.M, a)
     later.values[row] = z - inner(n, h, push, -0.0) if push else z
     later.weights[row] = 1.0 / r
-    if isinf(later.weights[row]):  # noise in an exact row would be taken for a pivot
+    # Noise would be taken for a pivot in an exact row, or for a sight of an unknown state.
+    if isinf(later.weights[row]) or later.unknown:
         for j in range(stride(n) + later.rank):
             size = 0.0
             for k in range(n):
                 size += magnitude(h[k] * later.M[k * wide + j])
-            if magnitude(a[j]) < EXACT * size:
+            if magnitude(a[j]) < (EXACT if r == 0.0 else later.tolerance) * size:
                 a[j] = 0.0
 
 

@@ -223,7 +223,7 @@ cdef void settle_alarm(OnlineFilter kf) noexcept:
     """
     cdef int i
     cdef bint plain = kf.guard is None or kf.guard.noise is None
-    for i in range(kf.engine.n):
+    for i in range(0 if kf.engine.prior.factored else kf.engine.n):
         kf.engine.prior.low[i] = kf.engine.prior.P[i * kf.engine.stride + i] if plain else 0.0
 
 

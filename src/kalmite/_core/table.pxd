@@ -22,7 +22,7 @@ cdef struct Belief:
     double *x
     double *P
     double *low
-    # On the careful path the factors count, and P is only their picture.
+    # On the careful path the factors count, P is only their picture, and `low` holds highs.
     bint factored
     double *U
     double *D
@@ -72,6 +72,7 @@ cdef struct Hindsight:  # what the rows after some row say about its state: m <=
     double *z
     double *sensitivity
     double tolerance  # below which a difference is noise
+    bint unknown  # whether the belief that this step arrives at has unknown states
     bint moved  # whether F and Q differ from the last call's
     # Scratch. M has n and A has n + m + 1 double rows; `units` is four rows with a 1 in the middle.
     int rank

@@ -27,6 +27,7 @@ cdef class Backward:
 
     cdef Status retreat(self, const Filtered *row, const Motion *motion, const Readings *readings,
                         const Belief *before) noexcept nogil
+    cdef void put_clearest_first(self, const Belief *filtered) noexcept nogil
     cdef Status combine(self, const Belief *filtered) noexcept nogil
     cdef bint step_quickly(self, const Filtered *row, const Readings *readings,
                            const double *back, const Belief *filtered) noexcept nogil

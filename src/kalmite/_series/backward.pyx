@@ -5,9 +5,17 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
+from kalmite._core.diagnostics cimport spread_of
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.table cimport CONTRADICTION, OK, Step
-from kalmite.kernels.target cimport EXACT, ROUNDING
+from kalmite.kernels.diffuse cimport FAINT
+from kalmite.kernels.target cimport ROUNDING, TINY
+
+
+cdef inline void swap(int count, double *a, double *b) noexcept nogil:
+    cdef int i
+    for i in range(count):
+        a[i], b[i] = b[i], a[i]
 
 
 @cython.final
@@ -34,7 +42,7 @@ cdef class Backward:
         later.A, later.units = carve(&cursor, 2 * (n + m + 1) * stride), carve(&cursor, 4 * stride)
         later.values, later.weights = carve(&cursor, n + m), carve(&cursor, n + m)
         later.units[2 * stride] = 1.0
-        later.tolerance = EXACT if engine.now.unknown else ROUNDING
+        later.tolerance = FAINT if engine.now.unknown else ROUNDING
         later.moved = True
 
     def __dealloc__(self):
@@ -54,6 +62,7 @@ cdef class Backward:
                 return OK
         if self.quick:
             self.engine.table.recall(self.engine.n, &row.belief, self.adjoint, &self.later)
+        self.later.unknown = before.factored and before.unknown
         self.engine.table.retreat(self.engine.n, motion, readings, &self.later)
         self.later.moved = self.varying
         return self.combine(before)
@@ -70,6 +79,38 @@ cdef class Backward:
         self.adjoint, step.new, self.smoothed = step.new, self.adjoint, step.smoothed
         return True
 
+    cdef void put_clearest_first(self, const Belief *filtered) noexcept nogil:
+        """Order the hindsight so that each unknown direction meets the reading that sees it best.
+
+        One that barely sees it would throw x far out, and the way back would cost the digits.
+        """
+        cdef int i, k, first, best
+        cdef int n = self.engine.n
+        cdef int stride = self.engine.stride
+        cdef Hindsight *later = &self.later
+        cdef Step step = self.engine.step
+        cdef Readings one = Readings(1, NULL, NULL, later.sensitivity, NULL, self.combined.s)
+        cdef double *f = self.reverse.work
+        cdef double signal, noise, clearest
+        step.old, step.motion, step.readings, step.gains, step.y = filtered, NULL, &one, NULL, NULL
+        for first in range(later.m - 1):
+            best, clearest = first, 0.0
+            for i in range(first, later.m):
+                spread_of(n, stride, step.old, later.H + i * stride, f)
+                signal, noise = 0.0, later.r[i]
+                for k in range(n):
+                    noise += step.old.D[k] * f[k] * f[k]
+                    signal += step.old.E[k] * f[n + k] * f[n + k] if k < step.old.unknown else 0.0
+                if signal / (noise + TINY) > clearest:
+                    best, clearest = i, signal / (noise + TINY)
+            swap(n, later.H + first * stride, later.H + best * stride)
+            swap(1, later.r + first, later.r + best)
+            swap(1, later.z + first, later.z + best)
+            one.H, one.r, one.z = later.H + first * stride, later.r + first, later.z + first
+            if clearest == 0.0 or self.engine.table.careful(&step) != OK or not step.new.unknown:
+                return
+            step.old, step.new, step.prior = step.new, step.prior, step.new
+
     cdef Status combine(self, const Belief *filtered) noexcept nogil:
         """Update a filtered belief with the careful form, and go on in the quick one if it can."""
         cdef int i
@@ -81,6 +122,8 @@ cdef class Backward:
         step.old, step.motion, step.readings = filtered, NULL, &readings
         step.gains, step.y, self.smoothed = self.combined.gains, self.combined.y, step.new
         self.quick = False
+        if filtered.factored and filtered.unknown:
+            self.put_clearest_first(filtered)
         if not filtered.factored and self.engine.quick(&step):
             memset(self.adjoint, 0, (step.n + 1) * self.engine.stride * sizeof(double))
             self.quick = self.step_quickly(&self.combined, &readings, NULL, filtered)

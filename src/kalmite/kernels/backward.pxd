@@ -14,14 +14,15 @@ from kalmite.kernels.target cimport (
 
 cdef inline void rotate(int length, real f, real keep, real take, real tolerance, real *a,
                         real *pivot) noexcept nogil:
-    """a, pivot = a - f pivot, keep pivot + take a, with rounding noise in a set to zero."""
+    """a, pivot = a - f pivot, keep pivot + take a, with rounding noise set to zero."""
     cdef int k
     cdef vector row, before, after
     for k in range(stride(length) // WIDTH):
         row, before = (<vector *>a)[k], (<vector *>pivot)[k]
         after = row - f * before
         (<vector *>a)[k] = zero_below(after, tolerance * magnitudes(row))
-        (<vector *>pivot)[k] = keep * before + take * row
+        after = keep * before + take * row
+        (<vector *>pivot)[k] = zero_below(after, tolerance * magnitudes(keep * before))
 
 
 cdef inline real eliminate(int count, int j, int down, real *A, real *z, real *weights,

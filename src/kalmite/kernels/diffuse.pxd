@@ -4,7 +4,13 @@
 
 from kalmite.kernels.algebra cimport cancel, copy, inner, project, subtract
 from kalmite.kernels.factored cimport triangularize, update_factors
-from kalmite.kernels.target cimport EXACT, PADDED, ROUNDING, real, stride
+from kalmite.kernels.target cimport PADDED, ROUNDING, magnitude, real, stride
+
+
+cdef extern from *:
+    # How faintly a reading may see a direction, beside the terms of that sum, and still count.
+    # It resolves a regression on the milliseconds since 1970.
+    const double FAINT "1e-13"
 
 
 cdef inline int keep_unknown(int n, int count, real *A, real *E) noexcept nogil:
@@ -33,16 +39,28 @@ cdef inline int predict_unknown(int n, int count, const real *F, real *work, rea
         for k in range(stride(n)):
             row[k] = (F[k * stride(n) + i] if PADDED else F[i * n + k]) if k < n else 0.0
         for k in range(count):
-            work[k * stride(n) + i] = project(n, row, A + k * stride(n), EXACT)
+            work[k * stride(n) + i] = project(n, row, A + k * stride(n), FAINT)
     if count == n:  # left alone through a long gap, they would all turn towards F's main mode
         copy(n, E, w)
         for i in range(n * stride(n)):
             A[i] = 0.0
-        triangularize(n, n, work, w, EXACT, row, A, E)
+        triangularize(n, n, work, w, FAINT, row, A, E)
     else:
         for k in range(count):
             copy(n, work + k * stride(n), A + k * stride(n))
     return keep_unknown(n, count, A, E)
+
+
+cdef inline void hide(int n, const real *h, real *a) noexcept nogil:
+    """Take the rounding error out of h . a = 0, or over many steps it would grow to be seen."""
+    cdef int i
+    cdef real size = 0.0
+    cdef real error = inner(n, h, a, 0.0)
+    for i in range(n):
+        size += magnitude(h[i] * a[i])
+    for i in range(n if 0.0 < magnitude(error) < FAINT * size else 0):
+        if h[i] != 0.0:
+            a[i] -= error / size * magnitude(a[i]) * (1.0 if h[i] > 0.0 else -1.0)
 
 
 cdef inline real discover(int n, int count, const real *h, real r, real z, real *work, real *x,
@@ -55,7 +73,9 @@ cdef inline real discover(int n, int count, const real *h, real r, real z, real 
     cdef int i, k
     cdef real *w = work + (n + 1) * stride(n)
     cdef real *row
-    cdef real s = update_factors(n, count, n, h, 0.0, work, A, E, gain)
+    cdef real s = update_factors(n, count, n, h, 0.0, FAINT, work, A, E, gain)
+    for k in range(count):
+        hide(n, h, A + k * stride(n))
     if s == 0.0:
         return s
     subtract(n, inner(n, h, x, -z), gain, x)

@@ -111,8 +111,8 @@ cdef inline void predict_factors(int n, const real *F, int rank, real *G, real *
     triangularize(n, rank, G, w, ROUNDING, work, U_out, D_out)
 
 
-cdef inline real update_factors(int n, int count, int first, const real *h, real r, real *work,
-                                real *U, real *D, real *gain) noexcept nogil:
+cdef inline real update_factors(int n, int count, int first, const real *h, real r, real tolerance,
+                                real *work, real *U, real *D, real *gain) noexcept nogil:
     """Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
 
     U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
@@ -121,7 +121,6 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
     cdef int j, length
     cdef real f, before, error
     cdef real s = r
-    cdef real tolerance = ROUNDING if r > 0.0 else EXACT
     cdef real *u
     clear(n, gain)
     for j in range(count):
@@ -162,7 +161,7 @@ cdef inline real observe(int n, const real *h, real r, real z, real *work, real 
     cdef int i
     cdef real y = z - inner(n, h, x, -0.0)
     cdef real size = magnitude(z)
-    s[0] = update_factors(n, n, 1, h, r, work, U, D, gain)
+    s[0] = update_factors(n, n, 1, h, r, ROUNDING if r > 0.0 else EXACT, work, U, D, gain)
     if r == 0.0:
         note_peaks(n, x, peak)
     if s[0] != 0.0:
