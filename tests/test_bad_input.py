@@ -22,7 +22,7 @@ likely_shapes = st.sampled_from([(1,), (2,), (3,), (4,), (2, 2), (3, 2), (2, 4),
 junk = st.one_of(
     numbers,
     arrays.arrays(float, shapes | likely_shapes, elements=numbers),
-    arrays.arrays(st.sampled_from(["i1", "u8", "?", "c16", "U2", "M8[s]", "m8[s]"]), shapes),
+    arrays.arrays(st.sampled_from(["i1", "u1", "?", "c16", "U2", "M8[s]", "m8[s]"]), shapes),
     st.recursive(numbers | st.none(), lambda inner: st.lists(inner, max_size=4), max_leaves=8),
     st.sampled_from(
         [None, True, "", "1", b"1", 1j, 2**70, -(2**70), 10**400, {}, {1}, object(), len, pd.NA,
@@ -42,6 +42,9 @@ def attempt(call, arguments):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fit did not converge")
+            warnings.filterwarnings(
+                "ignore", ".*(empty array is ambig|masked element)"
+            )  # old NumPy
             return call(**arguments), None
     except (ValueError, TypeError) as error:
         assert len(str(error)) > 10  # noqa: PT017

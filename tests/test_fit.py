@@ -112,7 +112,7 @@ def test_many_series_share_one_model():
     np.testing.assert_allclose(fitted.parameters, BEST, rtol=2e-5)
 
 
-@pytest.mark.parametrize("z", [np.full(50, 3.0), np.zeros(50), 0.1 * np.arange(50)])
+@pytest.mark.parametrize("z", [np.full(50, 3.0), np.zeros(50), 0.1 * np.arange(50), [1, 2]])
 def test_a_likelihood_with_no_maximum_is_reported(z):
     with pytest.warns(RuntimeWarning, match="did not converge"):
         assert not km.fit(km.Model.constant_velocity(1, 1), z).converged

@@ -137,6 +137,19 @@ def test_a_forecast_continues_the_index(index):
     matplotlib.pyplot.close("all")
 
 
+def test_a_forecast_keeps_the_clock():
+    daily = pd.Series(Z, pd.date_range("2026-01-01", periods=4, tz="Asia/Tokyo"))
+    result = km.filter(km.Model.random_walk(1, 1, dt=2), daily, t=daily.index, unit="D")
+    assert list(result.forecast(2).to_pandas().index.day) == [6, 8]
+    assert_close(
+        result.forecast(1, t=pd.Timestamp("2026-01-06", tz="Asia/Tokyo")).P, result.forecast(1).P
+    )
+    counted = km.filter(km.Model.random_walk(1, 1), [0, 0], t=[0, 2])
+    assert_close(counted.forecast(1).forecast(1, t=[5]).P, [[[3.75]]])
+    with pytest.raises(ValueError, match="limit is 100,000,000"):
+        counted.forecast(10**9)
+
+
 def test_a_forecast_at_given_datetimes():
     result = km.filter(CT, Z[:3], t=ZONED[:3], unit="s").forecast(1, t=ZONED[3:])
     assert_close(result.P[0], km.filter(CT, [*Z[:3], None], t=SECONDS).P[3])

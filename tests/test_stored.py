@@ -38,7 +38,7 @@ def test_stored_pickles(version):
     for subject, arguments, then in stored["filters"].values():
         for now, shown in zip(story(pickle.loads(subject), arguments), then, strict=True):
             for name in shown:
-                np.testing.assert_allclose(now[name], shown[name], rtol=1e-7, atol=1e-12)
+                assert_close(now[name], shown[name], 1e-7)  # numerical Jacobians are among them
     for name, model in stored["models"].items():
         assert_close(model.Q, MODELS[name].Q)
         assert_close(model.F, MODELS[name].F)

@@ -36,7 +36,13 @@ class KalmanFilter(OnlineFilter):
         R: Numbers = None,
     ) -> Array: ...
     def forecast(
-        self, steps: int, *, u: Numbers = None, t: Numbers = None, H: Numbers = None
+        self,
+        steps: int,
+        *,
+        u: Numbers = None,
+        t: Numbers = None,
+        H: Numbers = None,
+        R: Numbers = None,
     ) -> Result: ...
     def __setstate__(self, state: object) -> None: ...
     @property

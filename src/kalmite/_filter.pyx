@@ -78,14 +78,14 @@ cdef class KalmanFilter(OnlineFilter):
             advance(self, self.engine, motion_for(self, u, dt, F, Q, B), True)
             return snapshot(self.snapshots, self.engine.now.x, self.engine.n)
 
-    def forecast(self, steps, *, u=None, t=None, H=None):
+    def forecast(self, steps, *, u=None, t=None, H=None, R=None):
         """The next steps with no readings, as a series Result; the filter is unchanged."""
         from kalmite._series.calls import forecast
 
         with cython.critical_section(self):
             model, saved, fresh = self.model, ready(self).save(self.engine.now), self.engine.fresh
             noise = None if self.guard is None else self.guard.noise
-        return forecast(model, saved, fresh, steps, u, t, H, noise)
+        return forecast(model, saved, fresh, steps, u, t, H, R, noise)
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kalmite._steady import SteadyState
 
 _FIELDS = ("F", "H", "Q", "R", "B", "x0", "P0")
+_MOST_STEPS = 100_000_000
 _Value = TypeVar("_Value")
 
 
@@ -188,7 +189,7 @@ class Model:
         The start is drawn from x0 and P0; states that P0 leaves unknown start at x0. `u` is one
         control for each step, and zero if left out. `seed` goes to `numpy.random.default_rng`.
         """
-        steps = count(steps, "steps", 0)
+        steps = step_count(steps)
         rng = np.random.default_rng(seed)
         known = np.zeros_like(self.F) if self.P0 is None else np.nan_to_num(self.P0, posinf=0.0)
         start = self.x0 + _draw(rng, known, 1)[0]
@@ -312,6 +313,13 @@ def count(value: Any, name: str, least: int) -> int:
     if whole < least:
         raise ValueError(f"{name} must be at least {least}, got {whole}")
     return whole
+
+
+def step_count(steps: Any) -> int:
+    """Return how many rows to simulate or forecast."""
+    if count(steps, "steps", 0) > _MOST_STEPS:
+        raise ValueError(f"steps is {steps}, but the limit is {_MOST_STEPS:,}")
+    return int(steps)
 
 
 def _is_single(variance: Numbers, name: str) -> bool:

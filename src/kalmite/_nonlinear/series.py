@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmite._core.inputs import MAX_SIZE, as_floats
-from kalmite._model import count
+from kalmite._model import step_count
 from kalmite._nonlinear.model import NonlinearModel, refuse_noise
 from kalmite._nonlinear.trail import Trail, implied_readings, locate, reading_size
 from kalmite._series.job import Job, as_readings, by_row
@@ -131,7 +131,7 @@ def prepare_run(
 
 def future(run: Run, start: dict[str, Array], steps: int, u: Numbers, Q: Numbers) -> Result:
     """A filter's `forecast`, from the belief that its engine has saved."""
-    steps = count(steps, "steps", 0)
+    steps = step_count(steps)
     source = _onward(run, start, steps, reading_size(run._replace(start=start)), by_row(u=u, Q=Q))
     return Result(source, Labels(0).ahead(steps, None, None)[0])
 

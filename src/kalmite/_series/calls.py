@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kalmite._core.threads import checked_threads
-from kalmite._model import Model, count
+from kalmite._model import Model, step_count
 from kalmite._series.job import Job, Start, as_readings, by_row, readings_in
 from kalmite._series.labels import Labels
 from kalmite._series.passes import Passes, future
@@ -142,13 +142,21 @@ def log_likelihood(
 
 
 def forecast(
-    model: Model, saved: Any, fresh: bool, steps: int, u: Numbers, t: Any, H: Numbers, noise: Any
+    model: Model,
+    saved: Any,
+    fresh: bool,
+    steps: int,
+    u: Numbers,
+    t: Any,
+    H: Numbers,
+    R: Numbers,
+    noise: Any,
 ) -> Result:
     """`KalmanFilter.forecast`, from the belief that its engine has saved."""
-    steps = count(steps, "steps", 0)
+    steps = step_count(steps)
     start: Start = saved, fresh
     labels, times = Labels(0).ahead(steps, t, None)
-    return Result(future(model, start, steps, times, None, {"u": u, "H": H}, noise), labels)
+    return Result(future(model, start, steps, times, None, {"u": u, "H": H, "R": R}, noise), labels)
 
 
 def prepare(
@@ -195,6 +203,8 @@ def _result(
         return run.result(z, smooth, covariance)
     job, flat, times = prepare(model, z, given, t, unit, predict_first, gate, noise)
     labels = Labels.of(z, job.z.shape[-2], flat, t, times, unit)
+    if times is not None and model._timing is not None:
+        labels = labels._replace(dt=model._timing.dt)
     return Result(Passes(job.frozen(), smooth, threads), labels, covariance)
 
 

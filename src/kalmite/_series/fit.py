@@ -95,10 +95,12 @@ def fit(
         found = Fit(model(best.point.copy()), -best.cost, best.converged, best.point, best.errors)
     if _has_collapsed(job, found.model):
         found = found._replace(converged=False)
+    if np.isnan(found.standard_errors).all() and found.parameters.all():
+        found = found._replace(converged=False)  # the readings do not depend on any of them
     if not found.converged:
         warnings.warn(
             f"fit did not converge; it stopped at {found.parameters}. The likelihood may have no "
-            "maximum, as when the model explains the readings exactly.",
+            "maximum, as when the readings are too few, or the model explains them exactly.",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -14,6 +14,7 @@ class Labels(NamedTuple):
     index: Any = None  # a pandas index, or the user's t
     times: Any = None  # t, from `as_times`
     unit: str | None = None
+    dt: float = 1.0  # the model's own time step
     first: int = 0  # the number of the first row
     later: bool = False  # whether these rows are a forecast
 
@@ -36,7 +37,7 @@ class Labels(NamedTuple):
         """The labels of a forecast, and its times, if any, led by that of the last row."""
         later = self._replace(rows=steps, first=self.first + self.rows, times=None, later=True)
         if t is None:
-            return later._replace(index=None if self.times is not None else self._more(steps)), None
+            return (self._timed(later, steps) or later._replace(index=self._more(steps))), None
         times = as_times(t).copy()
         if times.ndim > 1 or (self.times is not None and self.times.ndim > 1):
             raise ValueError(
@@ -57,9 +58,28 @@ class Labels(NamedTuple):
         """These labels, once there are m readings in a row where there were `before`."""
         return self if m == before else self._replace(flat=False, names=None)
 
+    def _timed(self, later: "Labels", steps: int) -> "Labels | None":
+        """`later`, at times `dt` apart, if these rows have times."""
+        if self.times is None or self.times.ndim > 1 or not self.rows:
+            return None
+        ahead: Any = self.dt * np.arange(1, steps + 1)
+        if self.times.dtype.kind in "mM":
+            one: Any = np.timedelta64
+            ahead = (ahead * (one(1, self.unit) / one(1, "ns"))).round().astype("m8[ns]")
+        elif self.times.dtype.kind == "i" and self.dt.is_integer():
+            ahead = ahead.astype(np.int64)
+        index = times = self.times[-1] + ahead
+        if hasattr(self.index, "tz_convert") and times.dtype.kind == "M":
+            import pandas as pd
+
+            index = pd.DatetimeIndex(times, name=self.index.name, tz="UTC").tz_convert(
+                self.index.tz
+            )
+        return later._replace(index=index, times=times)
+
     def _more(self, steps: int) -> Any:
         """The next entries of an evenly spaced index, or None."""
-        if self.index is None or self.rows == 0:
+        if not hasattr(self.index, "name") or self.rows == 0:
             return None
         import pandas as pd
 
@@ -80,7 +100,7 @@ class Labels(NamedTuple):
 
 def _index_of(t: Any, times: Any) -> Any:
     """Times as labels. Those from pandas keep their zone and name."""
-    if hasattr(t, "isna") and t.ndim == 1:
+    if hasattr(t, "isna") and getattr(t, "ndim", 0) == 1:
         import pandas as pd
 
         return pd.Index(t, copy=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from kalmite._model import count
+from kalmite._model import step_count
 from kalmite._series.labels import Labels
 from kalmite._types import Array, Numbers
 
@@ -129,7 +129,7 @@ class Result:
 
         `t` continues the series' own times. If the series had none, it counts from the last row.
         """
-        steps = count(steps, "steps", 0)
+        steps = step_count(steps)
         labels, times = self._labels.ahead(steps, t, unit)
         source = self._source.ahead(steps, times, labels.unit, u=u, F=F, Q=Q, B=B, H=H, R=R)
         return Result(source, labels.for_readings(source.z.shape[-1], self._source.z.shape[-1]))

@@ -15,7 +15,7 @@ def as_times(t: Any) -> "np.ndarray[Any, Any]":
 
     Whole numbers stay whole, since a float64 cannot tell today's nanoseconds apart.
     """
-    if hasattr(t, "tz_convert") or hasattr(t, "to_timestamp") or hasattr(t, "isna"):
+    if hasattr(t, "isna") and hasattr(t, "ndim"):
         t = _from_pandas(t)
     times = np.asanyarray(t)
     first = times.flat[0] if times.size else None
