@@ -41,6 +41,17 @@ def measure(name, model):
     return costs[-1], costs[0], chip.flash
 
 
+def factored(name, model):
+    """The cost of a step that is already on factors, where exact sensors keep it."""
+    model = model.replace(R=0)
+    source = programs.header(model) if name == "kalmite.h" else programs.export(model)
+    chip, want = Chip(source, "m4f", ["-O2", f"-I{km.get_include()}"]), km.KalmanFilter(model)
+    for z in harness.readings(model, 4, missing=0):
+        cost, x = chip.cost(z), want.step(z)
+    np.testing.assert_allclose(chip.state(len(x)), x, atol=1e-3 * np.abs(x).max())
+    return cost
+
+
 def main():
     columns = ["", *(f"{kind} {n},{m}" for kind, n, m in JOBS)]
     results = {
@@ -56,7 +67,10 @@ def main():
     show("Instructions in a step", results, lambda step, *_: step.instructions, RECORDED)
     show("Flash, bytes", results, lambda _, __, flash: flash, RECORDED_FLASH)
     show("Stack in a step, bytes", results, lambda step, *_: step.stack)
-    title = "on the careful path, with P to factor"
+    exact = {name: [[factored(name, harness.model(*job))] for job in JOBS] for name in careful}
+    title = "on the careful path, already factored (R = 0)"
+    show(f"Instructions {title}", exact, lambda step: step.instructions)
+    title = "on the careful path at worst, with P to factor"
     show(f"Instructions {title}", careful, lambda _, first, __: first.instructions)
     show(f"Stack {title}, bytes", careful, lambda _, first, __: first.stack)
 

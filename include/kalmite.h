@@ -52,6 +52,13 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_RARE __attribute__((cold, optimize("no-tree-loop-distribute-patterns")))
 #endif
 
+/* Past this size, a Cortex-M saves flash by leaving a step's lesser jobs to those same loops. */
+#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#define KALMITE_IS_LARGE(n) ((n) > 12)
+#else
+#define KALMITE_IS_LARGE(n) 0
+#endif
+
 /* With every loop unrolled and every call inlined, the compiler sees the numbers of a `static
    const` model and drops the work for its zeros and ones. */
 #if defined(__GNUC__) && defined(__OPTIMIZE__)
@@ -68,10 +75,12 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 #if defined(__GNUC__)
 #define KALMITE_FUNCTION static inline __attribute__((unused))
+#define KALMITE_IS_READ(z) (__builtin_expect((z) == (z), 1) != 0)
 #define KALMITE_MAGNITUDE_float(v) __builtin_fabsf(v)
 #define KALMITE_MAGNITUDE_double(v) __builtin_fabs(v)
 #else
 #define KALMITE_FUNCTION static inline
+#define KALMITE_IS_READ(z) ((z) == (z))
 #define KALMITE_MAGNITUDE_float(v) ((v) < 0 ? -(v) : (v))
 #define KALMITE_MAGNITUDE_double(v) ((v) < 0 ? -(v) : (v))
 #endif
@@ -103,7 +112,6 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #endif
 #endif
 
-#define KALMITE_IS_READ(z) ((z) == (z))
 #define KALMITE_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* Every threshold of the filter, for each precision. All are ratios, so none depends on units. */
@@ -146,18 +154,20 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_TINY_double DBL_MIN
 
 /* The lengths of the arrays that the functions below take, for n states and m readings. */
-#define KALMITE_MEMORY(n) ((n) * ((n) + 3))
+#define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
+#define KALMITE_MEMORY(n) ((n) * ((n) + 3) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
-#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 2) + 2 * (m))
-#define KALMITE_CAREFUL_WORK(n, m) ((n) * (2 * (n) + 5) + 2 * (m))
+#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + 2 * (m))
+#define KALMITE_CAREFUL_WORK(n, m) ((n) * (2 * (n) + 3) + 2 * (m))
 
 #endif /* KALMITE_PRELUDE_H */
 
-/* == The careful path ==========================================================================
+/* == Predicting on factors =====================================================================
 
-   A step on the factors of P = U' diag(D) U, which keep the digits that P itself cannot hold.
-   One copy of this code serves filters of every size. Matrices are stored row after row. */
+   Through a long gap the same small amounts are added to x, U and D again and again, and round the
+   same way each time. So each of those numbers has a carry, which takes its rounding error on to
+   the next sum. Row k of U has k + 1 carries, of which the last is that of D[k]. */
 
 /* out = u. */
 KALMITE_SHARED void kalmite_copy_float(int length, const float *u, float *out)
@@ -228,179 +238,13 @@ KALMITE_SHARED int kalmite_split_float(int n, const float *C, float *work, float
             }
         }
         for (int i = 0; i < n; i++) {
-            kalmite_subtract_float(n, w[rank] * g[i], g, rest + i * n);
+            if (g[i] != 0.0f) {
+                kalmite_subtract_float(n, w[rank] * g[i], g, rest + i * n);
+            }
         }
         rank += 1;
     }
     return rank;
-}
-
-/* start + c v, at no cost where the compiler knows that c is zero. */
-KALMITE_INLINE float kalmite_add_product_float(float start, float c, float v)
-{
-    return KALMITE_KNOWN_ZERO(c) ? start : start + c * v;
-}
-
-/* start + c . v, where the entries of v lie `step` apart. */
-KALMITE_SHARED float kalmite_dot_float(int count, const float *c, const float *v, int step,
-                                       float start)
-{
-    for (int k = 0; k < count; k++) {
-        start = kalmite_add_product_float(start, c[k], v[k * step]);
-    }
-    return start;
-}
-
-/* out = F v, where F is n by n and v is zero past its first `length` entries. */
-KALMITE_SHARED void kalmite_transform_float(int n, int length, const float *F, const float *v,
-                                            float *out)
-{
-    for (int i = 0; i < n; i++) {
-        out[i] = kalmite_dot_float(length, F + i * n, v, 1, -0.0f);
-    }
-}
-
-/* out = c' A in the first `length` entries, where A has `count` rows of n. */
-KALMITE_SHARED void kalmite_mix_rows_float(int n, int count, int length, const float *c,
-                                           const float *A, float *out)
-{
-    for (int j = 0; j < length; j++) {
-        out[j] = kalmite_dot_float(count, c, A + j, n, -0.0f);
-    }
-}
-
-/* out = 0. */
-KALMITE_SHARED void kalmite_clear_float(int length, float *out)
-{
-    for (int k = 0; k < length; k++) {
-        out[k] = 0.0f;
-    }
-}
-
-/* a - b, or zero where that is less than `tolerance` of a. */
-KALMITE_INLINE float kalmite_difference_float(float a, float b, float tolerance)
-{
-    float d = a - b;
-    return KALMITE_MAGNITUDE_float(d) < tolerance * KALMITE_MAGNITUDE_float(a) ? 0.0f : d;
-}
-
-/* v -= a u, leaving zero in entries that cancel to less than `tolerance` of what they were. */
-KALMITE_SHARED void kalmite_cancel_float(int length, float a, const float *u, float tolerance,
-                                         float *v)
-{
-    for (int k = 0; k < length; k++) {
-        v[k] = kalmite_difference_float(v[k], a * u[k], tolerance);
-    }
-}
-
-/* Factor A' diag(w) A by weighted Gram-Schmidt (Thornton 1976), destroying A's `count` rows.
-
-   work holds `count` numbers. */
-KALMITE_SHARED void kalmite_triangularize_float(int n, int count, float *A, const float *w,
-                                                float tolerance, float *work, float *U, float *D)
-{
-    float *u;
-    for (int j = n - 1; j >= 0; j--) {
-        u = U + j * n;
-        for (int k = 0; k < count; k++) {
-            work[k] = w[k] * A[k * n + j];
-        }
-        kalmite_mix_rows_float(n, count, j + 1, work, A, u);
-        D[j] = u[j];
-        if (D[j] < KALMITE_TINY_float) {
-            D[j] = 0.0f;
-            kalmite_clear_float(j + 1, u);
-            u[j] = 1.0f;
-        } else {
-            kalmite_divide_float(j + 1, u, D[j], u);
-        }
-        for (int k = 0; k < count; k++) {
-            kalmite_cancel_float(j + 1, A[k * n + j], u, tolerance, A + k * n);
-        }
-    }
-}
-
-/* Factor F P F' + Q. U_out and D_out may be U and D. work holds 2 n numbers.
-
-   G and w come from `split` of Q. They have room for n more rows, and are destroyed. */
-KALMITE_SHARED void kalmite_predict_factors_float(int n, const float *F, int rank, float *G,
-                                                  float *w, const float *U, const float *D,
-                                                  float *work, float *U_out, float *D_out)
-{
-    for (int k = 0; k < n; k++) {
-        if (D[k] != 0.0f) {
-            kalmite_transform_float(n, k + 1, F, U + k * n, G + rank * n);
-            w[rank] = D[k];
-            rank += 1;
-        }
-    }
-    kalmite_triangularize_float(n, rank, G, w, KALMITE_ROUNDING_float, work, U_out, D_out);
-}
-
-/* Keep the largest magnitude that each state has had: the scale of its rounding error. */
-KALMITE_SHARED void kalmite_note_peaks_float(int n, const float *x, float *peak)
-{
-    for (int i = 0; i < n; i++) {
-        if (KALMITE_MAGNITUDE_float(x[i]) > peak[i]) {
-            peak[i] = KALMITE_MAGNITUDE_float(x[i]);
-        }
-    }
-}
-
-/* x += B u, where B is n by `controls`. */
-KALMITE_SHARED void kalmite_control_float(int n, int controls, const float *B, const float *u,
-                                          float *x)
-{
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_dot_float(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-/* Whether P is still what `remember` saw. */
-KALMITE_SHARED int kalmite_is_remembered_float(int n, const float *P, const float *low,
-                                               const float *U)
-{
-    for (int i = 0; i < n; i++) {
-        if (P[i * n + i] != low[i]) {
-            return 0;
-        }
-        for (int j = 0; j < i; j++) {
-            if (P[i * n + j] != U[j * n + i] || P[j * n + i] != U[j * n + i]) {
-                return 0;
-            }
-        }
-    }
-    return 1;
-}
-
-/* Whether v holds no NaN and no infinity. */
-KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
-{
-    float zero = 0.0f;
-    for (int k = 0; k < length; k++) {
-        zero += 0.0f * v[k];
-    }
-    return zero == 0.0f;
-}
-
-/* Whether C is finite and symmetric, with no negative variance. */
-KALMITE_SHARED int kalmite_is_symmetric_float(int n, const float *C)
-{
-    float skew;
-    for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0f) {
-            return 0;
-        }
-        for (int j = 0; j < i; j++) {
-            skew = C[i * n + j] - C[j * n + i];
-            if (skew != 0.0f &&
-                !(skew / C[i * n + i] * (skew / C[j * n + j]) <= KALMITE_SLACK_float *
-                  KALMITE_SLACK_float)) {
-                return 0;
-            }
-        }
-    }
-    return kalmite_is_finite_float(n * n, C);
 }
 
 /* Whether the `split` that used this work left nothing but noise unexplained. */
@@ -421,405 +265,128 @@ KALMITE_SHARED int kalmite_was_semidefinite_float(int n, const float *work)
     return 1;
 }
 
-/* Factor P, and say whether it was positive semidefinite. work holds 2 n + 2 rows. */
-KALMITE_SHARED int kalmite_factor_float(int n, const float *P, float *work, float *U, float *D)
-{
-    float *w = work + n * n;
-    int rank = kalmite_split_float(n, P, w + n, work, w);
-    int valid = kalmite_was_semidefinite_float(n, w + n);
-    kalmite_triangularize_float(n, rank, work, w, KALMITE_ROUNDING_float, w + n, U, D);
-    return valid;
-}
-
-/* start + c . v for two rows. */
-KALMITE_SHARED float kalmite_inner_float(int length, const float *c, const float *v, float start)
-{
-    return kalmite_dot_float(length, c, v, 1, start);
-}
-
-/* h . u, or zero where its terms cancel to less than `tolerance` of their size. */
-KALMITE_SHARED float kalmite_project_float(int length, const float *h, const float *u,
-                                           float tolerance)
-{
-    float size = 0.0f;
-    float f = kalmite_inner_float(length, h, u, -0.0f);
-    for (int k = 0; k < length; k++) {
-        size += KALMITE_MAGNITUDE_float(h[k] * u[k]);
-    }
-    return KALMITE_MAGNITUDE_float(f) < tolerance * size ? 0.0f : f;
-}
-
-/* Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
-
-   U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
-   returns s = h' P h + r. work holds one row. */
-KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, const float *h,
-                                                  float r, float tolerance, float *work, float *U,
-                                                  float *D, float *gain)
-{
-    int length;
-    float f, before, error;
-    float s = r;
-    float *u;
-    kalmite_clear_float(n, gain);
-    for (int j = 0; j < count; j++) {
-        length = first + j < n ? first + j : n;
-        u = U + j * n;
-        f = kalmite_project_float(length, h, u, tolerance);
-        if (D[j] * f * f != 0.0f) {
-            before = s;
-            s += D[j] * f * f;
-            kalmite_copy_float(length, u, work);
-            if (before > 0.0f) {
-                kalmite_cancel_float(length, f / before, gain, tolerance, u);
-            }
-            /* as Joseph's form does, put back what cancelled */
-            if (r > 0.0f && before > KALMITE_GROWTH_float * r) {
-                error = kalmite_project_float(length, h, u, tolerance) - f * (r / before);
-                kalmite_subtract_float(length, error / (before - r), gain, u);
-            }
-            kalmite_subtract_float(length, -D[j] * f, work, gain);
-            D[j] *= before / s;
-        }
-    }
-    if (s > 0.0f) {
-        kalmite_divide_float(n, gain, s, gain);
-    }
-    return s;
-}
-
-/* `update_one` on factors, which also stores the gain. work holds one row.
-
-   An exact reading of what is known exactly gives s = 0. It returns 0 if the two agree, and -1
-   if they do not. */
-KALMITE_SHARED float kalmite_observe_float(int n, const float *h, float r, float z, float *work,
-                                           float *x, float *U, float *D, float *peak, float *gain,
-                                           float *s)
-{
-    float y = z - kalmite_inner_float(n, h, x, -0.0f);
-    float size = KALMITE_MAGNITUDE_float(z);
-    s[0] =
-        kalmite_update_factors_float(n, n, 1, h, r, r > 0.0f ? KALMITE_ROUNDING_float :
-                                     KALMITE_EXACT_float, work, U, D, gain);
-    if (r == 0.0f) {
-        kalmite_note_peaks_float(n, x, peak);
-    }
-    if (s[0] != 0.0f) {
-        kalmite_subtract_float(n, -y, gain, x);
-        return y / s[0] * y;
-    }
-    for (int i = 0; i < n; i++) {
-        size += KALMITE_MAGNITUDE_float(h[i]) * peak[i];
-    }
-    return KALMITE_MAGNITUDE_float(y) > KALMITE_AGREEMENT_float * size ? -1.0f : 0.0f;
-}
-
-/* Copy the lower triangle of A onto the upper. */
-KALMITE_SHARED void kalmite_mirror_float(int n, float *A)
-{
-    for (int i = 0; i < n; i++) {
-        for (int j = 0; j < i; j++) {
-            A[j * n + i] = A[i * n + j];
-        }
-    }
-}
-
-/* P = U' diag(D) U. work holds one row. */
-KALMITE_SHARED void kalmite_compose_float(int n, const float *U, const float *D, float *work,
-                                          float *P)
-{
-    for (int i = 0; i < n; i++) {
-        for (int k = i; k < n; k++) {
-            work[k] = D[k] * U[k * n + i];
-        }
-        kalmite_mix_rows_float(n, n - i, i + 1, work + i, U + i * n, P + i * n);
-    }
-    kalmite_mirror_float(n, P);
-}
-
-/* Keep a copy of P: its diagonal in `low`, and the rest in the free half of U. */
-KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *low, float *U)
-{
-    for (int i = 0; i < n; i++) {
-        low[i] = P[i * n + i];
-        for (int j = 0; j < i; j++) {
-            U[j * n + i] = P[i * n + j];
-        }
-    }
-}
-
-/* v += a u^2, entry by entry. */
-KALMITE_SHARED void kalmite_add_squares_float(int length, float a, const float *u, float *v)
+/* out = 0. */
+KALMITE_SHARED void kalmite_clear_float(int length, float *out)
 {
     for (int k = 0; k < length; k++) {
-        v[k] = kalmite_add_product_float(v[k], u[k], a * u[k]);
+        out[k] = 0.0f;
     }
 }
 
-/* weights = the sum of h^2 / r over the rows of H. It is not finite unless every r > 0. */
-KALMITE_SHARED void kalmite_sensitivity_float(int n, int m, const float *H, const float *r,
-                                              float *weights)
+/* out = row j of A' diag(w) A, up to its diagonal. work holds a number for each row of A. */
+KALMITE_SHARED void kalmite_mix_column_float(int n, int count, int j, const float *A,
+                                             const float *w, float *work, float *out)
 {
-    kalmite_clear_float(n, weights);
-    for (int i = 0; i < m; i++) {
-        kalmite_add_squares_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f), H + i * n, weights);
-    }
-}
-
-/* How much readings of this `sensitivity` may magnify the rounding errors in P. */
-KALMITE_SHARED float kalmite_risk_float(int n, const float *weights, const float *P)
-{
-    return kalmite_dot_float(n, weights, P, n + 1, -0.0f);
-}
-
-/* Whether plain P will do from here on, after a careful step with these m readings.
-
-   P must hold the smallest of its factors with digits to spare, the more so in a gap, and the
-   same readings must not be about to raise the alarm again. */
-KALMITE_SHARED int kalmite_can_leave_float(int n, int m, const float *weights, const float *r,
-                                           const float *z, const float *s, const float *P,
-                                           const float *D)
-{
-    float danger = 0.0f;
-    float margin = KALMITE_GROWTH_float;
-    for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            danger += s[i] / r[i];
-            margin = 1.0f;
+    (void)work;
+    kalmite_clear_float(j + 1, out);
+    for (int k = 0; k < count; k++) {
+        if (A[k * n + j] != 0.0f) {
+            kalmite_subtract_float(j + 1, -(w[k] * A[k * n + j]), A + k * n, out);
         }
     }
-    if (m > 0) {
-        danger += kalmite_risk_float(n, weights, P);
-    }
-    for (int i = 0; i < n; i++) {
-        if (P[i * n + i] > 0.0f) {
-            danger += margin * P[i * n + i] / D[i];
-        }
-    }
-    return danger < KALMITE_LIMIT_float;
 }
 
-/* L comes in as R, m by m, and leaves with L below its diagonal.
-
-   H becomes L^-1 H. Only the gaps in z matter, and where there is one, r is 1 and H is not
-   valid. */
-KALMITE_SHARED void kalmite_decorrelate_float(int n, int m, const float *z, float *L, float *H,
-                                              float *r)
+/* a - b, or zero where that is less than `tolerance` of a. */
+KALMITE_INLINE float kalmite_difference_float(float a, float b, float tolerance)
 {
-    float multiple;
-    for (int j = 0; j < m; j++) {
-        r[j] = 1.0f;
-        if (KALMITE_IS_READ(z[j])) {
-            r[j] = L[j * m + j] < 0.0f ? 0.0f : L[j * m + j];
-            for (int i = m - 1; i > j; i--) {
-                multiple = 0.0f < r[j] ? L[i * m + j] / r[j] : 0.0f;
-                for (int k = j + 1; k < i + 1; k++) {
-                    L[i * m + k] =
-                        kalmite_difference_float(L[i * m + k], multiple * L[k * m + j],
-                                                 KALMITE_ROUNDING_float);
+    float d = a - b;
+    return KALMITE_MAGNITUDE_float(d) < tolerance * KALMITE_MAGNITUDE_float(a) ? 0.0f : d;
+}
+
+/* v -= a u, leaving zero in entries that cancel to less than `tolerance` of what they were. */
+KALMITE_SHARED void kalmite_cancel_float(int length, float a, const float *u, float tolerance,
+                                         float *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] = kalmite_difference_float(v[k], a * u[k], tolerance);
+    }
+}
+
+/* big + small + carry. What rounding leaves out is the next carry (Kahan 1965). */
+KALMITE_APART float kalmite_add_float(float big, float small, float *carry)
+{
+    /* Anything more than a rounding error dates from before an update or a write. */
+    const float most = KALMITE_ROUNDING_float / 4 * KALMITE_MAGNITUDE_float(big);
+    if (KALMITE_MAGNITUDE_float(*carry) < most) {
+        small += *carry;
+    }
+    /* A compiler that may regroup sums would otherwise find the carry to be zero. */
+    volatile float sum = big + small;
+    volatile float taken = sum - big;
+    *carry = small - taken;
+    return sum;
+}
+
+/* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
+KALMITE_APART void kalmite_advance_float(int n, const float *F, const float *v, int length,
+                                         float *carry, int carried, float *out)
+{
+    for (int j = 0; j < length; j++) {
+        if (v[j] != 0) {
+            for (int i = 0; i < n; i++) {
+                if (i != j || j >= carried) {
+                    out[i] += F[i * n + j] * v[j];
                 }
-                L[i * m + j] = multiple;
-                kalmite_cancel_float(n, multiple, H + j * n, KALMITE_ROUNDING_float, H + i * n);
             }
         }
     }
-}
-
-/* out = L^-1 z, with L and r from `decorrelate`. Gaps stay NaN. */
-KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float *r, const float *z,
-                                             float *out)
-{
-    float explained;
-    for (int i = 0; i < m; i++) {
-        explained = 0.0f;
-        for (int j = 0; j < i; j++) {
-            if (KALMITE_IS_READ(z[j])) {
-                explained += L[i * m + j] * out[j];
-            }
-        }
-        /* A reading that only repeats others must come out as exactly zero. */
-        out[i] =
-            kalmite_difference_float(z[i], explained, 0.0f < r[i] ? 0.0f : KALMITE_EXACT_float);
+    for (int i = 0; i < carried; i++, F += n + 1) {
+        out[i] = kalmite_add_float(*F * v[i], out[i], carry + i);
     }
 }
 
-/* What one call is to do. With no F there is no predict, and with m = 0 no update. */
-typedef struct {
-    int n, m, controls;
-    const float *F, *Q, *B, *u;
-    const float *H, *R, *z;
-    float *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
-} kalmite_call_float;
-
-/* Predict x and the factors, in place. work holds 2 n + 5 rows. */
-KALMITE_SHARED void kalmite_move_float(const kalmite_call_float *call, float *work, float *x,
-                                       float *U, float *D, float *peak)
+/* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
+   to them, which comes in u. Where that is little, it is added as a change. */
+KALMITE_INLINE float kalmite_merge_float(int j, const float *own, float weight, float *carry,
+                                         float *u)
 {
-    const int n = call->n;
-    float *G = work, *w = G + (2 * n + 1) * n, *spare = w + 2 * n;
-    int rank = kalmite_split_float(n, call->Q, G + n * n, G, w);
-    kalmite_predict_factors_float(n, call->F, rank, G, w, U, D, spare, U, D);
-    kalmite_note_peaks_float(n, x, peak);
-    kalmite_transform_float(n, n, call->F, x, work);
-    kalmite_control_float(n, call->controls, call->B, call->u, work);
-    kalmite_copy_float(n, work, x);
+    const int gentle = own[j] == 1 && u[j] < weight;
+    const float share = weight * own[j];
+    float D = gentle ? kalmite_add_float(weight, u[j], carry + j) : u[j] + share * own[j];
+    if (D < KALMITE_TINY_float) {
+        D = 0;
+    }
+    for (int i = 0; i < j; i++) {
+        const float part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
+        u[i] = gentle ? kalmite_add_float(own[i], part, carry + i) : part;
+    }
+    u[j] = 1;
+    return D;
 }
 
-/* Step a belief in place, and set its form. A belief is x, P and a filter's memory in one array;
-   the memory is the lowest variances, D, the peaks of x, then U. Only R's diagonal is read. */
-KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *call, float *work,
-                                                    float *belief, int *form)
+/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), and say
+   whether C is positive semidefinite. If D is zero, F is not read. work holds 2 n + 3 rows. */
+KALMITE_SHARED int kalmite_refactor_float(int n, const float *F, const float *C, float *work,
+                                          float *U, float *D, float *carry)
 {
-    const int n = call->n, m = call->m;
-    float *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *peak = D + n, *U = peak + n;
-    float *gain = work + n, *r = gain + n, *s = r + m;
-    float nis = 0;
-
-    /* The factors stand for P only until the user writes to it. */
-    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_float(n, P, low, U)) {
-        if (!kalmite_is_symmetric_float(n, P) || !kalmite_factor_float(n, P, work, U, D)) {
-            return KALMITE_BAD_STATE;
-        }
-        kalmite_clear_float(n, peak);
-    }
-    if (!kalmite_is_finite_float(n, x)) {
-        return KALMITE_BAD_STATE;
-    }
-    if (!kalmite_is_finite_float(call->controls, call->u)) {
-        return KALMITE_BAD_INPUT;
-    }
-    if (call->F) {
-        kalmite_move_float(call, work, x, U, D, peak);
-    }
-    for (int i = 0; i < m; i++) {
-        r[i] = call->R[i * m + i];
-        s[i] = 0;
-        if (KALMITE_IS_READ(call->z[i])) {
-            if (!kalmite_is_finite_float(1, call->z + i)) {
-                return KALMITE_BAD_READING;
-            }
-            float part =
-                kalmite_observe_float(n, call->H + i * n, r[i], call->z[i], work, x, U, D, peak,
-                                      gain, s + i);
-            if (part < 0) {
-                return KALMITE_CONTRADICTION;
-            }
-            nis += part;
-        }
-    }
-    if (call->distance) {
-        int inside = nis <= *call->distance;
-        *call->distance = nis;
-        if (!inside) {
-            return KALMITE_REJECTED;
-        }
-    }
-    kalmite_compose_float(n, U, D, work, P);
-    if (!kalmite_is_finite_float(n + n * n, belief) || !kalmite_is_finite_float(m, s)) {
-        return KALMITE_OVERFLOW;
-    }
-    kalmite_remember_float(n, P, low, U);
-    kalmite_sensitivity_float(n, m, call->H, r, work);
-    int safe = kalmite_can_leave_float(n, m, work, r, call->z, s, P, D);
-    *form = safe ? KALMITE_PLAIN : KALMITE_FACTORED;
-    return KALMITE_OK;
-}
-
-/* Store H, R and z of independent readings that say the same as these correlated ones. */
-KALMITE_SHARED void kalmite_separate_float(int n, int m, const float *H, const float *R,
-                                           const float *z, float *white)
-{
-    float *white_H = white, *L = white_H + m * n, *white_z = L + m * m, *r = white_z + m;
-    kalmite_copy_float(m * n, H, white_H);
-    kalmite_copy_float(m * m, R, L);
-    kalmite_decorrelate_float(n, m, z, L, white_H, r);
-    kalmite_substitute_float(m, L, r, z, white_z);
-    for (int i = 0; i < m; i++) {
-        L[i * m + i] = r[i];
-        if (!KALMITE_IS_READ(z[i])) {
-            kalmite_clear_float(n, white_H + i * n);
-        }
-    }
-}
-
-/* Give a call independent readings, kept in `white`. */
-KALMITE_INLINE void kalmite_whiten_float(kalmite_call_float *call, float *white)
-{
-    kalmite_separate_float(call->n, call->m, call->H, call->R, call->z, white);
-    call->H = white;
-    call->R = call->H + call->m * call->n;
-    call->z = call->R + call->m * call->m;
-}
-
-/* Copy a filter's arrays into a belief. */
-KALMITE_SHARED void kalmite_pack_float(int n, const float *x, const float *P, const float *memory,
-                                       float *belief)
-{
-    kalmite_copy_float(n, x, belief);
-    kalmite_copy_float(n * n, P, belief + n);
-    kalmite_copy_float(KALMITE_MEMORY(n), memory, belief + n + n * n);
-}
-
-/* Copy them back. */
-KALMITE_SHARED void kalmite_unpack_float(int n, const float *belief, float *x, float *P,
-                                         float *memory)
-{
-    kalmite_copy_float(n, belief, x);
-    kalmite_copy_float(n * n, belief + n, P);
-    kalmite_copy_float(KALMITE_MEMORY(n), belief + n + n * n, memory);
-}
-
-/* Make a careful step on a copy of a filter, and keep the copy if all went well. */
-KALMITE_SHARED kalmite_status kalmite_on_copy_float(const kalmite_call_float *call, float *work,
-                                                    float *x, float *P, float *memory, int *form)
-{
-    const int n = call->n;
-    kalmite_pack_float(n, x, P, memory, work);
-    kalmite_status status = kalmite_careful_float(call, work + KALMITE_BELIEF(n), work, form);
-    if (status == KALMITE_OK) {
-        kalmite_unpack_float(n, work, x, P, memory);
-    }
-    return status;
-}
-
-/* Whether C is a covariance. work holds 2 n + 2 rows, and C may be its first n. */
-KALMITE_SHARED int kalmite_is_covariance_float(int n, const float *C, float *work)
-{
-    float *rest = work + n * n;
-    if (!kalmite_is_symmetric_float(n, C)) {
+    float *w = work, *A = w + 2 * n, *rest = A + n * n;
+    const int rank = kalmite_split_float(n, C, rest, A, w);
+    float *own = A + rank * n;
+    if (!kalmite_was_semidefinite_float(n, rest)) {
         return 0;
     }
-    kalmite_split_float(n, C, rest, work, rest + n * n + n);
-    return kalmite_was_semidefinite_float(n, rest);
-}
-
-/* Whether R is a covariance, apart from what belongs to missing readings. */
-KALMITE_SHARED int kalmite_is_noise_float(int m, const float *R, const float *z, float *work)
-{
-    for (int i = 0; i < m; i++) {
-        for (int j = 0; j < m; j++) {
-            work[i * m + j] = KALMITE_IS_READ(z[i]) && KALMITE_IS_READ(z[j]) ? R[i * m + j] : 0;
+    kalmite_clear_float(n * n, own);
+    for (int k = 0; k < n; own += n, carry += ++k) {
+        w[rank + k] = D[k];
+        if (D[k] != 0) {
+            kalmite_advance_float(n, F, U + k * n, k + 1, carry, k, own);
         }
     }
-    return kalmite_is_covariance_float(m, work, work);
-}
-
-/* Whether the matrices of a call with independent readings are valid. */
-KALMITE_SHARED int kalmite_is_valid_float(const kalmite_call_float *call, float *work)
-{
-    const int n = call->n, m = call->m;
-    for (int i = 0; i < m; i++) {
-        const float *h = call->H + i * n, *r = call->R + i * m + i;
-        if (KALMITE_IS_READ(call->z[i])) {
-            if (!kalmite_is_finite_float(n, h) || !kalmite_is_symmetric_float(1, r)) {
-                return 0;
+    for (int j = n - 1; j >= 0; j--) {
+        float *u = U + j * n;
+        own -= n;
+        carry -= j + 1;
+        w[rank + j] = 0;
+        kalmite_mix_column_float(n, rank + n, j, A, w, NULL, u);
+        w[rank + j] = D[j];
+        D[j] = kalmite_merge_float(j, own, D[j], carry, u);
+        for (float *row = A; row < A + (rank + n) * n; row += n) {
+            if (row[j] != 0) {
+                kalmite_cancel_float(j, row[j], u, KALMITE_ROUNDING_float, row);
             }
         }
     }
-    return !call->F ||
-        (kalmite_is_finite_float(n * n, call->F) &&
-         kalmite_is_finite_float(n * call->controls, call->B) &&
-         kalmite_is_covariance_float(n, call->Q, work));
+    return 1;
 }
 
 /* out = u. */
@@ -891,180 +458,13 @@ KALMITE_SHARED int kalmite_split_double(int n, const double *C, double *work, do
             }
         }
         for (int i = 0; i < n; i++) {
-            kalmite_subtract_double(n, w[rank] * g[i], g, rest + i * n);
+            if (g[i] != 0.0) {
+                kalmite_subtract_double(n, w[rank] * g[i], g, rest + i * n);
+            }
         }
         rank += 1;
     }
     return rank;
-}
-
-/* start + c v, at no cost where the compiler knows that c is zero. */
-KALMITE_INLINE double kalmite_add_product_double(double start, double c, double v)
-{
-    return KALMITE_KNOWN_ZERO(c) ? start : start + c * v;
-}
-
-/* start + c . v, where the entries of v lie `step` apart. */
-KALMITE_SHARED double kalmite_dot_double(int count, const double *c, const double *v, int step,
-                                         double start)
-{
-    for (int k = 0; k < count; k++) {
-        start = kalmite_add_product_double(start, c[k], v[k * step]);
-    }
-    return start;
-}
-
-/* out = F v, where F is n by n and v is zero past its first `length` entries. */
-KALMITE_SHARED void kalmite_transform_double(int n, int length, const double *F, const double *v,
-                                             double *out)
-{
-    for (int i = 0; i < n; i++) {
-        out[i] = kalmite_dot_double(length, F + i * n, v, 1, -0.0);
-    }
-}
-
-/* out = c' A in the first `length` entries, where A has `count` rows of n. */
-KALMITE_SHARED void kalmite_mix_rows_double(int n, int count, int length, const double *c,
-                                            const double *A, double *out)
-{
-    for (int j = 0; j < length; j++) {
-        out[j] = kalmite_dot_double(count, c, A + j, n, -0.0);
-    }
-}
-
-/* out = 0. */
-KALMITE_SHARED void kalmite_clear_double(int length, double *out)
-{
-    for (int k = 0; k < length; k++) {
-        out[k] = 0.0;
-    }
-}
-
-/* a - b, or zero where that is less than `tolerance` of a. */
-KALMITE_INLINE double kalmite_difference_double(double a, double b, double tolerance)
-{
-    double d = a - b;
-    return KALMITE_MAGNITUDE_double(d) < tolerance * KALMITE_MAGNITUDE_double(a) ? 0.0 : d;
-}
-
-/* v -= a u, leaving zero in entries that cancel to less than `tolerance` of what they were. */
-KALMITE_SHARED void kalmite_cancel_double(int length, double a, const double *u, double tolerance,
-                                          double *v)
-{
-    for (int k = 0; k < length; k++) {
-        v[k] = kalmite_difference_double(v[k], a * u[k], tolerance);
-    }
-}
-
-/* Factor A' diag(w) A by weighted Gram-Schmidt (Thornton 1976), destroying A's `count` rows.
-
-   work holds `count` numbers. */
-KALMITE_SHARED void kalmite_triangularize_double(int n, int count, double *A, const double *w,
-                                                 double tolerance, double *work, double *U,
-                                                 double *D)
-{
-    double *u;
-    for (int j = n - 1; j >= 0; j--) {
-        u = U + j * n;
-        for (int k = 0; k < count; k++) {
-            work[k] = w[k] * A[k * n + j];
-        }
-        kalmite_mix_rows_double(n, count, j + 1, work, A, u);
-        D[j] = u[j];
-        if (D[j] < KALMITE_TINY_double) {
-            D[j] = 0.0;
-            kalmite_clear_double(j + 1, u);
-            u[j] = 1.0;
-        } else {
-            kalmite_divide_double(j + 1, u, D[j], u);
-        }
-        for (int k = 0; k < count; k++) {
-            kalmite_cancel_double(j + 1, A[k * n + j], u, tolerance, A + k * n);
-        }
-    }
-}
-
-/* Factor F P F' + Q. U_out and D_out may be U and D. work holds 2 n numbers.
-
-   G and w come from `split` of Q. They have room for n more rows, and are destroyed. */
-KALMITE_SHARED void kalmite_predict_factors_double(int n, const double *F, int rank, double *G,
-                                                   double *w, const double *U, const double *D,
-                                                   double *work, double *U_out, double *D_out)
-{
-    for (int k = 0; k < n; k++) {
-        if (D[k] != 0.0) {
-            kalmite_transform_double(n, k + 1, F, U + k * n, G + rank * n);
-            w[rank] = D[k];
-            rank += 1;
-        }
-    }
-    kalmite_triangularize_double(n, rank, G, w, KALMITE_ROUNDING_double, work, U_out, D_out);
-}
-
-/* Keep the largest magnitude that each state has had: the scale of its rounding error. */
-KALMITE_SHARED void kalmite_note_peaks_double(int n, const double *x, double *peak)
-{
-    for (int i = 0; i < n; i++) {
-        if (KALMITE_MAGNITUDE_double(x[i]) > peak[i]) {
-            peak[i] = KALMITE_MAGNITUDE_double(x[i]);
-        }
-    }
-}
-
-/* x += B u, where B is n by `controls`. */
-KALMITE_SHARED void kalmite_control_double(int n, int controls, const double *B, const double *u,
-                                           double *x)
-{
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_dot_double(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-/* Whether P is still what `remember` saw. */
-KALMITE_SHARED int kalmite_is_remembered_double(int n, const double *P, const double *low,
-                                                const double *U)
-{
-    for (int i = 0; i < n; i++) {
-        if (P[i * n + i] != low[i]) {
-            return 0;
-        }
-        for (int j = 0; j < i; j++) {
-            if (P[i * n + j] != U[j * n + i] || P[j * n + i] != U[j * n + i]) {
-                return 0;
-            }
-        }
-    }
-    return 1;
-}
-
-/* Whether v holds no NaN and no infinity. */
-KALMITE_SHARED int kalmite_is_finite_double(int length, const double *v)
-{
-    double zero = 0.0;
-    for (int k = 0; k < length; k++) {
-        zero += 0.0 * v[k];
-    }
-    return zero == 0.0;
-}
-
-/* Whether C is finite and symmetric, with no negative variance. */
-KALMITE_SHARED int kalmite_is_symmetric_double(int n, const double *C)
-{
-    double skew;
-    for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0) {
-            return 0;
-        }
-        for (int j = 0; j < i; j++) {
-            skew = C[i * n + j] - C[j * n + i];
-            if (skew != 0.0 &&
-                !(skew / C[i * n + i] * (skew / C[j * n + j]) <= KALMITE_SLACK_double *
-                  KALMITE_SLACK_double)) {
-                return 0;
-            }
-        }
-    }
-    return kalmite_is_finite_double(n * n, C);
 }
 
 /* Whether the `split` that used this work left nothing but noise unexplained. */
@@ -1085,14 +485,605 @@ KALMITE_SHARED int kalmite_was_semidefinite_double(int n, const double *work)
     return 1;
 }
 
-/* Factor P, and say whether it was positive semidefinite. work holds 2 n + 2 rows. */
-KALMITE_SHARED int kalmite_factor_double(int n, const double *P, double *work, double *U, double *D)
+/* out = 0. */
+KALMITE_SHARED void kalmite_clear_double(int length, double *out)
 {
-    double *w = work + n * n;
-    int rank = kalmite_split_double(n, P, w + n, work, w);
-    int valid = kalmite_was_semidefinite_double(n, w + n);
-    kalmite_triangularize_double(n, rank, work, w, KALMITE_ROUNDING_double, w + n, U, D);
-    return valid;
+    for (int k = 0; k < length; k++) {
+        out[k] = 0.0;
+    }
+}
+
+/* out = row j of A' diag(w) A, up to its diagonal. work holds a number for each row of A. */
+KALMITE_SHARED void kalmite_mix_column_double(int n, int count, int j, const double *A,
+                                              const double *w, double *work, double *out)
+{
+    (void)work;
+    kalmite_clear_double(j + 1, out);
+    for (int k = 0; k < count; k++) {
+        if (A[k * n + j] != 0.0) {
+            kalmite_subtract_double(j + 1, -(w[k] * A[k * n + j]), A + k * n, out);
+        }
+    }
+}
+
+/* a - b, or zero where that is less than `tolerance` of a. */
+KALMITE_INLINE double kalmite_difference_double(double a, double b, double tolerance)
+{
+    double d = a - b;
+    return KALMITE_MAGNITUDE_double(d) < tolerance * KALMITE_MAGNITUDE_double(a) ? 0.0 : d;
+}
+
+/* v -= a u, leaving zero in entries that cancel to less than `tolerance` of what they were. */
+KALMITE_SHARED void kalmite_cancel_double(int length, double a, const double *u, double tolerance,
+                                          double *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] = kalmite_difference_double(v[k], a * u[k], tolerance);
+    }
+}
+
+/* big + small + carry. What rounding leaves out is the next carry (Kahan 1965). */
+KALMITE_APART double kalmite_add_double(double big, double small, double *carry)
+{
+    /* Anything more than a rounding error dates from before an update or a write. */
+    const double most = KALMITE_ROUNDING_double / 4 * KALMITE_MAGNITUDE_double(big);
+    if (KALMITE_MAGNITUDE_double(*carry) < most) {
+        small += *carry;
+    }
+    /* A compiler that may regroup sums would otherwise find the carry to be zero. */
+    volatile double sum = big + small;
+    volatile double taken = sum - big;
+    *carry = small - taken;
+    return sum;
+}
+
+/* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
+KALMITE_APART void kalmite_advance_double(int n, const double *F, const double *v, int length,
+                                          double *carry, int carried, double *out)
+{
+    for (int j = 0; j < length; j++) {
+        if (v[j] != 0) {
+            for (int i = 0; i < n; i++) {
+                if (i != j || j >= carried) {
+                    out[i] += F[i * n + j] * v[j];
+                }
+            }
+        }
+    }
+    for (int i = 0; i < carried; i++, F += n + 1) {
+        out[i] = kalmite_add_double(*F * v[i], out[i], carry + i);
+    }
+}
+
+/* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
+   to them, which comes in u. Where that is little, it is added as a change. */
+KALMITE_INLINE double kalmite_merge_double(int j, const double *own, double weight, double *carry,
+                                           double *u)
+{
+    const int gentle = own[j] == 1 && u[j] < weight;
+    const double share = weight * own[j];
+    double D = gentle ? kalmite_add_double(weight, u[j], carry + j) : u[j] + share * own[j];
+    if (D < KALMITE_TINY_double) {
+        D = 0;
+    }
+    for (int i = 0; i < j; i++) {
+        const double part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
+        u[i] = gentle ? kalmite_add_double(own[i], part, carry + i) : part;
+    }
+    u[j] = 1;
+    return D;
+}
+
+/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), and say
+   whether C is positive semidefinite. If D is zero, F is not read. work holds 2 n + 3 rows. */
+KALMITE_SHARED int kalmite_refactor_double(int n, const double *F, const double *C, double *work,
+                                           double *U, double *D, double *carry)
+{
+    double *w = work, *A = w + 2 * n, *rest = A + n * n;
+    const int rank = kalmite_split_double(n, C, rest, A, w);
+    double *own = A + rank * n;
+    if (!kalmite_was_semidefinite_double(n, rest)) {
+        return 0;
+    }
+    kalmite_clear_double(n * n, own);
+    for (int k = 0; k < n; own += n, carry += ++k) {
+        w[rank + k] = D[k];
+        if (D[k] != 0) {
+            kalmite_advance_double(n, F, U + k * n, k + 1, carry, k, own);
+        }
+    }
+    for (int j = n - 1; j >= 0; j--) {
+        double *u = U + j * n;
+        own -= n;
+        carry -= j + 1;
+        w[rank + j] = 0;
+        kalmite_mix_column_double(n, rank + n, j, A, w, NULL, u);
+        w[rank + j] = D[j];
+        D[j] = kalmite_merge_double(j, own, D[j], carry, u);
+        for (double *row = A; row < A + (rank + n) * n; row += n) {
+            if (row[j] != 0) {
+                kalmite_cancel_double(j, row[j], u, KALMITE_ROUNDING_double, row);
+            }
+        }
+    }
+    return 1;
+}
+
+/* == The careful path ==========================================================================
+
+   A step on the factors of P = U' diag(D) U, which keep the digits that P itself cannot hold.
+   One copy of this code serves filters of every size. Matrices are stored row after row. */
+
+/* start + c v, at no cost where the compiler knows that c is zero. */
+KALMITE_INLINE float kalmite_add_product_float(float start, float c, float v)
+{
+    return KALMITE_KNOWN_ZERO(c) ? start : start + c * v;
+}
+
+/* start + c . v, where the entries of v lie `step` apart. */
+KALMITE_SHARED float kalmite_dot_float(int count, const float *c, const float *v, int step,
+                                       float start)
+{
+    for (int k = 0; k < count; k++) {
+        start = kalmite_add_product_float(start, c[k], v[k * step]);
+    }
+    return start;
+}
+
+/* start + c . v for two rows. */
+KALMITE_SHARED float kalmite_inner_float(int length, const float *c, const float *v, float start)
+{
+    return kalmite_dot_float(length, c, v, 1, start);
+}
+
+/* h . u, or zero where its terms cancel to less than `tolerance` of their size. */
+KALMITE_SHARED float kalmite_project_float(int length, const float *h, const float *u,
+                                           float tolerance)
+{
+    float size = 0.0f;
+    float f = -0.0f;
+    for (int k = 0; k < length; k++) {
+        f += h[k] * u[k];
+        size += KALMITE_MAGNITUDE_float(h[k]) * KALMITE_MAGNITUDE_float(u[k]);
+    }
+    return KALMITE_MAGNITUDE_float(f) < tolerance * size ? 0.0f : f;
+}
+
+/* Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
+
+   U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
+   returns s = h' P h + r. work holds one row. */
+KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, const float *h,
+                                                  float r, float tolerance, float *work, float *U,
+                                                  float *D, float *gain)
+{
+    int length;
+    float f, before, error;
+    float s = r;
+    float *u;
+    kalmite_clear_float(n, gain);
+    for (int j = 0; j < count; j++) {
+        length = first + j < n ? first + j : n;
+        u = U + j * n;
+        f = kalmite_project_float(length, h, u, tolerance);
+        if (D[j] * f * f != 0.0f) {
+            before = s;
+            s += D[j] * f * f;
+            kalmite_copy_float(length, u, work);
+            if (before > 0.0f) {
+                kalmite_cancel_float(length, f / before, gain, tolerance, u);
+            }
+            /* as Joseph's form does, put back what cancelled */
+            if (r > 0.0f && before > KALMITE_GROWTH_float * r) {
+                error = kalmite_project_float(length, h, u, tolerance) - f * (r / before);
+                kalmite_subtract_float(length, error / (before - r), gain, u);
+            }
+            kalmite_subtract_float(length, -D[j] * f, work, gain);
+            D[j] *= before / s;
+        }
+    }
+    if (s > 0.0f) {
+        kalmite_divide_float(n, gain, s, gain);
+    }
+    return s;
+}
+
+/* Keep the largest magnitude that each state has had: the scale of its rounding error. */
+KALMITE_SHARED void kalmite_note_peaks_float(int n, const float *x, float *peak)
+{
+    for (int i = 0; i < n; i++) {
+        if (KALMITE_MAGNITUDE_float(x[i]) > peak[i]) {
+            peak[i] = KALMITE_MAGNITUDE_float(x[i]);
+        }
+    }
+}
+
+/* `update_one` on factors, which also stores the gain. work holds one row.
+
+   An exact reading of what is known exactly gives s = 0. It returns 0 if the two agree, and -1
+   if they do not. */
+KALMITE_SHARED float kalmite_observe_float(int n, const float *h, float r, float z, float *work,
+                                           float *x, float *U, float *D, float *peak, float *gain,
+                                           float *s)
+{
+    float y = z - kalmite_inner_float(n, h, x, -0.0f);
+    float size = KALMITE_MAGNITUDE_float(z);
+    s[0] =
+        kalmite_update_factors_float(n, n, 1, h, r, r > 0.0f ? KALMITE_ROUNDING_float :
+                                     KALMITE_EXACT_float, work, U, D, gain);
+    if (r == 0.0f) {
+        kalmite_note_peaks_float(n, x, peak);
+    }
+    if (s[0] != 0.0f) {
+        kalmite_subtract_float(n, -y, gain, x);
+        return y / s[0] * y;
+    }
+    for (int i = 0; i < n; i++) {
+        size += KALMITE_MAGNITUDE_float(h[i]) * peak[i];
+    }
+    return KALMITE_MAGNITUDE_float(y) > KALMITE_AGREEMENT_float * size ? -1.0f : 0.0f;
+}
+
+/* Whether P is still what `remember` saw. */
+KALMITE_SHARED int kalmite_is_remembered_float(int n, const float *P, const float *low,
+                                               const float *U)
+{
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] != low[i]) {
+            return 0;
+        }
+        for (int j = 0; j < i; j++) {
+            if (P[i * n + j] != U[j * n + i] || P[j * n + i] != U[j * n + i]) {
+                return 0;
+            }
+        }
+    }
+    return 1;
+}
+
+/* Whether C is finite and symmetric, with no negative variance. */
+KALMITE_SHARED int kalmite_is_symmetric_float(int n, const float *C)
+{
+    float skew;
+    for (int i = 0; i < n; i++) {
+        if (C[i * n + i] < 0.0f) {
+            return 0;
+        }
+        for (int j = 0; j < i + 1; j++) {
+            /* not finite unless both are */
+            skew = C[i * n + j] - C[j * n + i];
+            if (skew != 0.0f &&
+                !(skew / C[i * n + i] * (skew / C[j * n + j]) <= KALMITE_SLACK_float *
+                  KALMITE_SLACK_float)) {
+                return 0;
+            }
+        }
+    }
+    return 1;
+}
+
+/* Whether v holds no NaN and no infinity. */
+KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
+{
+    float zero = 0.0f;
+    for (int k = 0; k < length; k++) {
+        zero += 0.0f * v[k];
+    }
+    return zero == 0.0f;
+}
+
+/* x += B u, where B is n by `controls`. */
+KALMITE_SHARED void kalmite_control_float(int n, int controls, const float *B, const float *u,
+                                          float *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_dot_float(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+/* Copy the lower triangle of A onto the upper. */
+KALMITE_SHARED void kalmite_mirror_float(int n, float *A)
+{
+    for (int i = 0; i < n; i++) {
+        for (int j = 0; j < i; j++) {
+            A[j * n + i] = A[i * n + j];
+        }
+    }
+}
+
+/* P = U' diag(D) U. work holds one row. */
+KALMITE_SHARED void kalmite_compose_float(int n, const float *U, const float *D, float *work,
+                                          float *P)
+{
+    for (int i = 0; i < n; i++) {
+        kalmite_mix_column_float(n, n - i, i, U + i * n, D + i, work, P + i * n);
+    }
+    kalmite_mirror_float(n, P);
+}
+
+/* Keep a copy of P: its diagonal in `low`, and the rest in the free half of U. */
+KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *low, float *U)
+{
+    for (int i = 0; i < n; i++) {
+        low[i] = P[i * n + i];
+        for (int j = 0; j < i; j++) {
+            U[j * n + i] = P[i * n + j];
+        }
+    }
+}
+
+/* The `risk` of these readings, where there is nowhere to keep their `sensitivity`. */
+KALMITE_SHARED float kalmite_exposure_float(int n, int m, const float *H, const float *r,
+                                            const float *P)
+{
+    float precision;
+    float danger = -0.0f;
+    for (int i = 0; i < m; i++) {
+        precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
+        for (int j = 0; j < n; j++) {
+            danger =
+                kalmite_add_product_float(danger, precision * H[i * n + j] * H[i * n + j],
+                                          P[j * n + j]);
+        }
+    }
+    return danger;
+}
+
+/* How many times its rounding errors plain P would feel, after a step with these m readings.
+
+   P must hold the smallest of its factors with digits to spare, the more so in a gap. */
+KALMITE_SHARED float kalmite_strain_float(int n, int m, const float *r, const float *z,
+                                          const float *s, const float *P, const float *D)
+{
+    float danger = 0.0f;
+    float margin = KALMITE_GROWTH_float;
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i])) {
+            danger += s[i] / r[i];
+            margin = 1.0f;
+        }
+    }
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] > 0.0f) {
+            danger += margin * P[i * n + i] / D[i];
+        }
+    }
+    return danger;
+}
+
+/* L comes in as R, m by m, and leaves with L below its diagonal.
+
+   H becomes L^-1 H. Only the gaps in z matter, and where there is one, r is 1 and H is not
+   valid. */
+KALMITE_SHARED void kalmite_decorrelate_float(int n, int m, const float *z, float *L, float *H,
+                                              float *r)
+{
+    float multiple;
+    for (int j = 0; j < m; j++) {
+        r[j] = 1.0f;
+        if (KALMITE_IS_READ(z[j])) {
+            r[j] = L[j * m + j] < 0.0f ? 0.0f : L[j * m + j];
+            for (int i = m - 1; i > j; i--) {
+                multiple = 0.0f < r[j] ? L[i * m + j] / r[j] : 0.0f;
+                for (int k = j + 1; k < i + 1; k++) {
+                    L[i * m + k] =
+                        kalmite_difference_float(L[i * m + k], multiple * L[k * m + j],
+                                                 KALMITE_ROUNDING_float);
+                }
+                L[i * m + j] = multiple;
+                kalmite_cancel_float(n, multiple, H + j * n, KALMITE_ROUNDING_float, H + i * n);
+            }
+        }
+    }
+}
+
+/* out = L^-1 z, with L and r from `decorrelate`. Gaps stay NaN. */
+KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float *r, const float *z,
+                                             float *out)
+{
+    float explained;
+    for (int i = 0; i < m; i++) {
+        explained = 0.0f;
+        for (int j = 0; j < i; j++) {
+            if (KALMITE_IS_READ(z[j])) {
+                explained += L[i * m + j] * out[j];
+            }
+        }
+        /* A reading that only repeats others must come out as exactly zero. */
+        out[i] =
+            kalmite_difference_float(z[i], explained, 0.0f < r[i] ? 0.0f : KALMITE_EXACT_float);
+    }
+}
+
+/* What one call is to do. With no F there is no predict, and with m = 0 no update. */
+typedef struct {
+    int n, m, controls;
+    const float *F, *Q, *B, *u;
+    const float *H, *R, *z;
+    float *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
+} kalmite_call_float;
+
+/* After a long gap a reading can move x by far more than its own size, which costs x its last
+   digits. This puts them back, from what must be left of the innovation y. */
+KALMITE_INLINE float kalmite_take_float(int n, const float *h, float r, float z, float *work,
+                                        float *x, float *U, float *D, float *peak, float *s)
+{
+    float *gain = work + n;
+    const float y = z - kalmite_inner_float(n, h, x, 0);
+    const float nis = kalmite_observe_float(n, h, r, z, work, x, U, D, peak, gain, s);
+    if (*s > KALMITE_GROWTH_float * r) {
+        kalmite_subtract_float(n, kalmite_inner_float(n, h, x, -z) + y * (r / *s), gain, x);
+    }
+    return nis;
+}
+
+/* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
+   the memory is the lowest variances, D, U, the peaks of x,
+       then the carries of x and U. Only R's diagonal is
+   read. */
+KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *call, float *work,
+                                                    float *belief, int *form)
+{
+    const int n = call->n, m = call->m;
+    float *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
+    float *carry = peak + n, *r = work + 2 * n, *s = r + m;
+    float nis = 0;
+    /* Plain P has no carries, so float keeps its factors until the next reading. */
+    int may_leave = sizeof(float) > 4;
+
+    /* The factors stand for P only until the user writes to it. */
+    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_float(n, P, low, U)) {
+        kalmite_clear_float(KALMITE_MEMORY(n), low);
+        if (!kalmite_is_symmetric_float(n, P) ||
+            !kalmite_refactor_float(n, NULL, P, work, U, D, carry + n)) {
+            return KALMITE_BAD_STATE;
+        }
+    }
+    if (!kalmite_is_finite_float(n, x)) {
+        return KALMITE_BAD_STATE;
+    }
+    if (!kalmite_is_finite_float(call->controls, call->u)) {
+        return KALMITE_BAD_INPUT;
+    }
+    if (call->F) {
+        kalmite_note_peaks_float(n, x, peak);
+        if (!kalmite_refactor_float(n, call->F, call->Q, work, U, D, carry + n)) {
+            return KALMITE_BAD_MODEL;
+        }
+        kalmite_clear_float(n, work);
+        kalmite_control_float(n, call->controls, call->B, call->u, work);
+        kalmite_advance_float(n, call->F, x, n, carry, n, work);
+        kalmite_copy_float(n, work, x);
+    }
+    for (int i = 0; i < m; i++) {
+        r[i] = call->R[i * m + i];
+        s[i] = 0;
+        if (KALMITE_IS_READ(call->z[i])) {
+            if (!kalmite_is_finite_float(1, call->z + i)) {
+                return KALMITE_BAD_READING;
+            }
+            float part =
+                kalmite_take_float(n, call->H + i * n, r[i], call->z[i], work, x, U, D, peak,
+                                   s + i);
+            if (part < 0) {
+                return KALMITE_CONTRADICTION;
+            }
+            nis += part;
+            may_leave = 1;
+        }
+    }
+    if (call->distance) {
+        int inside = nis <= *call->distance;
+        *call->distance = nis;
+        if (!inside) {
+            return KALMITE_REJECTED;
+        }
+    }
+    kalmite_compose_float(n, U, D, work, P);
+    kalmite_remember_float(n, P, low, U);
+    if (!kalmite_is_finite_float(n, x) || !kalmite_is_finite_float(n, low) ||
+        !kalmite_is_finite_float(m, s)) {
+        return KALMITE_OVERFLOW;
+    }
+    *form = KALMITE_FACTORED;
+    if (may_leave) {
+        const float danger = kalmite_exposure_float(n, m, call->H, r, P);
+        if (danger + kalmite_strain_float(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_float) {
+            *form = KALMITE_PLAIN;
+        }
+    }
+    return KALMITE_OK;
+}
+
+/* Store H, R and z of independent readings that say the same as these correlated ones. */
+KALMITE_SHARED void kalmite_separate_float(int n, int m, const float *H, const float *R,
+                                           const float *z, float *white)
+{
+    float *white_H = white, *L = white_H + m * n, *white_z = L + m * m, *r = white_z + m;
+    kalmite_copy_float(m * n, H, white_H);
+    kalmite_copy_float(m * m, R, L);
+    kalmite_decorrelate_float(n, m, z, L, white_H, r);
+    kalmite_substitute_float(m, L, r, z, white_z);
+    for (int i = 0; i < m; i++) {
+        L[i * m + i] = r[i];
+        if (!KALMITE_IS_READ(z[i])) {
+            kalmite_clear_float(n, white_H + i * n);
+        }
+    }
+}
+
+/* Give a call independent readings, kept in `white`. */
+KALMITE_INLINE void kalmite_whiten_float(kalmite_call_float *call, float *white)
+{
+    kalmite_separate_float(call->n, call->m, call->H, call->R, call->z, white);
+    call->H = white;
+    call->R = call->H + call->m * call->n;
+    call->z = call->R + call->m * call->m;
+}
+
+/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
+KALMITE_SHARED kalmite_status kalmite_on_copy_float(const kalmite_call_float *call, float *work,
+                                                    float *belief, int *form)
+{
+    const int length = KALMITE_BELIEF(call->n);
+    kalmite_copy_float(length, belief, work);
+    kalmite_status status = kalmite_careful_float(call, work + length, work, form);
+    if (status == KALMITE_OK) {
+        kalmite_copy_float(length, work, belief);
+    }
+    return status;
+}
+
+/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
+   rows. */
+KALMITE_SHARED int kalmite_is_noise_float(int m, const float *R, const float *z, float *work)
+{
+    float *rest = work + m * m;
+    for (int i = 0; i < m; i++) {
+        for (int j = 0; j < m; j++) {
+            work[i * m + j] = KALMITE_IS_READ(z[i]) && KALMITE_IS_READ(z[j]) ? R[i * m + j] : 0;
+        }
+    }
+    if (!kalmite_is_symmetric_float(m, work)) {
+        return 0;
+    }
+    kalmite_split_float(m, work, rest, work, rest + m * m + m);
+    return kalmite_was_semidefinite_float(m, rest);
+}
+
+/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
+   left to the predict, which has to split it anyway. */
+KALMITE_SHARED int kalmite_is_valid_float(const kalmite_call_float *call)
+{
+    const int n = call->n, m = call->m;
+    for (int i = 0; i < m; i++) {
+        const float *h = call->H + i * n, *r = call->R + i * m + i;
+        if (KALMITE_IS_READ(call->z[i])) {
+            if (!kalmite_is_finite_float(n, h) || !kalmite_is_symmetric_float(1, r)) {
+                return 0;
+            }
+        }
+    }
+    return !call->F ||
+        (kalmite_is_finite_float(n * n, call->F) &&
+         kalmite_is_finite_float(n * call->controls, call->B) &&
+         kalmite_is_symmetric_float(n, call->Q));
+}
+
+/* start + c v, at no cost where the compiler knows that c is zero. */
+KALMITE_INLINE double kalmite_add_product_double(double start, double c, double v)
+{
+    return KALMITE_KNOWN_ZERO(c) ? start : start + c * v;
+}
+
+/* start + c . v, where the entries of v lie `step` apart. */
+KALMITE_SHARED double kalmite_dot_double(int count, const double *c, const double *v, int step,
+                                         double start)
+{
+    for (int k = 0; k < count; k++) {
+        start = kalmite_add_product_double(start, c[k], v[k * step]);
+    }
+    return start;
 }
 
 /* start + c . v for two rows. */
@@ -1107,9 +1098,10 @@ KALMITE_SHARED double kalmite_project_double(int length, const double *h, const 
                                              double tolerance)
 {
     double size = 0.0;
-    double f = kalmite_inner_double(length, h, u, -0.0);
+    double f = -0.0;
     for (int k = 0; k < length; k++) {
-        size += KALMITE_MAGNITUDE_double(h[k] * u[k]);
+        f += h[k] * u[k];
+        size += KALMITE_MAGNITUDE_double(h[k]) * KALMITE_MAGNITUDE_double(u[k]);
     }
     return KALMITE_MAGNITUDE_double(f) < tolerance * size ? 0.0 : f;
 }
@@ -1153,6 +1145,16 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
     return s;
 }
 
+/* Keep the largest magnitude that each state has had: the scale of its rounding error. */
+KALMITE_SHARED void kalmite_note_peaks_double(int n, const double *x, double *peak)
+{
+    for (int i = 0; i < n; i++) {
+        if (KALMITE_MAGNITUDE_double(x[i]) > peak[i]) {
+            peak[i] = KALMITE_MAGNITUDE_double(x[i]);
+        }
+    }
+}
+
 /* `update_one` on factors, which also stores the gain. work holds one row.
 
    An exact reading of what is known exactly gives s = 0. It returns 0 if the two agree, and -1
@@ -1179,6 +1181,63 @@ KALMITE_SHARED double kalmite_observe_double(int n, const double *h, double r, d
     return KALMITE_MAGNITUDE_double(y) > KALMITE_AGREEMENT_double * size ? -1.0 : 0.0;
 }
 
+/* Whether P is still what `remember` saw. */
+KALMITE_SHARED int kalmite_is_remembered_double(int n, const double *P, const double *low,
+                                                const double *U)
+{
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] != low[i]) {
+            return 0;
+        }
+        for (int j = 0; j < i; j++) {
+            if (P[i * n + j] != U[j * n + i] || P[j * n + i] != U[j * n + i]) {
+                return 0;
+            }
+        }
+    }
+    return 1;
+}
+
+/* Whether C is finite and symmetric, with no negative variance. */
+KALMITE_SHARED int kalmite_is_symmetric_double(int n, const double *C)
+{
+    double skew;
+    for (int i = 0; i < n; i++) {
+        if (C[i * n + i] < 0.0) {
+            return 0;
+        }
+        for (int j = 0; j < i + 1; j++) {
+            /* not finite unless both are */
+            skew = C[i * n + j] - C[j * n + i];
+            if (skew != 0.0 &&
+                !(skew / C[i * n + i] * (skew / C[j * n + j]) <= KALMITE_SLACK_double *
+                  KALMITE_SLACK_double)) {
+                return 0;
+            }
+        }
+    }
+    return 1;
+}
+
+/* Whether v holds no NaN and no infinity. */
+KALMITE_SHARED int kalmite_is_finite_double(int length, const double *v)
+{
+    double zero = 0.0;
+    for (int k = 0; k < length; k++) {
+        zero += 0.0 * v[k];
+    }
+    return zero == 0.0;
+}
+
+/* x += B u, where B is n by `controls`. */
+KALMITE_SHARED void kalmite_control_double(int n, int controls, const double *B, const double *u,
+                                           double *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_dot_double(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
 /* Copy the lower triangle of A onto the upper. */
 KALMITE_SHARED void kalmite_mirror_double(int n, double *A)
 {
@@ -1194,10 +1253,7 @@ KALMITE_SHARED void kalmite_compose_double(int n, const double *U, const double 
                                            double *P)
 {
     for (int i = 0; i < n; i++) {
-        for (int k = i; k < n; k++) {
-            work[k] = D[k] * U[k * n + i];
-        }
-        kalmite_mix_rows_double(n, n - i, i + 1, work + i, U + i * n, P + i * n);
+        kalmite_mix_column_double(n, n - i, i, U + i * n, D + i, work, P + i * n);
     }
     kalmite_mirror_double(n, P);
 }
@@ -1213,37 +1269,28 @@ KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *low,
     }
 }
 
-/* v += a u^2, entry by entry. */
-KALMITE_SHARED void kalmite_add_squares_double(int length, double a, const double *u, double *v)
+/* The `risk` of these readings, where there is nowhere to keep their `sensitivity`. */
+KALMITE_SHARED double kalmite_exposure_double(int n, int m, const double *H, const double *r,
+                                              const double *P)
 {
-    for (int k = 0; k < length; k++) {
-        v[k] = kalmite_add_product_double(v[k], u[k], a * u[k]);
-    }
-}
-
-/* weights = the sum of h^2 / r over the rows of H. It is not finite unless every r > 0. */
-KALMITE_SHARED void kalmite_sensitivity_double(int n, int m, const double *H, const double *r,
-                                               double *weights)
-{
-    kalmite_clear_double(n, weights);
+    double precision;
+    double danger = -0.0;
     for (int i = 0; i < m; i++) {
-        kalmite_add_squares_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0), H + i * n, weights);
+        precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
+        for (int j = 0; j < n; j++) {
+            danger =
+                kalmite_add_product_double(danger, precision * H[i * n + j] * H[i * n + j],
+                                           P[j * n + j]);
+        }
     }
+    return danger;
 }
 
-/* How much readings of this `sensitivity` may magnify the rounding errors in P. */
-KALMITE_SHARED double kalmite_risk_double(int n, const double *weights, const double *P)
-{
-    return kalmite_dot_double(n, weights, P, n + 1, -0.0);
-}
+/* How many times its rounding errors plain P would feel, after a step with these m readings.
 
-/* Whether plain P will do from here on, after a careful step with these m readings.
-
-   P must hold the smallest of its factors with digits to spare, the more so in a gap, and the
-   same readings must not be about to raise the alarm again. */
-KALMITE_SHARED int kalmite_can_leave_double(int n, int m, const double *weights, const double *r,
-                                            const double *z, const double *s, const double *P,
-                                            const double *D)
+   P must hold the smallest of its factors with digits to spare, the more so in a gap. */
+KALMITE_SHARED double kalmite_strain_double(int n, int m, const double *r, const double *z,
+                                            const double *s, const double *P, const double *D)
 {
     double danger = 0.0;
     double margin = KALMITE_GROWTH_double;
@@ -1253,15 +1300,12 @@ KALMITE_SHARED int kalmite_can_leave_double(int n, int m, const double *weights,
             margin = 1.0;
         }
     }
-    if (m > 0) {
-        danger += kalmite_risk_double(n, weights, P);
-    }
     for (int i = 0; i < n; i++) {
         if (P[i * n + i] > 0.0) {
             danger += margin * P[i * n + i] / D[i];
         }
     }
-    return danger < KALMITE_LIMIT_double;
+    return danger;
 }
 
 /* L comes in as R, m by m, and leaves with L below its diagonal.
@@ -1316,36 +1360,41 @@ typedef struct {
     double *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
 } kalmite_call_double;
 
-/* Predict x and the factors, in place. work holds 2 n + 5 rows. */
-KALMITE_SHARED void kalmite_move_double(const kalmite_call_double *call, double *work, double *x,
-                                        double *U, double *D, double *peak)
+/* After a long gap a reading can move x by far more than its own size, which costs x its last
+   digits. This puts them back, from what must be left of the innovation y. */
+KALMITE_INLINE double kalmite_take_double(int n, const double *h, double r, double z, double *work,
+                                          double *x, double *U, double *D, double *peak, double *s)
 {
-    const int n = call->n;
-    double *G = work, *w = G + (2 * n + 1) * n, *spare = w + 2 * n;
-    int rank = kalmite_split_double(n, call->Q, G + n * n, G, w);
-    kalmite_predict_factors_double(n, call->F, rank, G, w, U, D, spare, U, D);
-    kalmite_note_peaks_double(n, x, peak);
-    kalmite_transform_double(n, n, call->F, x, work);
-    kalmite_control_double(n, call->controls, call->B, call->u, work);
-    kalmite_copy_double(n, work, x);
+    double *gain = work + n;
+    const double y = z - kalmite_inner_double(n, h, x, 0);
+    const double nis = kalmite_observe_double(n, h, r, z, work, x, U, D, peak, gain, s);
+    if (*s > KALMITE_GROWTH_double * r) {
+        kalmite_subtract_double(n, kalmite_inner_double(n, h, x, -z) + y * (r / *s), gain, x);
+    }
+    return nis;
 }
 
-/* Step a belief in place, and set its form. A belief is x, P and a filter's memory in one array;
-   the memory is the lowest variances, D, the peaks of x, then U. Only R's diagonal is read. */
+/* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
+   the memory is the lowest variances, D, U, the peaks of x,
+       then the carries of x and U. Only R's diagonal is
+   read. */
 KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *call, double *work,
                                                      double *belief, int *form)
 {
     const int n = call->n, m = call->m;
-    double *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *peak = D + n, *U = peak + n;
-    double *gain = work + n, *r = gain + n, *s = r + m;
+    double *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
+    double *carry = peak + n, *r = work + 2 * n, *s = r + m;
     double nis = 0;
+    /* Plain P has no carries, so float keeps its factors until the next reading. */
+    int may_leave = sizeof(double) > 4;
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_double(n, P, low, U)) {
-        if (!kalmite_is_symmetric_double(n, P) || !kalmite_factor_double(n, P, work, U, D)) {
+        kalmite_clear_double(KALMITE_MEMORY(n), low);
+        if (!kalmite_is_symmetric_double(n, P) ||
+            !kalmite_refactor_double(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;
         }
-        kalmite_clear_double(n, peak);
     }
     if (!kalmite_is_finite_double(n, x)) {
         return KALMITE_BAD_STATE;
@@ -1354,7 +1403,14 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_move_double(call, work, x, U, D, peak);
+        kalmite_note_peaks_double(n, x, peak);
+        if (!kalmite_refactor_double(n, call->F, call->Q, work, U, D, carry + n)) {
+            return KALMITE_BAD_MODEL;
+        }
+        kalmite_clear_double(n, work);
+        kalmite_control_double(n, call->controls, call->B, call->u, work);
+        kalmite_advance_double(n, call->F, x, n, carry, n, work);
+        kalmite_copy_double(n, work, x);
     }
     for (int i = 0; i < m; i++) {
         r[i] = call->R[i * m + i];
@@ -1364,12 +1420,13 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
                 return KALMITE_BAD_READING;
             }
             double part =
-                kalmite_observe_double(n, call->H + i * n, r[i], call->z[i], work, x, U, D, peak,
-                                       gain, s + i);
+                kalmite_take_double(n, call->H + i * n, r[i], call->z[i], work, x, U, D, peak,
+                                    s + i);
             if (part < 0) {
                 return KALMITE_CONTRADICTION;
             }
             nis += part;
+            may_leave = 1;
         }
     }
     if (call->distance) {
@@ -1380,13 +1437,18 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
         }
     }
     kalmite_compose_double(n, U, D, work, P);
-    if (!kalmite_is_finite_double(n + n * n, belief) || !kalmite_is_finite_double(m, s)) {
+    kalmite_remember_double(n, P, low, U);
+    if (!kalmite_is_finite_double(n, x) || !kalmite_is_finite_double(n, low) ||
+        !kalmite_is_finite_double(m, s)) {
         return KALMITE_OVERFLOW;
     }
-    kalmite_remember_double(n, P, low, U);
-    kalmite_sensitivity_double(n, m, call->H, r, work);
-    int safe = kalmite_can_leave_double(n, m, work, r, call->z, s, P, D);
-    *form = safe ? KALMITE_PLAIN : KALMITE_FACTORED;
+    *form = KALMITE_FACTORED;
+    if (may_leave) {
+        const double danger = kalmite_exposure_double(n, m, call->H, r, P);
+        if (danger + kalmite_strain_double(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_double) {
+            *form = KALMITE_PLAIN;
+        }
+    }
     return KALMITE_OK;
 }
 
@@ -1416,62 +1478,39 @@ KALMITE_INLINE void kalmite_whiten_double(kalmite_call_double *call, double *whi
     call->z = call->R + call->m * call->m;
 }
 
-/* Copy a filter's arrays into a belief. */
-KALMITE_SHARED void kalmite_pack_double(int n, const double *x, const double *P,
-                                        const double *memory, double *belief)
-{
-    kalmite_copy_double(n, x, belief);
-    kalmite_copy_double(n * n, P, belief + n);
-    kalmite_copy_double(KALMITE_MEMORY(n), memory, belief + n + n * n);
-}
-
-/* Copy them back. */
-KALMITE_SHARED void kalmite_unpack_double(int n, const double *belief, double *x, double *P,
-                                          double *memory)
-{
-    kalmite_copy_double(n, belief, x);
-    kalmite_copy_double(n * n, belief + n, P);
-    kalmite_copy_double(KALMITE_MEMORY(n), belief + n + n * n, memory);
-}
-
-/* Make a careful step on a copy of a filter, and keep the copy if all went well. */
+/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
 KALMITE_SHARED kalmite_status kalmite_on_copy_double(const kalmite_call_double *call, double *work,
-                                                     double *x, double *P, double *memory,
-                                                     int *form)
+                                                     double *belief, int *form)
 {
-    const int n = call->n;
-    kalmite_pack_double(n, x, P, memory, work);
-    kalmite_status status = kalmite_careful_double(call, work + KALMITE_BELIEF(n), work, form);
+    const int length = KALMITE_BELIEF(call->n);
+    kalmite_copy_double(length, belief, work);
+    kalmite_status status = kalmite_careful_double(call, work + length, work, form);
     if (status == KALMITE_OK) {
-        kalmite_unpack_double(n, work, x, P, memory);
+        kalmite_copy_double(length, work, belief);
     }
     return status;
 }
 
-/* Whether C is a covariance. work holds 2 n + 2 rows, and C may be its first n. */
-KALMITE_SHARED int kalmite_is_covariance_double(int n, const double *C, double *work)
-{
-    double *rest = work + n * n;
-    if (!kalmite_is_symmetric_double(n, C)) {
-        return 0;
-    }
-    kalmite_split_double(n, C, rest, work, rest + n * n + n);
-    return kalmite_was_semidefinite_double(n, rest);
-}
-
-/* Whether R is a covariance, apart from what belongs to missing readings. */
+/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
+   rows. */
 KALMITE_SHARED int kalmite_is_noise_double(int m, const double *R, const double *z, double *work)
 {
+    double *rest = work + m * m;
     for (int i = 0; i < m; i++) {
         for (int j = 0; j < m; j++) {
             work[i * m + j] = KALMITE_IS_READ(z[i]) && KALMITE_IS_READ(z[j]) ? R[i * m + j] : 0;
         }
     }
-    return kalmite_is_covariance_double(m, work, work);
+    if (!kalmite_is_symmetric_double(m, work)) {
+        return 0;
+    }
+    kalmite_split_double(m, work, rest, work, rest + m * m + m);
+    return kalmite_was_semidefinite_double(m, rest);
 }
 
-/* Whether the matrices of a call with independent readings are valid. */
-KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call, double *work)
+/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
+   left to the predict, which has to split it anyway. */
+KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call)
 {
     const int n = call->n, m = call->m;
     for (int i = 0; i < m; i++) {
@@ -1485,7 +1524,7 @@ KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call, doub
     return !call->F ||
         (kalmite_is_finite_double(n * n, call->F) &&
          kalmite_is_finite_double(n * call->controls, call->B) &&
-         kalmite_is_covariance_double(n, call->Q, work));
+         kalmite_is_symmetric_double(n, call->Q));
 }
 
 /* == The quick path ============================================================================
@@ -1712,32 +1751,20 @@ KALMITE_INLINE void kalmite_copy_rows_flat_float(int n, int count, const float *
     }
 }
 
-KALMITE_INLINE void kalmite_clear_flat_float(int length, float *out)
+KALMITE_INLINE float kalmite_exposure_flat_float(int n, int m, const float *H, const float *r,
+                                                 const float *P)
 {
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        out[k] = 0.0f;
-    }
-}
-
-KALMITE_INLINE void kalmite_add_squares_flat_float(int length, float a, const float *u, float *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        v[k] = kalmite_add_product_float(v[k], u[k], a * u[k]);
-    }
-}
-
-KALMITE_INLINE void kalmite_sensitivity_flat_float(int n, int m, const float *H, const float *r,
-                                                   float *weights)
-{
-    kalmite_clear_flat_float(n, weights);
+    float precision;
+    float danger = -0.0f;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        kalmite_add_squares_flat_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f), H + i * n, weights);
+        precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
+        KALMITE_UNROLL for (int j = 0; j < n; j++) {
+            danger =
+                kalmite_add_product_float(danger, precision * H[i * n + j] * H[i * n + j],
+                                          P[j * n + j]);
+        }
     }
-}
-
-KALMITE_INLINE float kalmite_risk_flat_float(int n, const float *weights, const float *P)
-{
-    return kalmite_dot_flat_float(n, weights, P, n + 1, -0.0f);
+    return danger;
 }
 
 KALMITE_INLINE float kalmite_inner_flat_float(int length, const float *c, const float *v,
@@ -1771,7 +1798,7 @@ KALMITE_INLINE void kalmite_subtract_flat_float(int length, float a, const float
 KALMITE_INLINE void kalmite_joseph_flat_float(int n, const float *h, float r, const float *Ph,
                                               const float *gain, float *residue, float *P)
 {
-    float along_h;
+    float along_h, entry;
     KALMITE_UNROLL for (int j = 0; j < n; j++) {
         along_h = -0.0f;
         KALMITE_UNROLL for (int k = 0; k < n; k++) {
@@ -1781,8 +1808,13 @@ KALMITE_INLINE void kalmite_joseph_flat_float(int n, const float *h, float r, co
     }
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
-            P[i * n + j] = P[i * n + j] - Ph[i] * gain[j] - gain[i] * residue[j];
-            P[j * n + i] = P[i * n + j];
+            entry = P[i * n + j] - Ph[i] * gain[j];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
+                entry -= gain[i] * residue[j];
+            }
+            P[i * n + j] = entry;
+            P[j * n + i] = entry;
         }
     }
 }
@@ -1868,7 +1900,7 @@ KALMITE_INLINE float kalmite_try_flat_float(const kalmite_call_float *call, cons
                                             float *P_next, float *nis)
 {
     const int n = call->n, m = call->m;
-    float *weights = work, *r = weights + n, *s = r + m, *rest = s + m;
+    float *r = work, *s = r + m, *rest = s + m;
     float danger = 0;
     if (call->F) {
         kalmite_predict_flat_float(n, call->F, call->Q, x, P, rest, x_next, P_next);
@@ -1879,8 +1911,8 @@ KALMITE_INLINE float kalmite_try_flat_float(const kalmite_call_float *call, cons
     }
     if (m > 0) {
         kalmite_diagonal_flat_float(m, call->R, r);
-        kalmite_sensitivity_flat_float(n, m, call->H, r, weights);
-        danger = kalmite_risk_flat_float(n, weights, P_next);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
+            kalmite_exposure_flat_float(n, m, call->H, r, P_next);
         *nis = kalmite_update_flat_float(n, m, call->H, r, call->z, rest, x_next, P_next, s);
     }
     return danger;
@@ -1906,8 +1938,13 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
             return 0;
         }
     }
-    kalmite_copy_flat_float(n, x_next, x);
-    kalmite_copy_rows_flat_float(n, n, P_next, P);
+    if (KALMITE_IS_LARGE(n)) {
+        kalmite_copy_float(n, x_next, x);
+        kalmite_copy_float(n * n, P_next, P);
+    } else {
+        kalmite_copy_flat_float(n, x_next, x);
+        kalmite_copy_rows_flat_float(n, n, P_next, P);
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -1994,32 +2031,20 @@ KALMITE_INLINE void kalmite_diagonal_sized_float(int n, const float *A, float *o
     }
 }
 
-KALMITE_INLINE void kalmite_clear_sized_float(int length, float *out)
+KALMITE_INLINE float kalmite_exposure_sized_float(int n, int m, const float *H, const float *r,
+                                                  const float *P)
 {
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = 0.0f;
-    }
-}
-
-KALMITE_INLINE void kalmite_add_squares_sized_float(int length, float a, const float *u, float *v)
-{
-    for (int k = 0; k < length; k++) {
-        v[k] = kalmite_add_product_float(v[k], u[k], a * u[k]);
-    }
-}
-
-KALMITE_INLINE void kalmite_sensitivity_sized_float(int n, int m, const float *H, const float *r,
-                                                    float *weights)
-{
-    kalmite_clear_sized_float(n, weights);
+    float precision;
+    float danger = -0.0f;
     for (int i = 0; i < m; i++) {
-        kalmite_add_squares_sized_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f), H + i * n, weights);
+        precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
+        for (int j = 0; j < n; j++) {
+            danger =
+                kalmite_add_product_float(danger, precision * H[i * n + j] * H[i * n + j],
+                                          P[j * n + j]);
+        }
     }
-}
-
-KALMITE_INLINE float kalmite_risk_sized_float(int n, const float *weights, const float *P)
-{
-    return kalmite_dot_sized_float(n, weights, P, n + 1, -0.0f);
+    return danger;
 }
 
 KALMITE_INLINE float kalmite_inner_sized_float(int length, const float *c, const float *v,
@@ -2053,7 +2078,7 @@ KALMITE_INLINE void kalmite_subtract_sized_float(int length, float a, const floa
 KALMITE_INLINE void kalmite_joseph_sized_float(int n, const float *h, float r, const float *Ph,
                                                const float *gain, float *residue, float *P)
 {
-    float along_h;
+    float along_h, entry;
     for (int j = 0; j < n; j++) {
         along_h = -0.0f;
         KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
@@ -2063,8 +2088,13 @@ KALMITE_INLINE void kalmite_joseph_sized_float(int n, const float *h, float r, c
     }
     for (int i = 0; i < n; i++) {
         for (int j = 0; j < i + 1; j++) {
-            P[i * n + j] = P[i * n + j] - Ph[i] * gain[j] - gain[i] * residue[j];
-            P[j * n + i] = P[i * n + j];
+            entry = P[i * n + j] - Ph[i] * gain[j];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
+                entry -= gain[i] * residue[j];
+            }
+            P[i * n + j] = entry;
+            P[j * n + i] = entry;
         }
     }
 }
@@ -2150,7 +2180,7 @@ KALMITE_INLINE float kalmite_try_sized_float(const kalmite_call_float *call, con
                                              float *P_next, float *nis)
 {
     const int n = call->n, m = call->m;
-    float *weights = work, *r = weights + n, *s = r + m, *rest = s + m;
+    float *r = work, *s = r + m, *rest = s + m;
     float danger = 0;
     if (call->F) {
         kalmite_predict_sized_float(n, call->F, call->Q, x, P, rest, x_next, P_next);
@@ -2161,8 +2191,8 @@ KALMITE_INLINE float kalmite_try_sized_float(const kalmite_call_float *call, con
     }
     if (m > 0) {
         kalmite_diagonal_sized_float(m, call->R, r);
-        kalmite_sensitivity_sized_float(n, m, call->H, r, weights);
-        danger = kalmite_risk_sized_float(n, weights, P_next);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
+            kalmite_exposure_sized_float(n, m, call->H, r, P_next);
         *nis = kalmite_update_sized_float(n, m, call->H, r, call->z, rest, x_next, P_next, s);
     }
     return danger;
@@ -2188,8 +2218,13 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
             return 0;
         }
     }
-    kalmite_copy_sized_float(n, x_next, x);
-    kalmite_copy_rows_sized_float(n, n, P_next, P);
+    if (KALMITE_IS_LARGE(n)) {
+        kalmite_copy_float(n, x_next, x);
+        kalmite_copy_float(n * n, P_next, P);
+    } else {
+        kalmite_copy_sized_float(n, x_next, x);
+        kalmite_copy_rows_sized_float(n, n, P_next, P);
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -2262,33 +2297,20 @@ KALMITE_INLINE void kalmite_copy_rows_flat_double(int n, int count, const double
     }
 }
 
-KALMITE_INLINE void kalmite_clear_flat_double(int length, double *out)
+KALMITE_INLINE double kalmite_exposure_flat_double(int n, int m, const double *H, const double *r,
+                                                   const double *P)
 {
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        out[k] = 0.0;
-    }
-}
-
-KALMITE_INLINE void kalmite_add_squares_flat_double(int length, double a, const double *u,
-                                                    double *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        v[k] = kalmite_add_product_double(v[k], u[k], a * u[k]);
-    }
-}
-
-KALMITE_INLINE void kalmite_sensitivity_flat_double(int n, int m, const double *H, const double *r,
-                                                    double *weights)
-{
-    kalmite_clear_flat_double(n, weights);
+    double precision;
+    double danger = -0.0;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        kalmite_add_squares_flat_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0), H + i * n, weights);
+        precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
+        KALMITE_UNROLL for (int j = 0; j < n; j++) {
+            danger =
+                kalmite_add_product_double(danger, precision * H[i * n + j] * H[i * n + j],
+                                           P[j * n + j]);
+        }
     }
-}
-
-KALMITE_INLINE double kalmite_risk_flat_double(int n, const double *weights, const double *P)
-{
-    return kalmite_dot_flat_double(n, weights, P, n + 1, -0.0);
+    return danger;
 }
 
 KALMITE_INLINE double kalmite_inner_flat_double(int length, const double *c, const double *v,
@@ -2322,7 +2344,7 @@ KALMITE_INLINE void kalmite_subtract_flat_double(int length, double a, const dou
 KALMITE_INLINE void kalmite_joseph_flat_double(int n, const double *h, double r, const double *Ph,
                                                const double *gain, double *residue, double *P)
 {
-    double along_h;
+    double along_h, entry;
     KALMITE_UNROLL for (int j = 0; j < n; j++) {
         along_h = -0.0;
         KALMITE_UNROLL for (int k = 0; k < n; k++) {
@@ -2332,8 +2354,13 @@ KALMITE_INLINE void kalmite_joseph_flat_double(int n, const double *h, double r,
     }
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
-            P[i * n + j] = P[i * n + j] - Ph[i] * gain[j] - gain[i] * residue[j];
-            P[j * n + i] = P[i * n + j];
+            entry = P[i * n + j] - Ph[i] * gain[j];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
+                entry -= gain[i] * residue[j];
+            }
+            P[i * n + j] = entry;
+            P[j * n + i] = entry;
         }
     }
 }
@@ -2419,7 +2446,7 @@ KALMITE_INLINE double kalmite_try_flat_double(const kalmite_call_double *call, c
                                               double *P_next, double *nis)
 {
     const int n = call->n, m = call->m;
-    double *weights = work, *r = weights + n, *s = r + m, *rest = s + m;
+    double *r = work, *s = r + m, *rest = s + m;
     double danger = 0;
     if (call->F) {
         kalmite_predict_flat_double(n, call->F, call->Q, x, P, rest, x_next, P_next);
@@ -2430,8 +2457,8 @@ KALMITE_INLINE double kalmite_try_flat_double(const kalmite_call_double *call, c
     }
     if (m > 0) {
         kalmite_diagonal_flat_double(m, call->R, r);
-        kalmite_sensitivity_flat_double(n, m, call->H, r, weights);
-        danger = kalmite_risk_flat_double(n, weights, P_next);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
+            kalmite_exposure_flat_double(n, m, call->H, r, P_next);
         *nis = kalmite_update_flat_double(n, m, call->H, r, call->z, rest, x_next, P_next, s);
     }
     return danger;
@@ -2457,8 +2484,13 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
             return 0;
         }
     }
-    kalmite_copy_flat_double(n, x_next, x);
-    kalmite_copy_rows_flat_double(n, n, P_next, P);
+    if (KALMITE_IS_LARGE(n)) {
+        kalmite_copy_double(n, x_next, x);
+        kalmite_copy_double(n * n, P_next, P);
+    } else {
+        kalmite_copy_flat_double(n, x_next, x);
+        kalmite_copy_rows_flat_double(n, n, P_next, P);
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -2545,33 +2577,20 @@ KALMITE_INLINE void kalmite_diagonal_sized_double(int n, const double *A, double
     }
 }
 
-KALMITE_INLINE void kalmite_clear_sized_double(int length, double *out)
+KALMITE_INLINE double kalmite_exposure_sized_double(int n, int m, const double *H, const double *r,
+                                                    const double *P)
 {
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = 0.0;
-    }
-}
-
-KALMITE_INLINE void kalmite_add_squares_sized_double(int length, double a, const double *u,
-                                                     double *v)
-{
-    for (int k = 0; k < length; k++) {
-        v[k] = kalmite_add_product_double(v[k], u[k], a * u[k]);
-    }
-}
-
-KALMITE_INLINE void kalmite_sensitivity_sized_double(int n, int m, const double *H, const double *r,
-                                                     double *weights)
-{
-    kalmite_clear_sized_double(n, weights);
+    double precision;
+    double danger = -0.0;
     for (int i = 0; i < m; i++) {
-        kalmite_add_squares_sized_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0), H + i * n, weights);
+        precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
+        for (int j = 0; j < n; j++) {
+            danger =
+                kalmite_add_product_double(danger, precision * H[i * n + j] * H[i * n + j],
+                                           P[j * n + j]);
+        }
     }
-}
-
-KALMITE_INLINE double kalmite_risk_sized_double(int n, const double *weights, const double *P)
-{
-    return kalmite_dot_sized_double(n, weights, P, n + 1, -0.0);
+    return danger;
 }
 
 KALMITE_INLINE double kalmite_inner_sized_double(int length, const double *c, const double *v,
@@ -2605,7 +2624,7 @@ KALMITE_INLINE void kalmite_subtract_sized_double(int length, double a, const do
 KALMITE_INLINE void kalmite_joseph_sized_double(int n, const double *h, double r, const double *Ph,
                                                 const double *gain, double *residue, double *P)
 {
-    double along_h;
+    double along_h, entry;
     for (int j = 0; j < n; j++) {
         along_h = -0.0;
         KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
@@ -2615,8 +2634,13 @@ KALMITE_INLINE void kalmite_joseph_sized_double(int n, const double *h, double r
     }
     for (int i = 0; i < n; i++) {
         for (int j = 0; j < i + 1; j++) {
-            P[i * n + j] = P[i * n + j] - Ph[i] * gain[j] - gain[i] * residue[j];
-            P[j * n + i] = P[i * n + j];
+            entry = P[i * n + j] - Ph[i] * gain[j];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
+                entry -= gain[i] * residue[j];
+            }
+            P[i * n + j] = entry;
+            P[j * n + i] = entry;
         }
     }
 }
@@ -2702,7 +2726,7 @@ KALMITE_INLINE double kalmite_try_sized_double(const kalmite_call_double *call, 
                                                double *P_next, double *nis)
 {
     const int n = call->n, m = call->m;
-    double *weights = work, *r = weights + n, *s = r + m, *rest = s + m;
+    double *r = work, *s = r + m, *rest = s + m;
     double danger = 0;
     if (call->F) {
         kalmite_predict_sized_double(n, call->F, call->Q, x, P, rest, x_next, P_next);
@@ -2713,8 +2737,8 @@ KALMITE_INLINE double kalmite_try_sized_double(const kalmite_call_double *call, 
     }
     if (m > 0) {
         kalmite_diagonal_sized_double(m, call->R, r);
-        kalmite_sensitivity_sized_double(n, m, call->H, r, weights);
-        danger = kalmite_risk_sized_double(n, weights, P_next);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
+            kalmite_exposure_sized_double(n, m, call->H, r, P_next);
         *nis = kalmite_update_sized_double(n, m, call->H, r, call->z, rest, x_next, P_next, s);
     }
     return danger;
@@ -2740,8 +2764,13 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
             return 0;
         }
     }
-    kalmite_copy_sized_double(n, x_next, x);
-    kalmite_copy_rows_sized_double(n, n, P_next, P);
+    if (KALMITE_IS_LARGE(n)) {
+        kalmite_copy_double(n, x_next, x);
+        kalmite_copy_double(n * n, P_next, P);
+    } else {
+        kalmite_copy_sized_double(n, x_next, x);
+        kalmite_copy_rows_sized_double(n, n, P_next, P);
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -3605,8 +3634,7 @@ KALMITE_INLINE float kalmite_limit_float(float given, int m, const float *z)
 /* Count a rejected update, and say whether it is time to recover. work holds m numbers, then what
    kalmite_whiten and kalmite_on_copy need. The filter is only read. */
 KALMITE_SHARED int kalmite_must_recover_float(kalmite_call_float call, float limit, float *work,
-                                              float *x, float *P, float *memory, int form,
-                                              int *counts, float *previous)
+                                              float *belief, int form, int *counts, float *previous)
 {
     const int n = call.n, m = call.m;
     float *moved = work, *white = moved + m, apart = -1; /* a limit that nothing passes */
@@ -3614,14 +3642,15 @@ KALMITE_SHARED int kalmite_must_recover_float(kalmite_call_float call, float lim
     for (int i = 0; i < m; i++) {
         moved[i] = call.z[i];
         if (KALMITE_IS_READ(moved[i])) {
-            kalmite_recentre_float(n, 1, call.H + i * n, call.z + i, x, previous + i, moved + i);
+            kalmite_recentre_float(n, 1, call.H + i * n, call.z + i, belief, previous + i,
+                                   moved + i);
         }
     }
     const float *z = call.z;
     call.z = moved;
     call.distance = &apart;
     kalmite_whiten_float(&call, white);
-    if (kalmite_on_copy_float(&call, white + KALMITE_WHITE(n, m), x, P, memory,
+    if (kalmite_on_copy_float(&call, white + KALMITE_WHITE(n, m), belief,
                               &form) != KALMITE_REJECTED) {
         apart = 3 * limit;
     }
@@ -3634,15 +3663,15 @@ KALMITE_SHARED int kalmite_must_recover_float(kalmite_call_float call, float lim
 }
 
 /* Widen P by d, then take in the readings. If that overflows, nothing changes. */
-KALMITE_SHARED int kalmite_recover_float(kalmite_call_float call, float d, float *work, float *x,
-                                         float *P, float *memory, int *form)
+KALMITE_SHARED int kalmite_recover_float(kalmite_call_float call, float d, float *work,
+                                         float *belief, int *form)
 {
     const int n = call.n, m = call.m;
-    float *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + 2 * n;
+    float *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + n;
     float *white = wide + KALMITE_BELIEF(n), *rest = white + KALMITE_WHITE(n, m);
     int wide_form = *form;
-    kalmite_pack_float(n, x, P, memory, wide);
-    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_float(n, P, low, U)) {
+    kalmite_copy_float(KALMITE_BELIEF(n), belief, wide);
+    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_float(n, wide_P, low, U)) {
         wide_form = KALMITE_UNCHECKED;
     }
     kalmite_widen_float(n, n, d, wide_P);
@@ -3653,7 +3682,7 @@ KALMITE_SHARED int kalmite_recover_float(kalmite_call_float call, float d, float
     if (kalmite_careful_float(&call, rest, wide, &wide_form) != KALMITE_OK) {
         return 0;
     }
-    kalmite_unpack_float(n, wide, x, P, memory);
+    kalmite_copy_float(KALMITE_BELIEF(n), wide, belief);
     *form = wide_form;
     return 1;
 }
@@ -3719,8 +3748,8 @@ KALMITE_INLINE double kalmite_limit_double(double given, int m, const double *z)
 /* Count a rejected update, and say whether it is time to recover. work holds m numbers, then what
    kalmite_whiten and kalmite_on_copy need. The filter is only read. */
 KALMITE_SHARED int kalmite_must_recover_double(kalmite_call_double call, double limit, double *work,
-                                               double *x, double *P, double *memory, int form,
-                                               int *counts, double *previous)
+                                               double *belief, int form, int *counts,
+                                               double *previous)
 {
     const int n = call.n, m = call.m;
     double *moved = work, *white = moved + m, apart = -1; /* a limit that nothing passes */
@@ -3728,14 +3757,15 @@ KALMITE_SHARED int kalmite_must_recover_double(kalmite_call_double call, double 
     for (int i = 0; i < m; i++) {
         moved[i] = call.z[i];
         if (KALMITE_IS_READ(moved[i])) {
-            kalmite_recentre_double(n, 1, call.H + i * n, call.z + i, x, previous + i, moved + i);
+            kalmite_recentre_double(n, 1, call.H + i * n, call.z + i, belief, previous + i,
+                                    moved + i);
         }
     }
     const double *z = call.z;
     call.z = moved;
     call.distance = &apart;
     kalmite_whiten_double(&call, white);
-    if (kalmite_on_copy_double(&call, white + KALMITE_WHITE(n, m), x, P, memory,
+    if (kalmite_on_copy_double(&call, white + KALMITE_WHITE(n, m), belief,
                                &form) != KALMITE_REJECTED) {
         apart = 3 * limit;
     }
@@ -3749,14 +3779,14 @@ KALMITE_SHARED int kalmite_must_recover_double(kalmite_call_double call, double 
 
 /* Widen P by d, then take in the readings. If that overflows, nothing changes. */
 KALMITE_SHARED int kalmite_recover_double(kalmite_call_double call, double d, double *work,
-                                          double *x, double *P, double *memory, int *form)
+                                          double *belief, int *form)
 {
     const int n = call.n, m = call.m;
-    double *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + 2 * n;
+    double *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + n;
     double *white = wide + KALMITE_BELIEF(n), *rest = white + KALMITE_WHITE(n, m);
     int wide_form = *form;
-    kalmite_pack_double(n, x, P, memory, wide);
-    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_double(n, P, low, U)) {
+    kalmite_copy_double(KALMITE_BELIEF(n), belief, wide);
+    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_double(n, wide_P, low, U)) {
         wide_form = KALMITE_UNCHECKED;
     }
     kalmite_widen_double(n, n, d, wide_P);
@@ -3767,7 +3797,7 @@ KALMITE_SHARED int kalmite_recover_double(kalmite_call_double call, double d, do
     if (kalmite_careful_double(&call, rest, wide, &wide_form) != KALMITE_OK) {
         return 0;
     }
-    kalmite_unpack_double(n, wide, x, P, memory);
+    kalmite_copy_double(KALMITE_BELIEF(n), wide, belief);
     *form = wide_form;
     return 1;
 }
@@ -3966,10 +3996,10 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
     KALMITE_APART kalmite_status name##_redo_(name##_filter *kf, const kalmite_call_##T *call)     \
     {                                                                                              \
         T work[KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)];                                    \
-        if (!kalmite_is_valid_##T(call, work)) {                                                   \
+        if (!kalmite_is_valid_##T(call)) {                                                         \
             return KALMITE_BAD_MODEL;                                                              \
         }                                                                                          \
-        return kalmite_on_copy_##T(call, work, kf->x, (T *)kf->P, kf->memory_, &kf->form_);        \
+        return kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_);                               \
     }                                                                                              \
     KALMITE_INLINE kalmite_status name##_run_(name##_filter *kf, kalmite_call_##T call)            \
     {                                                                                              \
@@ -4014,10 +4044,9 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
                                        name##_gate *gate)                                          \
     {                                                                                              \
         T work[(M) + KALMITE_WHITE(N, M) + KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)];        \
-        return kalmite_must_recover_##T(*call, limit, work, kf->x, (T *)kf->P, kf->memory_,        \
-                                        kf->form_, gate->counts_, gate->previous_) &&              \
-               kalmite_recover_##T(*call, gate->distance, work, kf->x, (T *)kf->P, kf->memory_,    \
-                                   &kf->form_);                                                    \
+        return kalmite_must_recover_##T(*call, limit, work, (T *)kf, kf->form_,                    \
+                                        gate->counts_, gate->previous_) &&                         \
+               kalmite_recover_##T(*call, gate->distance, work, (T *)kf, &kf->form_);              \
     }                                                                                              \
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call,          \
                                                 name##_gate *gate)                                 \
@@ -4160,6 +4189,15 @@ KALMITE_INLINE void kalmite_correct_flat_float(int n, const float *gain, float y
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] += gain[i] * y;
+    }
+}
+
+/* out = F v, where F is n by n and v is zero past its first `length` entries. */
+KALMITE_SHARED void kalmite_transform_float(int n, int length, const float *F, const float *v,
+                                            float *out)
+{
+    for (int i = 0; i < n; i++) {
+        out[i] = kalmite_dot_float(length, F + i * n, v, 1, -0.0f);
     }
 }
 
@@ -4443,6 +4481,15 @@ KALMITE_INLINE void kalmite_correct_flat_double(int n, const double *gain, doubl
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] += gain[i] * y;
+    }
+}
+
+/* out = F v, where F is n by n and v is zero past its first `length` entries. */
+KALMITE_SHARED void kalmite_transform_double(int n, int length, const double *F, const double *v,
+                                             double *out)
+{
+    for (int i = 0; i < n; i++) {
+        out[i] = kalmite_dot_double(length, F + i * n, v, 1, -0.0);
     }
 }
 

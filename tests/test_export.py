@@ -14,7 +14,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from problems import CT, CV, L, random_problem, seeds, with_gaps
 from scipy.linalg import block_diag
-from test_header import HARD_IN_FLOAT, TOLERANCE
+from test_header import (
+    HARD_IN_FLOAT,
+    LONG_GAPS,
+    TOLERANCE,
+    assert_four_digits_after_the_gap,
+    long_gap,
+)
 
 import kalmite as km
 
@@ -238,3 +244,17 @@ def test_arguments_of_the_wrong_type():
         km.export_c(km.KalmanFilter(CV))
     with pytest.raises(TypeError, match="name"):
         km.export_c(CV, None)
+
+
+@pytest.mark.parametrize("case", LONG_GAPS, ids=str)
+def test_a_long_gap_keeps_four_digits_in_float(case):
+    model, series = long_gap(*case)
+    got = Compiled(model)
+    for z in series:
+        got.library.init()
+        x, P = [], []
+        for reading in z:
+            got.step(False, reading)
+            x.append(got.x.copy())
+            P.append(got.P.copy())
+        assert_four_digits_after_the_gap(x, P, model, z)

@@ -134,6 +134,51 @@ def test_hard_cases_keep_four_digits_in_float(name, build):
         assert precise.digits(got.x[-1], got.P[-1], want.x, want.P) >= 4
 
 
+LONG_GAPS = [
+    (make, q, dt)
+    for make in ("constant_velocity", "constant_acceleration")
+    for q, dt in [(0, 0.1), (1e-6, 1), (0.01, 0.1), (1, 1)]
+]
+
+
+def long_gap(make, q, dt):
+    """A model in float, and series with 3,000 missing readings before their last ten.
+
+    The target stays within a few hundred deviations of zero, where float can tell them apart.
+    The prediction does not: it is off by up to a million when the readings resume.
+    """
+    model = rounded(getattr(km.Model, make)(q=q, r=1.0, dt=dt, P0=100.0), "float")
+    rng, series = np.random.default_rng(0), []
+    for lead in (3, 5, 20, 50):
+        z = rng.normal(np.linspace(*rng.uniform(-100, 100, 2), lead + 3010))
+        z[lead:-10] = np.nan
+        series.append(z.astype(np.float32).astype(float)[:, None])
+    return model, series
+
+
+def assert_four_digits_after_the_gap(x, P, model, z):
+    """From the last missing reading on, but for the one exception that the manual lists."""
+    want = km.filter(model, z)
+    for row in range(-11, 0):
+        true_x, true_P = want.x[row], want.P[row]
+        # Here an entry of U falls from about 650 to 0.5, and 650 is only held to 6e-5.
+        cancels = row in (-9, -8) and len(true_x) == 3 and model.Q[2, 2] >= 1
+        assert precise.digits(x[row], true_P, true_x, true_P) >= 4
+        assert precise.digits(true_x, P[row], true_x, true_P) >= (3.5 if cancels else 4)
+
+
+@pytest.mark.parametrize("build", ["optimised", "native", "fast-math", "clang"])
+@pytest.mark.parametrize("case", LONG_GAPS, ids=str)
+def test_a_long_gap_keeps_four_digits_in_float(case, build):
+    model, series = long_gap(*case)
+    for z in series:
+        for verb in ("step", "predict"):
+            gap = (verb, {"z": np.nan, "repeat": 3000})
+            got = answers(model, [*steps(z[:-3010]), gap, *steps(z[-10:])], "float", build)
+            assert not got.status.any()
+            assert_four_digits_after_the_gap(got.x, got.P, model, z)
+
+
 def test_twin_sensors_in_float():
     """Once the first step has used their sum, all rests on a difference of only 11 bits."""
     model, z, _ = HARD["twin sensors 2^-13"]

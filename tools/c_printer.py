@@ -34,13 +34,17 @@ def kind(node: Node) -> str:
     return type(node).__name__.removesuffix("Node")
 
 
+def is_padded(node: Node) -> bool:
+    return getattr(node, "name", "") == "PADDED"
+
+
 def statements(node: Node, padded: bool) -> list[Node]:
     """The statements of a block, with each test of PADDED replaced by the branch that it takes."""
     if node is None:
         return []
     if kind(node) == "StatList":
         return [statement for child in node.stats for statement in statements(child, padded)]
-    if kind(node) == "IfStat" and getattr(node.if_clauses[0].condition, "name", "") == "PADDED":
+    if kind(node) == "IfStat" and is_padded(node.if_clauses[0].condition):
         return statements(node.if_clauses[0].body if padded else node.else_clause, padded)
     return [node]
 
@@ -278,6 +282,8 @@ class Printer:
                 return sign + show(node.operand, ATOM), UNARY
             case "Typecast" if kind(node.declarator) == "CPtrDeclarator":
                 return f"({self.type(node.base_type)} *){show(node.operand, UNARY)}", UNARY
+            case "BoolBinop" if node.operator == "or" and is_padded(node.operand1):
+                return ("1", ATOM) if self.style == "wide" else self.ranked(node.operand2)
             case "Add" | "Sub" | "Mul" | "Div" | "PrimaryCmp" | "BoolBinop":
                 sign = SPELLING.get(node.operator, node.operator)
                 if sign in RANKS and not getattr(node, "cascade", None):

@@ -52,6 +52,13 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_RARE __attribute__((cold, optimize("no-tree-loop-distribute-patterns")))
 #endif
 
+/* Past this size, a Cortex-M saves flash by leaving a step's lesser jobs to those same loops. */
+#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#define KALMITE_IS_LARGE(n) ((n) > 12)
+#else
+#define KALMITE_IS_LARGE(n) 0
+#endif
+
 /* With every loop unrolled and every call inlined, the compiler sees the numbers of a `static
    const` model and drops the work for its zeros and ones. */
 #if defined(__GNUC__) && defined(__OPTIMIZE__)
@@ -68,10 +75,12 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 #if defined(__GNUC__)
 #define KALMITE_FUNCTION static inline __attribute__((unused))
+#define KALMITE_IS_READ(z) (__builtin_expect((z) == (z), 1) != 0)
 #define KALMITE_MAGNITUDE_float(v) __builtin_fabsf(v)
 #define KALMITE_MAGNITUDE_double(v) __builtin_fabs(v)
 #else
 #define KALMITE_FUNCTION static inline
+#define KALMITE_IS_READ(z) ((z) == (z))
 #define KALMITE_MAGNITUDE_float(v) ((v) < 0 ? -(v) : (v))
 #define KALMITE_MAGNITUDE_double(v) ((v) < 0 ? -(v) : (v))
 #endif
@@ -103,16 +112,16 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #endif
 #endif
 
-#define KALMITE_IS_READ(z) ((z) == (z))
 #define KALMITE_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 #include "tolerances.h"
 
 /* The lengths of the arrays that the functions below take, for n states and m readings. */
-#define KALMITE_MEMORY(n) ((n) * ((n) + 3))
+#define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
+#define KALMITE_MEMORY(n) ((n) * ((n) + 3) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
-#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 2) + 2 * (m))
-#define KALMITE_CAREFUL_WORK(n, m) ((n) * (2 * (n) + 5) + 2 * (m))
+#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + 2 * (m))
+#define KALMITE_CAREFUL_WORK(n, m) ((n) * (2 * (n) + 3) + 2 * (m))
 
 #endif /* KALMITE_PRELUDE_H */

@@ -11,36 +11,40 @@ typedef struct {
     real *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
 } kalmite_call_real;
 
-/* Predict x and the factors, in place. work holds 2 n + 5 rows. */
-KALMITE_SHARED void kalmite_move_real(const kalmite_call_real *call, real *work, real *x, real *U,
-    real *D, real *peak)
+/* After a long gap a reading can move x by far more than its own size, which costs x its last
+   digits. This puts them back, from what must be left of the innovation y. */
+KALMITE_INLINE real kalmite_take_real(int n, const real *h, real r, real z, real *work, real *x,
+    real *U, real *D, real *peak, real *s)
 {
-    const int n = call->n;
-    real *G = work, *w = G + (2 * n + 1) * n, *spare = w + 2 * n;
-    int rank = kalmite_split_real(n, call->Q, G + n * n, G, w);
-    kalmite_predict_factors_real(n, call->F, rank, G, w, U, D, spare, U, D);
-    kalmite_note_peaks_real(n, x, peak);
-    kalmite_transform_real(n, n, call->F, x, work);
-    kalmite_control_real(n, call->controls, call->B, call->u, work);
-    kalmite_copy_real(n, work, x);
+    real *gain = work + n;
+    const real y = z - kalmite_inner_real(n, h, x, 0);
+    const real nis = kalmite_observe_real(n, h, r, z, work, x, U, D, peak, gain, s);
+    if (*s > KALMITE_GROWTH_real * r) {
+        kalmite_subtract_real(n, kalmite_inner_real(n, h, x, -z) + y * (r / *s), gain, x);
+    }
+    return nis;
 }
 
-/* Step a belief in place, and set its form. A belief is x, P and a filter's memory in one array;
-   the memory is the lowest variances, D, the peaks of x, then U. Only R's diagonal is read. */
+/* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
+   the memory is the lowest variances, D, U, the peaks of x, then the carries of x and U. Only R's diagonal is
+   read. */
 KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call, real *work,
     real *belief, int *form)
 {
     const int n = call->n, m = call->m;
-    real *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *peak = D + n, *U = peak + n;
-    real *gain = work + n, *r = gain + n, *s = r + m;
+    real *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
+    real *carry = peak + n, *r = work + 2 * n, *s = r + m;
     real nis = 0;
+    /* Plain P has no carries, so float keeps its factors until the next reading. */
+    int may_leave = sizeof(real) > 4;
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_real(n, P, low, U)) {
-        if (!kalmite_is_symmetric_real(n, P) || !kalmite_factor_real(n, P, work, U, D)) {
+        kalmite_clear_real(KALMITE_MEMORY(n), low);
+        if (!kalmite_is_symmetric_real(n, P) ||
+            !kalmite_refactor_real(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;
         }
-        kalmite_clear_real(n, peak);
     }
     if (!kalmite_is_finite_real(n, x)) {
         return KALMITE_BAD_STATE;
@@ -49,7 +53,14 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_move_real(call, work, x, U, D, peak);
+        kalmite_note_peaks_real(n, x, peak);
+        if (!kalmite_refactor_real(n, call->F, call->Q, work, U, D, carry + n)) {
+            return KALMITE_BAD_MODEL;
+        }
+        kalmite_clear_real(n, work);
+        kalmite_control_real(n, call->controls, call->B, call->u, work);
+        kalmite_advance_real(n, call->F, x, n, carry, n, work);
+        kalmite_copy_real(n, work, x);
     }
     for (int i = 0; i < m; i++) {
         r[i] = call->R[i * m + i];
@@ -58,12 +69,13 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
             if (!kalmite_is_finite_real(1, call->z + i)) {
                 return KALMITE_BAD_READING;
             }
-            real part = kalmite_observe_real(n, call->H + i * n, r[i], call->z[i], work, x, U, D,
-                peak, gain, s + i);
+            real part = kalmite_take_real(n, call->H + i * n, r[i], call->z[i], work, x, U, D,
+                peak, s + i);
             if (part < 0) {
                 return KALMITE_CONTRADICTION;
             }
             nis += part;
+            may_leave = 1;
         }
     }
     if (call->distance) {
@@ -74,13 +86,18 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
         }
     }
     kalmite_compose_real(n, U, D, work, P);
-    if (!kalmite_is_finite_real(n + n * n, belief) || !kalmite_is_finite_real(m, s)) {
+    kalmite_remember_real(n, P, low, U);
+    if (!kalmite_is_finite_real(n, x) || !kalmite_is_finite_real(n, low) ||
+        !kalmite_is_finite_real(m, s)) {
         return KALMITE_OVERFLOW;
     }
-    kalmite_remember_real(n, P, low, U);
-    kalmite_sensitivity_real(n, m, call->H, r, work);
-    int safe = kalmite_can_leave_real(n, m, work, r, call->z, s, P, D);
-    *form = safe ? KALMITE_PLAIN : KALMITE_FACTORED;
+    *form = KALMITE_FACTORED;
+    if (may_leave) {
+        const real danger = kalmite_exposure_real(n, m, call->H, r, P);
+        if (danger + kalmite_strain_real(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_real) {
+            *form = KALMITE_PLAIN;
+        }
+    }
     return KALMITE_OK;
 }
 
@@ -110,60 +127,39 @@ KALMITE_INLINE void kalmite_whiten_real(kalmite_call_real *call, real *white)
     call->z = call->R + call->m * call->m;
 }
 
-/* Copy a filter's arrays into a belief. */
-KALMITE_SHARED void kalmite_pack_real(int n, const real *x, const real *P, const real *memory,
-    real *belief)
-{
-    kalmite_copy_real(n, x, belief);
-    kalmite_copy_real(n * n, P, belief + n);
-    kalmite_copy_real(KALMITE_MEMORY(n), memory, belief + n + n * n);
-}
-
-/* Copy them back. */
-KALMITE_SHARED void kalmite_unpack_real(int n, const real *belief, real *x, real *P, real *memory)
-{
-    kalmite_copy_real(n, belief, x);
-    kalmite_copy_real(n * n, belief + n, P);
-    kalmite_copy_real(KALMITE_MEMORY(n), belief + n + n * n, memory);
-}
-
-/* Make a careful step on a copy of a filter, and keep the copy if all went well. */
+/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
 KALMITE_SHARED kalmite_status kalmite_on_copy_real(const kalmite_call_real *call, real *work,
-    real *x, real *P, real *memory, int *form)
+    real *belief, int *form)
 {
-    const int n = call->n;
-    kalmite_pack_real(n, x, P, memory, work);
-    kalmite_status status = kalmite_careful_real(call, work + KALMITE_BELIEF(n), work, form);
+    const int length = KALMITE_BELIEF(call->n);
+    kalmite_copy_real(length, belief, work);
+    kalmite_status status = kalmite_careful_real(call, work + length, work, form);
     if (status == KALMITE_OK) {
-        kalmite_unpack_real(n, work, x, P, memory);
+        kalmite_copy_real(length, work, belief);
     }
     return status;
 }
 
-/* Whether C is a covariance. work holds 2 n + 2 rows, and C may be its first n. */
-KALMITE_SHARED int kalmite_is_covariance_real(int n, const real *C, real *work)
-{
-    real *rest = work + n * n;
-    if (!kalmite_is_symmetric_real(n, C)) {
-        return 0;
-    }
-    kalmite_split_real(n, C, rest, work, rest + n * n + n);
-    return kalmite_was_semidefinite_real(n, rest);
-}
-
-/* Whether R is a covariance, apart from what belongs to missing readings. */
+/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
+   rows. */
 KALMITE_SHARED int kalmite_is_noise_real(int m, const real *R, const real *z, real *work)
 {
+    real *rest = work + m * m;
     for (int i = 0; i < m; i++) {
         for (int j = 0; j < m; j++) {
             work[i * m + j] = KALMITE_IS_READ(z[i]) && KALMITE_IS_READ(z[j]) ? R[i * m + j] : 0;
         }
     }
-    return kalmite_is_covariance_real(m, work, work);
+    if (!kalmite_is_symmetric_real(m, work)) {
+        return 0;
+    }
+    kalmite_split_real(m, work, rest, work, rest + m * m + m);
+    return kalmite_was_semidefinite_real(m, rest);
 }
 
-/* Whether the matrices of a call with independent readings are valid. */
-KALMITE_SHARED int kalmite_is_valid_real(const kalmite_call_real *call, real *work)
+/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
+   left to the predict, which has to split it anyway. */
+KALMITE_SHARED int kalmite_is_valid_real(const kalmite_call_real *call)
 {
     const int n = call->n, m = call->m;
     for (int i = 0; i < m; i++) {
@@ -176,5 +172,5 @@ KALMITE_SHARED int kalmite_is_valid_real(const kalmite_call_real *call, real *wo
     }
     return !call->F || (kalmite_is_finite_real(n * n, call->F) &&
         kalmite_is_finite_real(n * call->controls, call->B) &&
-        kalmite_is_covariance_real(n, call->Q, work));
+        kalmite_is_symmetric_real(n, call->Q));
 }

@@ -3,7 +3,7 @@ KALMITE_INLINE real kalmite_try_STYLE_real(const kalmite_call_real *call, const 
     const real *P, real *work, real *x_next, real *P_next, real *nis)
 {
     const int n = call->n, m = call->m;
-    real *weights = work, *r = weights + n, *s = r + m, *rest = s + m;
+    real *r = work, *s = r + m, *rest = s + m;
     real danger = 0;
     if (call->F) {
         kalmite_predict_STYLE_real(n, call->F, call->Q, x, P, rest, x_next, P_next);
@@ -14,8 +14,8 @@ KALMITE_INLINE real kalmite_try_STYLE_real(const kalmite_call_real *call, const 
     }
     if (m > 0) {
         kalmite_diagonal_STYLE_real(m, call->R, r);
-        kalmite_sensitivity_STYLE_real(n, m, call->H, r, weights);
-        danger = kalmite_risk_STYLE_real(n, weights, P_next);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_real(n, m, call->H, r, P_next) :
+            kalmite_exposure_STYLE_real(n, m, call->H, r, P_next);
         *nis = kalmite_update_STYLE_real(n, m, call->H, r, call->z, rest, x_next, P_next, s);
     }
     return danger;
@@ -40,8 +40,13 @@ KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real d
             return 0;
         }
     }
-    kalmite_copy_STYLE_real(n, x_next, x);
-    kalmite_copy_rows_STYLE_real(n, n, P_next, P);
+    if (KALMITE_IS_LARGE(n)) {
+        kalmite_copy_real(n, x_next, x);
+        kalmite_copy_real(n * n, P_next, P);
+    } else {
+        kalmite_copy_STYLE_real(n, x_next, x);
+        kalmite_copy_rows_STYLE_real(n, n, P_next, P);
+    }
     if (call->distance) {
         *call->distance = nis;
     }

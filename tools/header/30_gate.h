@@ -22,7 +22,7 @@ KALMITE_INLINE real kalmite_limit_real(real given, int m, const real *z)
 /* Count a rejected update, and say whether it is time to recover. work holds m numbers, then what
    kalmite_whiten and kalmite_on_copy need. The filter is only read. */
 KALMITE_SHARED int kalmite_must_recover_real(kalmite_call_real call, real limit, real *work,
-    real *x, real *P, real *memory, int form, int *counts, real *previous)
+    real *belief, int form, int *counts, real *previous)
 {
     const int n = call.n, m = call.m;
     real *moved = work, *white = moved + m, apart = -1; /* a limit that nothing passes */
@@ -30,14 +30,14 @@ KALMITE_SHARED int kalmite_must_recover_real(kalmite_call_real call, real limit,
     for (int i = 0; i < m; i++) {
         moved[i] = call.z[i];
         if (KALMITE_IS_READ(moved[i])) {
-            kalmite_recentre_real(n, 1, call.H + i * n, call.z + i, x, previous + i, moved + i);
+            kalmite_recentre_real(n, 1, call.H + i * n, call.z + i, belief, previous + i, moved + i);
         }
     }
     const real *z = call.z;
     call.z = moved;
     call.distance = &apart;
     kalmite_whiten_real(&call, white);
-    if (kalmite_on_copy_real(&call, white + KALMITE_WHITE(n, m), x, P, memory, &form) !=
+    if (kalmite_on_copy_real(&call, white + KALMITE_WHITE(n, m), belief, &form) !=
         KALMITE_REJECTED) {
         apart = 3 * limit;
     }
@@ -50,15 +50,15 @@ KALMITE_SHARED int kalmite_must_recover_real(kalmite_call_real call, real limit,
 }
 
 /* Widen P by d, then take in the readings. If that overflows, nothing changes. */
-KALMITE_SHARED int kalmite_recover_real(kalmite_call_real call, real d, real *work, real *x,
-    real *P, real *memory, int *form)
+KALMITE_SHARED int kalmite_recover_real(kalmite_call_real call, real d, real *work, real *belief,
+    int *form)
 {
     const int n = call.n, m = call.m;
-    real *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + 2 * n;
+    real *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + n;
     real *white = wide + KALMITE_BELIEF(n), *rest = white + KALMITE_WHITE(n, m);
     int wide_form = *form;
-    kalmite_pack_real(n, x, P, memory, wide);
-    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_real(n, P, low, U)) {
+    kalmite_copy_real(KALMITE_BELIEF(n), belief, wide);
+    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_real(n, wide_P, low, U)) {
         wide_form = KALMITE_UNCHECKED;
     }
     kalmite_widen_real(n, n, d, wide_P);
@@ -69,7 +69,7 @@ KALMITE_SHARED int kalmite_recover_real(kalmite_call_real call, real d, real *wo
     if (kalmite_careful_real(&call, rest, wide, &wide_form) != KALMITE_OK) {
         return 0;
     }
-    kalmite_unpack_real(n, wide, x, P, memory);
+    kalmite_copy_real(KALMITE_BELIEF(n), wide, belief);
     *form = wide_form;
     return 1;
 }

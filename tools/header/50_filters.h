@@ -115,10 +115,10 @@
     KALMITE_APART kalmite_status name##_redo_(name##_filter *kf, const kalmite_call_##T *call) \
     { \
         T work[KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)]; \
-        if (!kalmite_is_valid_##T(call, work)) { \
+        if (!kalmite_is_valid_##T(call)) { \
             return KALMITE_BAD_MODEL; \
         } \
-        return kalmite_on_copy_##T(call, work, kf->x, (T *)kf->P, kf->memory_, &kf->form_); \
+        return kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_); \
     } \
     KALMITE_INLINE kalmite_status name##_run_(name##_filter *kf, kalmite_call_##T call) \
     { \
@@ -163,10 +163,9 @@
                                        name##_gate *gate) \
     { \
         T work[(M) + KALMITE_WHITE(N, M) + KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)]; \
-        return kalmite_must_recover_##T(*call, limit, work, kf->x, (T *)kf->P, kf->memory_, \
-                                        kf->form_, gate->counts_, gate->previous_) && \
-               kalmite_recover_##T(*call, gate->distance, work, kf->x, (T *)kf->P, kf->memory_, \
-                                   &kf->form_); \
+        return kalmite_must_recover_##T(*call, limit, work, (T *)kf, kf->form_, \
+                                        gate->counts_, gate->previous_) && \
+               kalmite_recover_##T(*call, gate->distance, work, (T *)kf, &kf->form_); \
     } \
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call, \
                                                 name##_gate *gate) \

@@ -62,9 +62,9 @@ def full_filter(model: Model, name: str, precision: Precision, variable_dt: bool
         "groups": len(groups),
         "most_n": max(sizes),
         "most_m": max(max(len(group.H) for group in groups), 1),
-        "memory": sum(size * (size + 3) for size in sizes),
+        "memory": sum(map(_memory, sizes)),
         "tried": sum(size * (size + 2) for size in sizes),
-        "beliefs": sum(size * (2 * size + 4) for size in sizes),
+        "beliefs": sum(size * (size + 1) + _memory(size) for size in sizes),
         **_motion(groups, precision, 8 if variable_dt else 4),
     }
     features = {
@@ -138,6 +138,11 @@ def _polynomials(model: Model) -> tuple[Array, Array, Array]:
     return polynomials
 
 
+def _memory(n: int) -> int:
+    """KALMITE_MEMORY(n)."""
+    return 3 * n * (n + 3) // 2
+
+
 def _is_diagonal(C: Any) -> bool:
     return not np.tril(C, -1).any()
 
@@ -197,6 +202,6 @@ def _group_tables(groups: list[Group], name: str, precision: Precision) -> str:
         fields = [copies, n, m, int(group.is_correlated()), motion, memory, *names]
         rows += folded(f"{{{', '.join(map(str, fields))}}},")
         motion += n * (2 * n + group.B.shape[2])
-        memory += copies * n * (n + 3)
+        memory += copies * _memory(n)
     head = f"static const {name}_group_ {name}_groups_[{len(groups)}]"
     return "\n".join([*tables, f"{head} = {{\n{rows}}};\n"])

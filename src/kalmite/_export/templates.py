@@ -101,7 +101,7 @@ $redo
     if (update) {                                                                      @correlated
         kalmite_whiten_$real(&call, white);                                            @correlated
     }                                                                                  @correlated
-    return kalmite_on_copy_$real(&call, work, kf->x, ($real *)kf->P, kf->memory_, &kf->form_);
+    return kalmite_on_copy_$real(&call, work, ($real *)kf, &kf->form_);
 }
 
 $run
@@ -132,9 +132,9 @@ typedef struct {
 """
 
 MOVES = """\
-/* Copy one block's x, P and `rows` rows of its memory out of a filter. */
+/* Copy one block's x, P and `count` numbers of its memory out of a filter. */
 $storage void ${name}_gather_$how(const ${name}_filter *kf, const ${name}_group_ *group,
-    int block, int rows, $real *belief)
+    int block, int count, $real *belief)
 {
     const int n = group->n, *states = group->states + block * n;
     const $real *memory = kf->memory_ + group->memory + block * KALMITE_MEMORY(n);
@@ -147,12 +147,12 @@ $storage void ${name}_gather_$how(const ${name}_filter *kf, const ${name}_group_
             belief[n + i * n + j] = kf->P[row][column];                                @flat
         }
     }
-    kalmite_copy_$how$real(rows * n, memory, belief + n + n * n);
+    kalmite_copy_$how$real(count, memory, belief + n + n * n);
 }
 
 /* Copy them back. */
 $storage void ${name}_scatter_$how(${name}_filter *kf, const ${name}_group_ *group,
-    int block, int rows, const $real *belief)
+    int block, int count, const $real *belief)
 {
     const int n = group->n, *states = group->states + block * n;
     $real *memory = kf->memory_ + group->memory + block * KALMITE_MEMORY(n);
@@ -162,7 +162,7 @@ $storage void ${name}_scatter_$how(${name}_filter *kf, const ${name}_group_ *gro
             kf->P[states[i]][states[j]] = belief[n + i * n + j];
         }
     }
-    kalmite_copy_$how$real(rows * n, belief + n + n * n, memory);
+    kalmite_copy_$how$real(count, belief + n + n * n, memory);
 }
 
 /* One block's share of a call on the whole filter. Its readings are put in z. */
@@ -208,7 +208,7 @@ $redo
             if (group->correlated && call.m) {                                         @correlated
                 kalmite_whiten_$real(&call, white);                                    @correlated
             }                                                                          @correlated
-            ${name}_gather_(kf, group, block, group->n + 3, belief);
+            ${name}_gather_(kf, group, block, KALMITE_MEMORY(group->n), belief);
             kalmite_status status = kalmite_careful_$real(&call, work, belief, &form);
             if (status != KALMITE_OK) {
                 return status;
@@ -219,7 +219,7 @@ $redo
     }
     for (group = ${name}_groups_, belief = beliefs; group < end; group++) {
         for (int block = 0; block < group->blocks; block++) {
-            ${name}_scatter_(kf, group, block, group->n + 3, belief);
+            ${name}_scatter_(kf, group, block, KALMITE_MEMORY(group->n), belief);
             belief += KALMITE_BELIEF(group->n);
         }
     }
@@ -240,7 +240,7 @@ KALMITE_INLINE int ${name}_try_(const ${name}_filter *kf, const ${name}_group_ *
         if (group->correlated && call.m) {                                             @correlated
             kalmite_whiten_$real(&call, white);                                        @correlated
         }                                                                              @correlated
-        ${name}_gather_$how(kf, group, block, 1, x);
+        ${name}_gather_$how(kf, group, block, n, x);
         if (!kalmite_quick_${style}_$real(&call, work, x, P, low)) {
             return 0;
         }
@@ -251,8 +251,9 @@ KALMITE_INLINE int ${name}_try_(const ${name}_filter *kf, const ${name}_group_ *
 KALMITE_INLINE void ${name}_keep_(${name}_filter *kf, const ${name}_group_ *group,
     const $real *tried)
 {
+    const int n = group->n;
     ${unroll_blocks}for (int block = 0; block < group->blocks; block++) {
-        ${name}_scatter_$how(kf, group, block, 1, tried + block * group->n * (group->n + 2));
+        ${name}_scatter_$how(kf, group, block, n, tried + block * n * (n + 2));
     }
 }
 

@@ -133,15 +133,17 @@ cdef inline real project(int length, const real *h, const real *u, real toleranc
     cdef int k
     cdef vector sizes
     cdef real size = splat(0.0)
-    cdef real f = inner(length, h, u, splat(-0.0))
+    cdef real f = splat(-0.0)
     if PADDED:
+        f = inner(length, h, u, f)
         sizes = spread(0.0)
         for k in range(vectors(length)):
             sizes += magnitudes((<const vector *>h)[k] * (<const vector *>u)[k])
         size = splat(total(sizes))
     else:
         for k in range(length):
-            size += magnitude(h[k] * u[k])
+            f += h[k] * u[k]
+            size += magnitude(h[k]) * magnitude(u[k])
     return where_less(magnitude(f), tolerance * size, splat(0.0), f)
 
 
@@ -191,7 +193,7 @@ cdef inline void joseph(int n, const real *h, real r, const real *Ph, const real
     The second takes back the rounding error that the first leaves along h. residue is scratch.
     """
     cdef int i, j, k
-    cdef real along_h
+    cdef real along_h, entry
     if PADDED:
         joseph_vectors(n, h, r, Ph, gain, P)
     else:
@@ -202,8 +204,11 @@ cdef inline void joseph(int n, const real *h, real r, const real *Ph, const real
             residue[j] = along_h - r * gain[j]
         for i in range(n):
             for j in range(i + 1):
-                P[i * n + j] = P[i * n + j] - Ph[i] * gain[j] - gain[i] * residue[j]
-                P[j * n + i] = P[i * n + j]
+                entry = P[i * n + j] - Ph[i] * gain[j]
+                if not (known_zero(h[i]) and known_zero(h[j])):  # else it does not lie along h
+                    entry -= gain[i] * residue[j]
+                P[i * n + j] = entry
+                P[j * n + i] = entry
 
 
 cdef inline void mirror(int n, real *A) noexcept nogil:

@@ -2,6 +2,7 @@
 # Checks for callers whose matrices nothing has validated, as in C, where the user owns them and
 # may write to them between any two steps. For plain rows only.
 
+from kalmite.kernels.algebra cimport add_product
 from kalmite.kernels.target cimport SLACK, any_read, known_zero, real
 
 
@@ -30,11 +31,11 @@ cdef inline bint is_symmetric(int n, const real *C) noexcept nogil:
     for i in range(n):
         if C[i * n + i] < 0.0:
             return False
-        for j in range(i):
-            skew = C[i * n + j] - C[j * n + i]
+        for j in range(i + 1):
+            skew = C[i * n + j] - C[j * n + i]  # not finite unless both are
             if skew != 0.0 and not skew / C[i * n + i] * (skew / C[j * n + j]) <= SLACK * SLACK:
                 return False
-    return is_finite(n * n, C)
+    return True
 
 
 cdef inline bint is_sound(int n, real danger, real limit, const real *x,
@@ -49,6 +50,18 @@ cdef inline bint is_sound(int n, real danger, real limit, const real *x,
             row += P[i * n + j]
         everything += row
     return danger + 0.0 * everything < limit and not has_negative(n, P)
+
+
+cdef inline real exposure(int n, int m, const real *H, const real *r, const real *P) noexcept nogil:
+    """The `risk` of these readings, where there is nowhere to keep their `sensitivity`."""
+    cdef int i, j
+    cdef real precision
+    cdef real danger = -0.0
+    for i in range(m):
+        precision = 1.0 / (r[i] if r[i] > 0.0 else 0.0)
+        for j in range(n):
+            danger = add_product(danger, precision * H[i * n + j] * H[i * n + j], P[j * n + j])
+    return danger
 
 
 cdef inline bint is_correlated(int m, const real *R) noexcept nogil:

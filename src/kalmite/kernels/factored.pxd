@@ -8,8 +8,24 @@ from kalmite.kernels.algebra cimport (
 )
 from kalmite.kernels.kalman cimport risk
 from kalmite.kernels.target cimport (
-    AGREEMENT, EXACT, GROWTH, LIMIT, ROUNDING, SLACK, TINY, any_read, magnitude, real, stride,
+    AGREEMENT, EXACT, GROWTH, LIMIT, PADDED, ROUNDING, SLACK, TINY, any_read, magnitude, real,
+    stride,
 )
+
+
+cdef inline void mix_column(int n, int count, int j, const real *A, const real *w, real *work,
+                            real *out) noexcept nogil:
+    """out = row j of A' diag(w) A, up to its diagonal. work holds a number for each row of A."""
+    cdef int k
+    if PADDED:
+        for k in range(count):
+            work[k] = w[k] * A[k * stride(n) + j]
+        mix_rows(n, count, j + 1, work, A, out)
+    else:
+        clear(j + 1, out)
+        for k in range(count):
+            if A[k * n + j] != 0.0:
+                subtract(j + 1, -(w[k] * A[k * n + j]), A + k * n, out)
 
 
 cdef inline int split(int n, const real *C, real *work, real *G, real *w) noexcept nogil:
@@ -42,7 +58,8 @@ cdef inline int split(int n, const real *C, real *work, real *G, real *w) noexce
             if (w[rank] * g[i] * g[i] - rest[i * stride(n) + i]) * unit[i] > SLACK:
                 g[i] = 0.0
         for i in range(n):
-            subtract(n, w[rank] * g[i], g, rest + i * stride(n))
+            if PADDED or g[i] != 0.0:
+                subtract(n, w[rank] * g[i], g, rest + i * stride(n))
         rank += 1
     return rank
 
@@ -72,9 +89,7 @@ cdef inline void triangularize(int n, int count, real *A, const real *w, real to
     cdef real *u
     for j in range(n - 1, -1, -1):
         u = U + j * stride(n)
-        for k in range(count):
-            work[k] = w[k] * A[k * stride(n) + j]
-        mix_rows(n, count, j + 1, work, A, u)
+        mix_column(n, count, j, A, w, work, u)
         D[j] = u[j]
         if D[j] < TINY:
             D[j] = 0.0
@@ -174,20 +189,17 @@ cdef inline real observe(int n, const real *h, real r, real z, real *work, real 
 
 cdef inline void compose(int n, const real *U, const real *D, real *work, real *P) noexcept nogil:
     """P = U' diag(D) U. work holds one row."""
-    cdef int i, k
+    cdef int i
     for i in range(n):
-        for k in range(i, n):
-            work[k] = D[k] * U[k * stride(n) + i]
-        mix_rows(n, n - i, i + 1, work + i, U + i * stride(n), P + i * stride(n))
+        mix_column(n, n - i, i, U + i * stride(n), D + i, work, P + i * stride(n))
     mirror(n, P)
 
 
-cdef inline bint can_leave(int n, int m, const real *weights, const real *r, const real *z,
-                           const real *s, const real *P, const real *D) noexcept nogil:
-    """Whether plain P will do from here on, after a careful step with these m readings.
+cdef inline real strain(int n, int m, const real *r, const real *z, const real *s, const real *P,
+                        const real *D) noexcept nogil:
+    """How many times its rounding errors plain P would feel, after a step with these m readings.
 
-    P must hold the smallest of its factors with digits to spare, the more so in a gap, and
-    the same readings must not be about to raise the alarm again.
+    P must hold the smallest of its factors with digits to spare, the more so in a gap.
     """
     cdef int i
     cdef real danger = 0.0
@@ -196,9 +208,16 @@ cdef inline bint can_leave(int n, int m, const real *weights, const real *r, con
         if any_read(z[i]):
             danger += s[i] / r[i]
             margin = 1.0
-    if m > 0:
-        danger += risk(n, weights, P)
     for i in range(n):
         if P[i * stride(n) + i] > 0.0:
             danger += margin * P[i * stride(n) + i] / D[i]
-    return danger < LIMIT
+    return danger
+
+
+cdef inline bint can_leave(int n, int m, const real *weights, const real *r, const real *z,
+                           const real *s, const real *P, const real *D) noexcept nogil:
+    """Whether plain P will do from here on, after a careful step with these m readings.
+
+    It must bear the `strain`, and the same readings must not be about to raise the alarm again.
+    """
+    return strain(n, m, r, z, s, P, D) + (risk(n, weights, P) if m > 0 else 0.0) < LIMIT
