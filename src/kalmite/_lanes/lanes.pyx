@@ -96,40 +96,44 @@ cdef inline void repack(int n, const real *x, const real *P, real *state) noexce
             state[P_at(n, i, j)] = P[i * n + j]
 
 
-cdef inline void deal(int count, int size, const Pack *pack, const real *A,
+cdef inline void deal(int count, const real *A, const ptrdiff_t *rows, int size,
                       double *out) noexcept nogil:
     """Write `count` entries, a vector's worth at most, to each lane's row of `size` in `out`."""
     cdef int i, lane
     cdef real square[MOST_LANES]
-    cdef double *row
     for i in range(WIDTH):
         square[i] = A[min(i, count - 1)]
     transpose(<double *>square, WIDTH, <double *>square, WIDTH)
     for lane in range(WIDTH):
-        if lane < pack.reported and pack.rows[lane] >= 0:
-            row = out + pack.rows[lane] * pack.steps * size
-            memcpy(row, square + lane, count * sizeof(double))
-            prefetch(row + max(size, 32))
+        if rows[lane] >= 0:
+            memcpy(out + rows[lane] * size, square + lane, count * sizeof(double))
+            if size >= 16:  # shorter rows leave the processor time to fetch ahead by itself
+                prefetch(out + rows[lane] * size + max(size, 32))
 
 
-cdef inline void report(int size, const Pack *pack, const real *A, double *out) noexcept nogil:
+cdef inline void report(int size, const real *A, const ptrdiff_t *rows, double *out) noexcept nogil:
     cdef int k
     cdef int whole = size - size % WIDTH
     for k in range(size // WIDTH):
-        deal(WIDTH, size, pack, A + k * WIDTH, out + k * WIDTH)
+        deal(WIDTH, A + k * WIDTH, rows, size, out + k * WIDTH)
     if whole < size:
-        deal(size - whole, size, pack, A + whole, out + whole)
+        deal(size - whole, A + whole, rows, size, out + whole)
 
 
 cdef inline bint finish(int n, Pack *pack, const real *x, const real *P,
                         real danger) noexcept nogil:
     """Report x and P where the pack asks for them, and say whether every lane passed."""
+    cdef int lane
+    cdef ptrdiff_t rows[MOST_LANES]
     danger = where_less(convert(pack.rows), splat(0.0), splat(0.0), danger)
     (<real *>pack.danger)[0] = danger
-    if pack.reported and pack.x_out:
-        report(n, pack, x, pack.x_out)
-    if pack.reported and pack.P_out:
-        report(n * n, pack, P, pack.P_out)
+    if pack.reported:
+        for lane in range(WIDTH):
+            rows[lane] = pack.rows[lane] * pack.steps if lane < pack.reported else -1
+        if pack.x_out:
+            report(n, x, rows, pack.x_out)
+        if pack.P_out:
+            report(n * n, P, rows, pack.P_out)
     return total(where_less(danger, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
 
 
