@@ -2950,15 +2950,29 @@ KALMITE_INLINE void kalmite_multiply_wide_float(int n, const float *C, int down,
 {
     int width = kalmite_vectors_wide_float(n);
     kalmite_vector_float sums[8];
-    for (int i = 0; i < n; i++) {
-        KALMITE_UNROLL for (int j = 0; j < width; j++) {
-            sums[j] = add ? ((const kalmite_vector_float *)base)[i * width + j] :
-                kalmite_spread_float(-0.0f);
+    if (n <= 4) {
+        KALMITE_UNROLL for (int i = 0; i < n; i++) {
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                sums[j] = add ? ((const kalmite_vector_float *)base)[i * width + j] :
+                    kalmite_spread_float(-0.0f);
+            }
+            kalmite_add_rows_wide_float(width, n, C + i * down, across,
+                                        (const kalmite_vector_float *)A, sums);
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                ((kalmite_vector_float *)out)[i * width + j] = sums[j];
+            }
         }
-        kalmite_add_rows_wide_float(width, n, C + i * down, across, (const kalmite_vector_float *)A,
-                                    sums);
-        KALMITE_UNROLL for (int j = 0; j < width; j++) {
-            ((kalmite_vector_float *)out)[i * width + j] = sums[j];
+    } else {
+        for (int i = 0; i < n; i++) {
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                sums[j] = add ? ((const kalmite_vector_float *)base)[i * width + j] :
+                    kalmite_spread_float(-0.0f);
+            }
+            kalmite_add_rows_wide_float(width, n, C + i * down, across,
+                                        (const kalmite_vector_float *)A, sums);
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                ((kalmite_vector_float *)out)[i * width + j] = sums[j];
+            }
         }
     }
 }
@@ -2997,9 +3011,16 @@ KALMITE_INLINE void kalmite_sensitivity_wide_float(int n, int m, const float *H,
                                                    float *weights)
 {
     kalmite_clear_wide_float(n, weights);
-    for (int i = 0; i < m; i++) {
-        kalmite_add_squares_wide_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f),
-                                       H + i * KALMITE_STRIDE(float, n), weights);
+    if (n <= 4) {
+        KALMITE_UNROLL for (int i = 0; i < m; i++) {
+            kalmite_add_squares_wide_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f),
+                                           H + i * KALMITE_STRIDE(float, n), weights);
+        }
+    } else {
+        for (int i = 0; i < m; i++) {
+            kalmite_add_squares_wide_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f),
+                                           H + i * KALMITE_STRIDE(float, n), weights);
+        }
     }
 }
 
@@ -3057,16 +3078,33 @@ KALMITE_INLINE void kalmite_joseph_vectors_wide_float(int n, const float *h, flo
     KALMITE_UNROLL for (int j = 0; j < width; j++) {
         residue[j] = -r * ((const kalmite_vector_float *)gain)[j];
     }
-    for (int i = 0; i < n; i++) {
-        KALMITE_UNROLL for (int j = 0; j < width; j++) {
-            ((kalmite_vector_float *)P)[i * width + j] -= Ph[i] *
-                ((const kalmite_vector_float *)gain)[j];
+    if (n <= 4) {
+        KALMITE_UNROLL for (int i = 0; i < n; i++) {
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                ((kalmite_vector_float *)P)[i * width + j] -= Ph[i] *
+                    ((const kalmite_vector_float *)gain)[j];
+            }
+        }
+    } else {
+        for (int i = 0; i < n; i++) {
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                ((kalmite_vector_float *)P)[i * width + j] -= Ph[i] *
+                    ((const kalmite_vector_float *)gain)[j];
+            }
         }
     }
     kalmite_add_rows_wide_float(width, n, h, 1, (const kalmite_vector_float *)P, residue);
-    for (int i = 0; i < n; i++) {
-        KALMITE_UNROLL for (int j = 0; j < width; j++) {
-            ((kalmite_vector_float *)P)[i * width + j] -= gain[i] * residue[j];
+    if (n <= 4) {
+        KALMITE_UNROLL for (int i = 0; i < n; i++) {
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                ((kalmite_vector_float *)P)[i * width + j] -= gain[i] * residue[j];
+            }
+        }
+    } else {
+        for (int i = 0; i < n; i++) {
+            KALMITE_UNROLL for (int j = 0; j < width; j++) {
+                ((kalmite_vector_float *)P)[i * width + j] -= gain[i] * residue[j];
+            }
         }
     }
 }
@@ -3100,12 +3138,23 @@ KALMITE_INLINE float kalmite_update_wide_float(int n, int m, const float *H, con
                                                float *s)
 {
     float nis = 0.0f;
-    for (int i = 0; i < m; i++) {
-        s[i] = 1.0f;
-        if (KALMITE_IS_READ(z[i])) {
-            nis +=
-                kalmite_update_one_wide_float(n, H + i * KALMITE_STRIDE(float, n), r[i], z[i], work,
-                                              x, P, s + i);
+    if (n <= 4) {
+        KALMITE_UNROLL for (int i = 0; i < m; i++) {
+            s[i] = 1.0f;
+            if (KALMITE_IS_READ(z[i])) {
+                nis +=
+                    kalmite_update_one_wide_float(n, H + i * KALMITE_STRIDE(float, n), r[i], z[i],
+                                                  work, x, P, s + i);
+            }
+        }
+    } else {
+        for (int i = 0; i < m; i++) {
+            s[i] = 1.0f;
+            if (KALMITE_IS_READ(z[i])) {
+                nis +=
+                    kalmite_update_one_wide_float(n, H + i * KALMITE_STRIDE(float, n), r[i], z[i],
+                                                  work, x, P, s + i);
+            }
         }
     }
     return nis;
@@ -3454,8 +3503,8 @@ KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *call, float *wo
         return 0;
     }
 #ifdef KALMITE_VECTOR_BYTES
-    if (n > 4 && n <= 16 && call->m <= 16 && call->controls <= 16 &&
-        !kalmite_is_sparse_float(call)) {
+    if ((n > 4 || (n == 4 && sizeof(float) == 4)) && n <= 16 && call->m <= 16 &&
+        call->controls <= 16 && !kalmite_is_sparse_float(call)) {
         return kalmite_quick_wide_float(call, work, x, P, low);
     }
 #endif
@@ -3548,8 +3597,8 @@ KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *call, double 
         return 0;
     }
 #ifdef KALMITE_VECTOR_BYTES
-    if (n > 4 && n <= 16 && call->m <= 16 && call->controls <= 16 &&
-        !kalmite_is_sparse_double(call)) {
+    if ((n > 4 || (n == 4 && sizeof(double) == 4)) && n <= 16 && call->m <= 16 &&
+        call->controls <= 16 && !kalmite_is_sparse_double(call)) {
         return kalmite_quick_wide_double(call, work, x, P, low);
     }
 #endif

@@ -46,6 +46,7 @@ def assert_matches(got, want, real, rows=slice(None)):
         ("sanitised", "float", 17, 3),
         ("optimised", "double", 17, 13),
         ("native", "float", 13, 2),
+        ("sanitised vectors", "float", 4, 2),
         ("sanitised vectors", "double", 5, 2),
         ("fast-math", "float", 3, 2),
         ("clang", "float", 3, 2),

@@ -213,7 +213,7 @@ class Printer:
             case "WhileStat" if not node.else_clause:
                 return [f"while ({show(node.condition)}) {{", *self.block(node.body), "}"]
             case "ForInStat" if not node.else_clause:
-                return [f"{self.loop(node)} {{", *self.block(node.body), "}"]
+                return self.repeat(self.loop(node), self.block(node.body))
             case "IfStat":
                 lines: list[str] = []
                 for clause in node.if_clauses:
@@ -237,6 +237,15 @@ class Printer:
             return []
         others = (each.removeprefix(self.type(node.base_type) + " ") for each in kept[1:])
         return [", ".join([kept[0], *others]) + ";"]
+
+    def repeat(self, head: str, body: list[str]) -> list[str]:
+        """A loop. Four rows of one vector stay in registers if unrolled; more are slower so."""
+        rolled = [f"{head} {{", *body, "}"]
+        if (self.style, self.real) != ("wide", "float") or head.startswith("KALMITE_UNROLL"):
+            return rolled
+        unrolled = [f"KALMITE_UNROLL {rolled[0]}", *rolled[1:]]
+        few, many = ([f"    {line}" for line in lines] for lines in (unrolled, rolled))
+        return ["if (n <= 4) {", *few, "} else {", *many, "}"]
 
     def loop(self, node: Node) -> str:
         call, i = node.iterator.sequence, node.target.name

@@ -35,7 +35,8 @@ KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *call, real *work,
         return 0;
     }
 #ifdef KALMITE_VECTOR_BYTES
-    if (n > 4 && n <= 16 && call->m <= 16 && call->controls <= 16 &&
+    if ((n > 4 || (n == 4 && sizeof(real) == 4)) && n <= 16 &&
+        call->m <= 16 && call->controls <= 16 &&
         !kalmite_is_sparse_real(call)) {
         return kalmite_quick_wide_real(call, work, x, P, low);
     }
