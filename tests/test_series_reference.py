@@ -108,6 +108,19 @@ def test_a_state_that_no_reading_determines_stays_unknown():
         assert_close(result.z_std, want.z_std, 1e-11)
 
 
+@given(seeds, st.sampled_from([0, 9]))
+def test_a_seasonal_model_with_gaps_and_no_prior(seed, spread):
+    F, rng = np.zeros((13, 13)), np.random.default_rng(seed)
+    F[:2, :2], F[2, 2:], F[3:, 2:-1] = [[1, 1], [0, 1]], -1, np.eye(10)
+    model = km.Model(F, np.eye(13)[0] + np.eye(13)[2], [1, 0.1, 0.1] + [0] * 10, 1)
+    z, units = with_gaps(rng, model.simulate(120, rng)[1], 0.2), 10 ** rng.uniform(-spread, spread, 13)
+    vague = km.smooth(model.replace(P0=1e14), z, predict_first=False)
+    result = km.smooth(in_units(model, units, np.ones(1)), z)
+    assert_close(result.x / units, vague.x, 1e-6)
+    limit = vague.log_likelihood + 6.5 * np.log(2 * np.pi * 1e14) + np.log(units).sum()
+    assert result.log_likelihood == pytest.approx(limit, abs=1e-6)
+
+
 @given(problems(largest=6), seeds)
 def test_units_do_not_matter(problem, seed):
     model, z, u = problem

@@ -2,7 +2,9 @@
 # The exact diffuse start: the covariance is P + c A' diag(E) A as c grows without bound. The
 # `count` rows of A are the directions about which nothing is known. Not in the C header.
 
-from kalmite.kernels.algebra cimport cancel, copy, inner, project, subtract
+from libc.math cimport INFINITY
+
+from kalmite.kernels.algebra cimport cancel, copy, divide, inner, project, subtract
 from kalmite.kernels.factored cimport triangularize, update_factors
 from kalmite.kernels.target cimport PADDED, ROUNDING, magnitude, real, stride
 
@@ -11,6 +13,8 @@ cdef extern from *:
     # How faintly a reading may see a direction, beside the terms of that sum, and still count.
     # It resolves a regression on the milliseconds since 1970.
     const double FAINT "1e-13"
+    # How much more it may see of one direction than of another before `narrow` changes method.
+    const double UNEVEN "1e6"
 
 
 cdef inline int keep_unknown(int n, int count, real *A, real *E) noexcept nogil:
@@ -63,6 +67,38 @@ cdef inline void hide(int n, const real *h, real *a) noexcept nogil:
             a[i] -= error / size * magnitude(a[i]) * (1.0 if h[i] > 0.0 else -1.0)
 
 
+cdef inline real narrow(int n, int count, const real *h, real *work, real *A, real *E,
+                        real *gain) noexcept nogil:
+    """Remove the direction that h sees, store the gain, and return h' A' diag(E) A h.
+
+    Where h sees some directions far more than others, as it does with mixed units, Bierman's
+    update would mix each with a trace of the others that is too faint to tell from noise. Plain
+    elimination spans the same space, so only placeholders differ, and the likelihood's total does
+    not. work holds 2 rows.
+    """
+    cdef int k
+    cdef int pivot = -1
+    cdef real s
+    cdef real most = 0.0
+    cdef real least = INFINITY
+    cdef real *f = work + stride(n)
+    for k in range(count):
+        f[k] = project(n, h, A + k * stride(n), FAINT)
+        s = E[k] * f[k] * f[k]
+        if s > 0.0:
+            least = min(least, s)
+        if s > most:
+            pivot, most = k, s
+    if most > UNEVEN * least:
+        for k in range(count):
+            if k != pivot:
+                cancel(n, f[k] / f[pivot], A + pivot * stride(n), FAINT, A + k * stride(n))
+        divide(n, A + pivot * stride(n), f[pivot], gain)
+        E[pivot] = 0.0
+        return most
+    return update_factors(n, count, n, h, 0.0, FAINT, work, A, E, gain)
+
+
 cdef inline real discover(int n, int count, const real *h, real r, real z, real *work, real *x,
                           real *U, real *D, real *A, real *E, real *gain) noexcept nogil:
     """Take in a reading if it sees an unknown direction, and return the coefficient of c in s.
@@ -73,7 +109,7 @@ cdef inline real discover(int n, int count, const real *h, real r, real z, real 
     cdef int i, k
     cdef real *w = work + (n + 1) * stride(n)
     cdef real *row
-    cdef real s = update_factors(n, count, n, h, 0.0, FAINT, work, A, E, gain)
+    cdef real s = narrow(n, count, h, work, A, E, gain)
     for k in range(count):
         hide(n, h, A + k * stride(n))
     if s == 0.0:

@@ -151,7 +151,7 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
             if r > 0.0 and before > GROWTH * r:  # as Joseph's form does, put back what cancelled
                 error = project(length, h, u, tolerance) - f * (r / before)
                 subtract(length, error / (before - r), gain, u)
-            subtract(length, -D[j] * f, work, gain)
+            cancel(length, -D[j] * f, work, tolerance, gain)
             D[j] *= before / s
     if s > 0.0:
         divide(n, gain, s, gain)
