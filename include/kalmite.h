@@ -678,7 +678,7 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
                 error = kalmite_project_float(length, h, u, tolerance) - f * (r / before);
                 kalmite_subtract_float(length, error / (before - r), gain, u);
             }
-            kalmite_subtract_float(length, -D[j] * f, work, gain);
+            kalmite_cancel_float(length, -D[j] * f, work, tolerance, gain);
             D[j] *= before / s;
         }
     }
@@ -1135,7 +1135,7 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
                 error = kalmite_project_double(length, h, u, tolerance) - f * (r / before);
                 kalmite_subtract_double(length, error / (before - r), gain, u);
             }
-            kalmite_subtract_double(length, -D[j] * f, work, gain);
+            kalmite_cancel_double(length, -D[j] * f, work, tolerance, gain);
             D[j] *= before / s;
         }
     }
