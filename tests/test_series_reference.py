@@ -113,7 +113,10 @@ def test_a_seasonal_model_with_gaps_and_no_prior(seed, spread):
     F, rng = np.zeros((13, 13)), np.random.default_rng(seed)
     F[:2, :2], F[2, 2:], F[3:, 2:-1] = [[1, 1], [0, 1]], -1, np.eye(10)
     model = km.Model(F, np.eye(13)[0] + np.eye(13)[2], [1, 0.1, 0.1] + [0] * 10, 1)
-    z, units = with_gaps(rng, model.simulate(120, rng)[1], 0.2), 10 ** rng.uniform(-spread, spread, 13)
+    z, units = (
+        with_gaps(rng, model.simulate(120, rng)[1], 0.2),
+        10 ** rng.uniform(-spread, spread, 13),
+    )
     vague = km.smooth(model.replace(P0=1e14), z, predict_first=False)
     result = km.smooth(in_units(model, units, np.ones(1)), z)
     assert_close(result.x / units, vague.x, 1e-6)

@@ -19,6 +19,7 @@ if chosen not in available:
 
 
 cdef void *load(str kernels, int widest) except NULL:
+    """The table of the widest build of a module that is allowed, and no wider than this."""
     name = [name for name in available if WIDTHS[name] <= min(widest, WIDTHS[chosen])].pop()
     module = import_module(f"kalmite.{kernels}_{name}")
     return PyCapsule_GetPointer(module.table, "kalmite.table")

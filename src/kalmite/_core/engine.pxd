@@ -35,7 +35,7 @@ cdef inline void lay_belief(int n, int stride, double *block, Belief *belief) no
     belief.x = block
     belief.P = belief.x + stride
     belief.low = belief.P + n * stride
-    belief.U = belief.low + stride
+    belief.U = belief.low + stride  # a lane's `Factors` copy from `low` on in one piece
     belief.D = belief.U + n * stride
     belief.peak = belief.D + stride
     belief.A = belief.peak + stride

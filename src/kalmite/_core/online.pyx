@@ -9,6 +9,8 @@ from kalmite._core.diagnostics cimport innovation, innovation_covariance, joint_
 from kalmite._core.inputs cimport as_covariance, as_vector, data_of, floats, frozen, new_array
 from kalmite._robust.guard cimport guard_for
 
+import copy
+
 from kalmite import _storage
 
 cnp.import_array()
@@ -125,10 +127,7 @@ cdef class OnlineFilter:
 
     def copy(self):
         """An independent filter that continues exactly as this one would."""
-        make, arguments, state = self.__reduce__()
-        other = make(*arguments)
-        other.__setstate__(state)
-        return other
+        return copy.copy(self)
 
     def __reduce__(self):
         last = None

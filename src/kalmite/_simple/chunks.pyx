@@ -230,4 +230,4 @@ cdef Py_ssize_t sweep(Kind kind, const Rule *rule, double *x, const Series *seri
 
 
 cdef Sweep function = sweep
-table = PyCapsule_New(<void *>function, "kalmite.sweep", NULL)
+table = PyCapsule_New(<void *>function, "kalmite.table", NULL)

@@ -69,4 +69,4 @@ cdef void any_size(const Constant *rule, const Rows *rows, double *x, double *wo
 
 
 cdef Loop function = any_size
-table = PyCapsule_New(<void *>function, "kalmite.loop", NULL)
+table = PyCapsule_New(<void *>function, "kalmite.table", NULL)

@@ -2,21 +2,17 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport NAN, isinf, isnan
 from libc.string cimport memcpy
 
-from kalmite._core.dispatch cimport table_for
+from kalmite._core.dispatch cimport load, table_for
 from kalmite._core.dynamics cimport Change
 from kalmite._core.inputs cimport Entry, all_finite, as_matrix, data_of, fail, frozen
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
 
-from importlib import import_module
-
 import numpy as np
 
-from kalmite._core import dispatch
 from kalmite._core.inputs import as_floats
 from kalmite._filter import KalmanFilter
 from kalmite._model import require_model
@@ -37,9 +33,7 @@ cdef class Plan:
         as_matrix(K, "K", n, m, -1, &entry)
         self.K = frozen(K.reshape(n, m).copy())
         self.stride = padded(table_for(n), n)
-        name = {width: name for name, width in dispatch.WIDTHS.items()}[table_for(n).width]
-        module = import_module(f"kalmite._simple.constant_{name}")
-        self.loop = <Loop>PyCapsule_GetPointer(module.table, "kalmite.loop")
+        self.loop = <Loop>load("_simple.constant", table_for(n).width)
 
         motion = model.F if model.B is None else np.hstack([model.F, model.B])
         with np.errstate(all="ignore"):

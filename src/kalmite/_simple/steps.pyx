@@ -1,8 +1,8 @@
 """The steps of the filters of floats: one with every check, and a run of many."""
 
-from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, fabs, isinf, isnan
 
+from kalmite._core.dispatch cimport load
 from kalmite._core.inputs cimport all_finite
 from kalmite._core.table cimport CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW
 from kalmite._simple.recurrences cimport (
@@ -10,13 +10,7 @@ from kalmite._simple.recurrences cimport (
 )
 from kalmite.kernels.simple cimport denies
 
-from importlib import import_module
-
-from kalmite._core import dispatch
-
-cdef Sweep chunks = <Sweep>PyCapsule_GetPointer(
-    import_module(f"kalmite._simple.chunks_{dispatch.chosen}").table, "kalmite.sweep"
-)
+cdef Sweep chunks = <Sweep>load("_simple.chunks", 8)
 
 
 cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,
