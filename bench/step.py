@@ -17,7 +17,7 @@ CASES = [
     ("RW", 1, 1), ("CV", 2, 1), ("CA", 3, 1), ("dense", 3, 2), ("CV", 4, 2), ("dense", 4, 1),
     ("dense", 5, 2), ("dense", 6, 3), ("dense", 7, 2), ("CV", 8, 4), ("dense", 8, 4),
     ("CA", 9, 3), ("dense", 9, 5), ("dense", 15, 6), ("dense", 23, 7), ("dense", 40, 10),
-    ("dense", 100, 20),
+    ("dense", 100, 20), ("dense", 256, 32),
 ]  # fmt: skip
 WAYS_CASES = [("CV", 2, 1), ("CV", 4, 2), ("CV", 8, 4), ("CA", 9, 3), ("dense", 15, 6),
               ("dense", 40, 10)]  # fmt: skip
@@ -97,15 +97,15 @@ def peers(model, z):
     return jobs
 
 
-def nanoseconds(jobs):
-    return {name: 1e9 * time / STEPS for name, time in harness.seconds(jobs).items()}
+def nanoseconds(jobs, steps=STEPS):
+    return {name: 1e9 * time / steps for name, time in harness.seconds(jobs).items()}
 
 
 def plain_steps():
     for kind, n, m in CASES:
         model = harness.model(kind, n, m)
-        z = harness.readings(model, STEPS)
-        times = nanoseconds({"kalmite": ours(model, z)} | peers(model, z))
+        z = harness.readings(model, STEPS if n < 100 else 40)
+        times = nanoseconds({"kalmite": ours(model, z)} | peers(model, z), len(z))
         own = times.pop("kalmite")
         others = [times.get(name) for name in ("FilterPy", "OpenCV", "fast-kalman")]
         yield f"{kind} {n},{m}", own, *others, min(times.values()) / own

@@ -60,7 +60,7 @@ cdef inline bint is_known(int n, const double *h, const Belief *belief) noexcept
     cdef double noise = 0.0
     for k in range(n):
         noise += FAINT * h[k] * belief.low[k] * h[k] * FAINT
-    for k in range(n):
+    for k in range(n - 1, -1, -1):
         f = inner(k + 1, h, belief.U + k * stride(n), -0.0)
         s += belief.D[k] * f * f
         if s > noise:

@@ -3,11 +3,12 @@
 cimport cython
 cimport numpy as cnp
 from libc.math cimport NAN, isfinite
+from libc.string cimport memset
 
 from kalmite._core.dispatch cimport table_for
 from kalmite._core.inputs cimport (
     LARGEST, all_finite, as_covariance, as_matrix, as_vector, at, data_of, fail, floats,
-    load_covariance, unpadded,
+    load_covariance, new_array, unpadded,
 )
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.table cimport BACKWARDS, INDEFINITE, NOT_FINITE, OK, OVERFLOW, padded
@@ -69,6 +70,10 @@ cdef Dynamics with_split(Dynamics self):
     if self.motion.rank < 0:
         self.motion.rank = self.table.split(self.n, self.motion.Q, self.work, self.own_G,
                                             self.own_w)
+    if self.motion.rank == self.n > 8:  # in triangular form, a careful predict skips half of it
+        work = new_array(2, 2 * self.n + 2, self.stride)
+        memset(self.own_G, 0, self.n * self.stride * sizeof(double))
+        self.table.factor(self.n, self.motion.Q, data_of(work), self.own_G, self.own_w)
     return self
 
 

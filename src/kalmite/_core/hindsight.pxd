@@ -33,7 +33,6 @@ cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
     predict(n, P, P, new, new + stride(n), work, out, out + stride(n))
     subtract(n, -1.0, step.filtered.x, out)
     step.smoothed.factored = False
-    mirror(n, out + stride(n))
     return (cancellation(n, new + stride(n), P, out + stride(n))
             + overflow(n, out, out + stride(n)) < LIMIT)
 

@@ -108,6 +108,8 @@ cdef struct Table:
     Status (*careful)(Step *step) noexcept nogil
     # `split`, but -1 if C is not positive semidefinite.
     int (*split)(int n, const double *C, double *work, double *G, double *w) noexcept nogil
+    # work holds 2 n + 2 rows.
+    bint (*factor)(int n, const double *P, double *work, double *U, double *D) noexcept nogil
     void (*sensitivity)(int n, int m, const double *H, const double *r,
                         double *weights) noexcept nogil
     void (*decorrelate)(int n, int m, const double *z, double *L, double *H,

@@ -14,6 +14,7 @@ from kalmite._core.inputs import as_floats
 from kalmite._core.threads import checked_threads
 from kalmite._model import Model, require_model
 from kalmite._series.calls import prepare
+from kalmite._series.forward import Forward
 from kalmite._series.job import Job, by_row
 from kalmite._series.passes import Passes
 from kalmite._series.search import Minimum, minimise
@@ -139,10 +140,13 @@ def _cost(
     if np.count_nonzero(job.z == job.z) < 2:
         raise ValueError("z must hold at least two readings to fit anything")
 
+    rest, single = job[1:], job.z.ndim == 2
+
     def log_likelihood(point: Array) -> float:
-        passes = Passes(Job(require_model(build(point)), *job[1:]), False, threads)
-        total = passes.compute(())["log_likelihood"]
-        return total if isinstance(total, float) else float(total.sum())
+        trial = Job(require_model(build(point)), *rest)
+        if single:
+            return Forward(trial, {}).finish()
+        return float(Passes(trial, False, threads).compute(())["log_likelihood"].sum())
 
     def cost(point: Array) -> float:
         try:

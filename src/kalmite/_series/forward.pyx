@@ -74,7 +74,9 @@ cdef class Forward:
         cdef const Lanes *lanes = lanes_for(n, self.log.m)
         cdef Py_ssize_t shortest = lanes.width * shortest_stretch(n)
         cdef Py_ssize_t pause = 16
-        if lanes.width < 4 or not lanes.kernel_for(n) or self.arrays.keys() - {"x", "P"}:
+        if self.log.rows < shortest or lanes.width < 4:
+            return 0
+        if not lanes.kernel_for(n) or self.arrays.keys() - {"x", "P"}:
             return 0
         while self.log.rows - self.row > shortest + pause:
             if self.engine.now.factored or self.row == 0 or (n > 6 and self.may_coast()):

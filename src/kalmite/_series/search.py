@@ -124,14 +124,14 @@ class _Search:
             if not local.free:
                 return True, errors
             values, vectors = np.linalg.eigh(local.curvature)
-            flat = np.abs(values) < self.noise
             along = vectors.T @ local.slope
             moves = along / np.maximum(np.abs(values), self.noise)
             step = np.zeros(len(origin))
-            step[local.free] = -(vectors @ moves) * local.steps
+            step[local.free] = vectors @ -moves * local.steps
             promised = 0.5 * along @ moves
             self.line_search(origin, step, promised)
             if promised < 100 * self.noise and values[0] > -self.noise:
+                flat = np.abs(values) < self.noise
                 variances = np.square(vectors[:, ~flat]) @ (1 / values[~flat])
                 variances[np.square(vectors[:, flat]).sum(1) > 1e-4] = np.nan
                 errors[local.free] = np.sqrt(variances) * local.steps
@@ -157,16 +157,18 @@ class _Search:
         origin, centre = self.point, self.value
         sides = [self.bracket(index) for index in range(len(origin))]
         free = [index for index, side in enumerate(sides) if side]
-        up, down = np.array([side for side in sides if side]).reshape(-1, 2).T - centre
-        shifts = np.diag(self.steps)[free]
-        curvature = np.diag(up + down)
-        for i in range(len(free)):
+        pairs = [side for side in sides if side]
+        steps = self.steps[free]
+        shifts = np.zeros((len(free), len(origin)))
+        curvature = np.empty((len(free), len(free)))
+        for i, (up, down) in enumerate(pairs):
+            shifts[i, free[i]], curvature[i, i] = steps[i], up + down - 2 * centre
             for j in range(i):
                 both = shifts[i] + shifts[j]
                 total = self.cost(origin + both) + self.cost(origin - both) - 2 * centre
                 cross = (total - curvature[i, i] - curvature[j, j]) / 2
                 curvature[i, j] = curvature[j, i] = cross if math.isfinite(cross) else 0.0
-        return _Local(free, self.steps[free], (up - down) / 2, curvature)
+        return _Local(free, steps, np.array([(up - down) / 2 for up, down in pairs]), curvature)
 
     def bracket(self, index: int) -> tuple[float, float] | None:
         """The costs a step up and down an axis, with the step sized to stand well above noise.
@@ -177,7 +179,7 @@ class _Search:
         ceiling = math.inf
         for _ in range(24):
             shift = np.zeros(len(self.point))
-            shift[index] = step = self.steps[index]
+            shift[index] = step = self.steps.item(index)
             up, down = self.cost(self.point + shift), self.cost(self.point - shift)
             bend = abs(up + down - 2 * self.value)
             if wanted / 30 < bend < 30 * wanted:

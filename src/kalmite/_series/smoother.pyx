@@ -133,6 +133,6 @@ cdef class Smoother:
             self.row, at = self.row - 1, before
             if status != OK:
                 return status
-            record_estimate(&self.record, self.engine, self.backward.smoothed, True, self.log,
+            record_estimate(&self.record, self.engine, self.backward.smoothed, False, self.log,
                             self.row)
         return OK

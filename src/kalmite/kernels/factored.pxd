@@ -98,7 +98,8 @@ cdef inline void triangularize(int n, int count, real *A, const real *w, real to
         else:
             divide(j + 1, u, D[j], u)
         for k in range(count):
-            cancel(j + 1, A[k * stride(n) + j], u, tolerance, A + k * stride(n))
+            if A[k * stride(n) + j] != 0.0:
+                cancel(j + 1, A[k * stride(n) + j], u, tolerance, A + k * stride(n))
 
 
 cdef inline bint factor(int n, const real *P, real *work, real *U, real *D) noexcept nogil:
