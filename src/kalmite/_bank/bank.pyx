@@ -321,6 +321,8 @@ cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
                                            count, &change)
         if z is not None:
             z = as_table(z, "z", m, count)
+            if not count:  # idle lanes read the first row, so there has to be one
+                z = floats([[NAN] * m], "z")
             z_entry = Entry(data_of(z), m, m)
             as_covariance(R, "R", m, count, &R_entry)
         return crew.step(&change if moves else NULL, z_entry, R_entry)
