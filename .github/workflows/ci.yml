@@ -33,6 +33,15 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: pip install ".[test]" "${{ matrix.numpy }}" && pytest -n auto
 
+  sanitizers:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install ".[test]" && .ci/sanitizers
+
   wheels:
     runs-on: ${{ matrix.os }}
     strategy:
