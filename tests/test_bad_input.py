@@ -42,9 +42,8 @@ def attempt(call, arguments):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fit did not converge")
-            warnings.filterwarnings(
-                "ignore", ".*(empty array is ambig|masked element)"
-            )  # old NumPy
+            # Old NumPy warns about junk where the new one raises or compares.
+            warnings.filterwarnings("ignore", ".*(empty array is|masked element|elementwise comp)")
             return call(**arguments), None
     except (ValueError, TypeError) as error:
         assert len(str(error)) > 10  # noqa: PT017

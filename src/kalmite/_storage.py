@@ -39,7 +39,7 @@ def pack(instance: object, **saved: Any) -> tuple[Any, ...]:
 def unpack(instance: object, state: object) -> dict[str, Any]:
     """Return the fields that `pack` stored, and give a subclass its own attributes back."""
     saved = fields(state)
-    if saved["format"] != FORMAT:
+    if type(saved["format"]) is not int or saved["format"] != FORMAT:
         raise ValueError(
             f"the pickled state has format {saved['format']!r}, but this kalmite reads format "
             f"{FORMAT}: upgrade kalmite"

@@ -38,7 +38,7 @@ class Result:
     """
 
     def __init__(self, source: Source, labels: Labels, covariance: bool = True) -> None:
-        self._source, self._labels, self._covariance = source, labels, covariance
+        self._source, self._labels, self._covariance = source, labels, bool(covariance)
         self._known: dict[str, Any] = {}
         self._compute("x", "P") if covariance else self._compute("x")
 
