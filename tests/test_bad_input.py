@@ -42,7 +42,8 @@ def attempt(call, arguments):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "fit did not converge")
-            # Old NumPy warns about junk where the new one raises or compares.
+            # Old NumPy and pandas warn about junk where the new ones raise or compare.
+            warnings.filterwarnings("ignore", "Calling (float|int) on a single element Series")
             warnings.filterwarnings("ignore", ".*(empty array is|masked element|elementwise comp)")
             return call(**arguments), None
     except (ValueError, TypeError) as error:

@@ -186,7 +186,9 @@ cdef OnlineFilter restored(saved, linear):
     """The state that `__reduce__` saved, to `adopt`."""
     try:
         return loaded(saved, linear)
-    except (LookupError, OverflowError) as error:
+    except (ValueError, MemoryError):
+        raise
+    except Exception as error:  # a field of the wrong kind may fail in any way
         raise ValueError(f"the pickled state is damaged: {error}") from None
 
 
