@@ -4,7 +4,7 @@ from typing import Any
 
 import kalmite
 
-FORMAT = 1
+FORMAT = 2
 
 
 class _Fields(dict[str, Any]):
@@ -39,10 +39,10 @@ def pack(instance: object, **saved: Any) -> tuple[Any, ...]:
 def unpack(instance: object, state: object) -> dict[str, Any]:
     """Return the fields that `pack` stored, and give a subclass its own attributes back."""
     saved = fields(state)
-    if type(saved["format"]) is not int or saved["format"] != FORMAT:
+    if type(saved["format"]) is not int or not 1 <= saved["format"] <= FORMAT:
         raise ValueError(
-            f"the pickled state has format {saved['format']!r}, but this kalmite reads format "
-            f"{FORMAT}: upgrade kalmite"
+            f"the pickled state has format {saved['format']!r}, but this kalmite reads formats "
+            f"1 to {FORMAT}: upgrade kalmite"
         )
     if saved["attributes"]:
         vars(instance).update(saved["attributes"])
