@@ -649,6 +649,14 @@ KALMITE_SHARED float kalmite_project_float(int length, const float *h, const flo
     return KALMITE_MAGNITUDE_float(f) < tolerance * size ? 0.0f : f;
 }
 
+/* out = a u. They may be the same row. */
+KALMITE_SHARED void kalmite_scale_float(int length, float a, const float *u, float *out)
+{
+    for (int k = 0; k < length; k++) {
+        out[k] = a * u[k];
+    }
+}
+
 /* Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
 
    U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
@@ -666,12 +674,16 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
         length = first + j < n ? first + j : n;
         u = U + j * n;
         f = kalmite_project_float(length, h, u, tolerance);
-        if (D[j] * f * f != 0.0f) {
+        if (!(D[j] * f * f < KALMITE_TINY_float)) {
             before = s;
             s += D[j] * f * f;
             kalmite_copy_float(length, u, work);
-            if (before > 0.0f) {
+            if (before > KALMITE_TINY_float * KALMITE_MAGNITUDE_float(f)) {
                 kalmite_cancel_float(length, f / before, gain, tolerance, u);
+            } else if (before > 0.0f) {
+                kalmite_divide_float(length, gain, before, gain);
+                kalmite_cancel_float(length, f, gain, tolerance, u);
+                kalmite_scale_float(length, before, gain, gain);
             }
             /* as Joseph's form does, put back what cancelled */
             if (r > 0.0f && before > KALMITE_GROWTH_float * r) {
@@ -1106,6 +1118,14 @@ KALMITE_SHARED double kalmite_project_double(int length, const double *h, const 
     return KALMITE_MAGNITUDE_double(f) < tolerance * size ? 0.0 : f;
 }
 
+/* out = a u. They may be the same row. */
+KALMITE_SHARED void kalmite_scale_double(int length, double a, const double *u, double *out)
+{
+    for (int k = 0; k < length; k++) {
+        out[k] = a * u[k];
+    }
+}
+
 /* Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
 
    U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
@@ -1123,12 +1143,16 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
         length = first + j < n ? first + j : n;
         u = U + j * n;
         f = kalmite_project_double(length, h, u, tolerance);
-        if (D[j] * f * f != 0.0) {
+        if (!(D[j] * f * f < KALMITE_TINY_double)) {
             before = s;
             s += D[j] * f * f;
             kalmite_copy_double(length, u, work);
-            if (before > 0.0) {
+            if (before > KALMITE_TINY_double * KALMITE_MAGNITUDE_double(f)) {
                 kalmite_cancel_double(length, f / before, gain, tolerance, u);
+            } else if (before > 0.0) {
+                kalmite_divide_double(length, gain, before, gain);
+                kalmite_cancel_double(length, f, gain, tolerance, u);
+                kalmite_scale_double(length, before, gain, gain);
             }
             /* as Joseph's form does, put back what cancelled */
             if (r > 0.0 && before > KALMITE_GROWTH_double * r) {
@@ -3646,14 +3670,6 @@ KALMITE_INLINE int kalmite_count_rejection_float(float apart, float limit, int *
     return counts[1] >= 3 || counts[0] >= 6;
 }
 
-/* out = a u. They may be the same row. */
-KALMITE_SHARED void kalmite_scale_float(int length, float a, const float *u, float *out)
-{
-    for (int k = 0; k < length; k++) {
-        out[k] = a * u[k];
-    }
-}
-
 /* P = d P in `count` rows, which makes room for a reading at the distance d.
 
    On the careful path, widen D too, as one row. */
@@ -3758,14 +3774,6 @@ KALMITE_INLINE int kalmite_count_rejection_double(double apart, double limit, in
     counts[1] = apart <= 2.0 * limit ? counts[1] + 1 : 1;
     counts[0] += 1;
     return counts[1] >= 3 || counts[0] >= 6;
-}
-
-/* out = a u. They may be the same row. */
-KALMITE_SHARED void kalmite_scale_double(int length, double a, const double *u, double *out)
-{
-    for (int k = 0; k < length; k++) {
-        out[k] = a * u[k];
-    }
 }
 
 /* P = d P in `count` rows, which makes room for a reading at the distance d.

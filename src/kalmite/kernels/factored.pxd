@@ -4,7 +4,8 @@
 # nothing above that diagonal is touched; with padded rows it must be zero. Not for lanes.
 
 from kalmite.kernels.algebra cimport (
-    cancel, clear, copy, copy_rows, divide, inner, mirror, mix_rows, project, subtract, transform,
+    cancel, clear, copy, copy_rows, divide, inner, mirror, mix_rows, project, scale, subtract,
+    transform,
 )
 from kalmite.kernels.kalman cimport risk
 from kalmite.kernels.target cimport (
@@ -143,12 +144,16 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
         length = first + j if first + j < n else n
         u = U + j * stride(n)
         f = project(length, h, u, tolerance)
-        if D[j] * f * f != 0.0:
+        if not D[j] * f * f < TINY:
             before = s
             s += D[j] * f * f
             copy(length, u, work)
-            if before > 0.0:
+            if before > TINY * magnitude(f):
                 cancel(length, f / before, gain, tolerance, u)
+            elif before > 0.0:  # f / before would overflow
+                divide(length, gain, before, gain)
+                cancel(length, f, gain, tolerance, u)
+                scale(length, before, gain, gain)
             if r > 0.0 and before > GROWTH * r:  # as Joseph's form does, put back what cancelled
                 error = project(length, h, u, tolerance) - f * (r / before)
                 subtract(length, error / (before - r), gain, u)
