@@ -175,7 +175,7 @@ def test_a_filters_forecast(kind):
         ([1, 2], {"H": 1}, ValueError, "H by row is not supported"),
         ([1, 2], {"noise": km.StudentT(3)}, ValueError, "noise is not supported"),
         ([1, 2], {"u": [1, 2]}, TypeError, "f takes no keyword 'u'"),
-        ([1, 2], {"u": [1]}, ValueError, "u must have one entry for each of the 2 rows"),
+        ([1, 2], {"u": [1, 2, 3]}, ValueError, "u must have one entry for each of the 2 rows"),
         ([1, 2], {"R": [1, -1]}, ValueError, "row 1: R must be positive"),
         ([1, 2], {"Q": [1, 1, 1]}, ValueError, "Q must have shape"),
         ([1, np.inf], {}, ValueError, "row 1: z must be finite"),

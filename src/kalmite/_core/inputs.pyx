@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
-from libc.math cimport NAN, fabs, isfinite, isnan, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
 from libc.string cimport memcmp, memcpy
 
 from kalmite._core.dispatch cimport table_for
@@ -215,14 +215,14 @@ cdef inline Shape look(object a, Py_ssize_t rows, Entry *out) noexcept:
     if cnp.PyArray_NDIM(<cnp.ndarray>a) == 0:
         return shape
     shape.ndim = cnp.PyArray_NDIM(<cnp.ndarray>a) - skip
-    if shape.ndim > 2 or (skip and sizes[0] != rows):
+    if shape.ndim > 2 or (skip and sizes[0] != rows and sizes[0] != 1):
         return Shape(-1, -1, -1)
     if shape.ndim > 0:
         shape.height = sizes[skip]
     if shape.ndim > 1:
         shape.width = sizes[skip + 1]
     out.size = shape.height * shape.width
-    out.onward = out.size * skip
+    out.onward = out.size if skip and sizes[0] == rows else 0  # a first axis of 1 is shared
     return shape
 
 
@@ -234,7 +234,7 @@ cdef int wrong_shape(object a, str name, list shapes, Py_ssize_t rows) except -1
     lead = (rows,) if rows >= 0 else ()
     wanted = " or ".join(dict.fromkeys([str(lead + shape).replace("'", "") for shape in shapes]))
     got = "a scalar" if PyFloat_Check(a) or not a.shape else a.shape
-    hint = "; the first axis counts the rows" if lead else ""
+    hint = f"; the first axis counts the rows, and {name}[None] is one for all" if lead else ""
     raise ValueError(f"{name} must have shape {wanted}, got {got}{hint}")
 
 
@@ -285,12 +285,34 @@ cdef int as_matrix(object a, str name, int height, int width, Py_ssize_t rows,
     return free
 
 
+cdef bint may_be_one_matrix(int n, const double *C) noexcept:
+    """Whether C is symmetric, to rounding. Equal entries are only ever meant as variances."""
+    cdef int i, j
+    cdef bint equal = True
+    cdef double slack
+    for i in range(n):
+        for j in range(i + 1):
+            equal &= C[i * n + j] == C[0]
+            if i == j or C[i * n + j] == C[j * n + i]:
+                continue
+            slack = SLACK * sqrt(C[i * (n + 1)]) * sqrt(C[j * (n + 1)])
+            if not fabs(C[i * n + j] - C[j * n + i]) <= slack < INFINITY:
+                return False
+    return not equal
+
+
 cdef int as_covariance(object a, str name, int n, Py_ssize_t rows, Entry *out) except -1:
     """One variance for all n components, one for each, or the whole matrix."""
     out[0] = left_out()
     if a is None:
         return 0
     cdef Shape shape = look(a, rows, out)
+    if rows == n > 1 and shape.ndim == 1 and out.onward == n and may_be_one_matrix(n, out.data):
+        raise ValueError(
+            f"{name} is symmetric with shape {a.shape}, so it could be one matrix or {n} "
+            f"diagonals: pass {name}[None] for one matrix that all share, or {name}[:, :, None] "
+            f"for a diagonal in each row"
+        )
     if shape.ndim == 0 or is_vector(shape, n) or shape.height == shape.width == n:
         return 0
     return wrong_shape(a, name, [(n, n), (n,), ()] if rows >= 0 else [(n, n), (n,)], rows)

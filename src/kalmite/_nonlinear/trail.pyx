@@ -73,7 +73,7 @@ cdef class Trail:
         cdef const double *z = data_of(self.run.z)
         u = self.run.u
         if u is not None:
-            if getattr(u, "ndim", 0) and len(u) != len(self.run.z):
+            if getattr(u, "ndim", 0) and len(u) not in (1, len(self.run.z)):
                 raise ValueError(
                     f"u must have one entry for each of the {len(self.run.z)} rows, got shape "
                     f"{u.shape}"
@@ -84,7 +84,7 @@ cdef class Trail:
         try:
             for row in range(len(self.run.z)):
                 for keywords in takers:
-                    keywords["u"] = u[row].copy() if getattr(u, "ndim", 0) else float(u)
+                    keywords["u"] = u[row % len(u)].copy() if getattr(u, "ndim", 0) else float(u)
                 if row or predict_first:
                     self.predict(row)
                 self.update(row, z + row * self.m)

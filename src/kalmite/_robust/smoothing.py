@@ -52,7 +52,7 @@ def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
     last = read[-1] if len(read) else 0
     ends = {name: array[last:].copy() for name, array in arrays.items()}
 
-    plain = job._replace(z=job.z.copy(), R=R, noise=None)
+    plain = job._replace(z=job.z.copy(), R=R[..., None], noise=None)
     for _ in range(_PASSES):
         Smoother(plain, {"z_mean": mean, "z_spread": spread}).finish()
         if reweigh(job.noise.dof, job.z, scales, mean, spread, plain.z, R) < 0.01:

@@ -29,7 +29,7 @@ cdef class Relay:
     """For a `Job` whose F, Q, B, H and R are the same in every row, into x and P of `arrays`."""
 
     def __cinit__(self, job, dict arrays):
-        u = job.u if getattr(job.u, "ndim", 0) else None
+        u = job.u if getattr(job.u, "ndim", 0) and len(job.u) > 1 else None
         self.convoy = Convoy(job._replace(predict_first=True, start=None), job.z, u, arrays)
         self.convoy.fresh = False
         self.n, self.m = self.convoy.log.n, self.convoy.log.m
