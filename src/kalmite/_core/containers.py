@@ -1,11 +1,15 @@
 """The general route from any container of numbers to an array: masks, pandas, mixed lists."""
 
+import array
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kalmite._types import Array
+
+_FLAT = (str, bytes, bytearray, memoryview, range, array.array)
 
 
 def plain_array(value: Any) -> Any:
@@ -28,6 +32,34 @@ def unwrap(value: Any, name: str) -> Array:
         raise ValueError(f"{name} must be a regular array of numbers: {error}") from None
 
 
+def computed(value: Any) -> Any:
+    """A Dask collection's value. To convert one straight to an array would drop its mask."""
+    return value.compute() if hasattr(value, "__dask_graph__") else value
+
+
+def first_masked(value: Any) -> int | None:
+    """The first row with a masked entry, for input that may have no gaps and is not floats."""
+    if type(value) is np.ndarray:
+        return None
+    if not _is_nested(value):
+        mask = getattr(np.asanyarray(computed(value)), "mask", np.False_)
+        return int(np.atleast_1d(mask).nonzero()[0][0]) if mask.any() else None
+    if not any(_holds_numbers(kind) for kind in set(map(type, value))):
+        return None
+    return next((row for row, item in enumerate(value) if first_masked(item) is not None), None)
+
+
+def _holds_numbers(kind: type) -> bool:
+    return issubclass(kind, Sequence) or (
+        hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+    )
+
+
+def _is_nested(value: Any) -> bool:
+    """Whether this is a sequence of Python objects, any of which may have a mask."""
+    return isinstance(value, Sequence) and not isinstance(value, _FLAT)
+
+
 def _is_gap(value: Any) -> bool:
     pandas, ma = sys.modules.get("pandas"), sys.modules.get("numpy.ma")
     return value is None or (pandas and value is pandas.NA) or bool(ma and value is ma.masked)
@@ -36,17 +68,20 @@ def _is_gap(value: Any) -> bool:
 def _filled(value: Any) -> Array:
     if _is_gap(value):
         return np.array(np.nan)
-    if isinstance(value, list | tuple):
+    if _is_nested(value):
         return _stacked([_filled(item) for item in value])
+    value = computed(value)
     if hasattr(value, "iloc"):
         value = _from_pandas(value)
-    mask = getattr(value, "mask", None) if isinstance(value, np.ndarray) else None
-    array = np.asarray(value)
-    if array.dtype.kind == "O":
-        array = _stacked([_item(item) for item in array.flat], array.shape)
-    elif array.dtype.kind not in "biuf":
-        raise TypeError("text" if array.dtype.kind in "SUT" else str(array.dtype))
-    return array if mask is None else np.where(mask, np.nan, array)
+    value = np.asanyarray(value)
+    mask, numbers = getattr(value, "mask", None), np.asarray(value)
+    if numbers.dtype.kind not in "biufO":
+        raise TypeError("text" if numbers.dtype.kind in "SUT" else str(numbers.dtype))
+    if mask is not None:
+        numbers = np.where(mask, np.nan, numbers)
+    if numbers.dtype.kind == "O":
+        return _stacked([_item(item) for item in numbers.flat], numbers.shape)
+    return numbers
 
 
 def _from_pandas(table: Any) -> Any:
@@ -58,7 +93,7 @@ def _from_pandas(table: Any) -> Any:
 
 def _item(item: Any) -> Array:
     """One element of an array of objects."""
-    if _is_gap(item) or isinstance(item, list | tuple | np.ndarray | np.generic):
+    if _is_gap(item) or _is_nested(item) or hasattr(item, "__array__"):
         return _filled(item)
     if not hasattr(item, "__float__"):
         raise TypeError("text" if isinstance(item, str | bytes) else type(item).__name__)
