@@ -15,6 +15,7 @@ import kalmite as km
 nan, inf = np.nan, np.inf
 MODEL = km.Model.continuous(np.eye(3, k=1), np.eye(2, 3), 1.0, 1.0, B=[0, 0, 1], P0=1.0)
 Z = np.arange(8.0).reshape(4, 2)
+TABLE = pd.DataFrame(Z, columns=["a", "b"])
 SKEWED, INDEFINITE = [[1, 0.5], [0, 1]], [[1, 2], [2, 1]]
 
 
@@ -78,6 +79,13 @@ BAD = {
     "row 0 \\(id 5\\): z must be finite": lambda b: b.update([[0, inf], [0, 0]], [5, 1]),
     "row 1: z must be finite": lambda b: b.distance([[0, 0], [-inf, 0]]),
     "z must be finite": lambda b: b.step(last([0, 0], [inf, nan]), 0),
+    "z must have shape \\(4, 2\\), got \\(1, 2\\)": lambda b: b.update(Z[:1]),
+    "R\\[None\\] is one for all": lambda b: b.update(Z, R=np.eye(2)),
+    "row 0: R has the label 3, but z has 0": lambda b: b.update(TABLE, R=TABLE[::-1]),
+    "dt has the label 3, but u has 0": lambda b: b.predict(TABLE.a, dt=TABLE.b[::-1]),
+    "ids has the label 3": lambda b: b.update(TABLE, pd.Series([1, 2, 4, 5])[::-1]),
+    "P0 has the label 3": lambda b: b.add(TABLE.assign(c=0), TABLE.b[::-1]),
+    "R has the labels .'b', 'a'.": lambda b: b.distance(TABLE[:3], R=TABLE[["b", "a"]]),
     "R must have shape \\(4, 2, 2\\)": lambda b: b.distance(Z[:3], R=[1, 1, 1]),
     "^x must have shape \\(4, 3\\)": lambda b: setattr(b, "x", np.zeros(3)),
     "row 3: x must be finite": lambda b: setattr(b, "x", last([0, 0, 0], [0, inf, 0])),
@@ -185,6 +193,47 @@ def test_one_track_or_one_reading_needs_no_axis():
     bank.update([4, None], [3, 2])
     bank.update(None)
     assert_close(bank.x, [[1, 0], [0, 0], [2, 0]])
+
+
+def with_noise(name, tracks, C):
+    """What a bank of `tracks` shows after the call that takes this covariance."""
+    bank, z = km.Bank(W), np.arange(2.0 * tracks).reshape(-1, 2)
+    bank.add(np.zeros((tracks, 2)), C if name == "P0" else None)
+    if name == "P":
+        bank.P = C
+    distances = bank.distance(z, R=C if name == "distance" else None)
+    bank.step(z, Q=C if name == "Q" else None, R=C if name == "R" else None)
+    return np.concatenate([bank.x.ravel(), bank.P.ravel(), distances.ravel()])
+
+
+@pytest.mark.parametrize("name", ["P0", "P", "Q", "R", "distance"])
+def test_one_matrix_or_two_diagonals(name):
+    for C in np.diag([25.0, 25]), np.array([[4, 1], [1 + 1e-12, 9]]):
+        with pytest.raises(ValueError, match=r"\[None\] for one matrix .*\[:, :, None\] for a"):
+            with_noise(name, 2, C)
+        for tracks in 0, 1, 2, 19:
+            want = with_noise(name, tracks, np.tile(C, (tracks, 1, 1)))
+            assert_close(with_noise(name, tracks, C[None]), want)
+        diagonals = [np.diag(row) for row in C + 1]
+        assert_close(with_noise(name, 2, (C + 1)[:, :, None]), with_noise(name, 2, diagonals))
+    assert_close(with_noise(name, 2, np.full((2, 2), 3)), with_noise(name, 2, 3))
+    assert_close(with_noise(name, 2, [[1, 2], [1, 2]]), with_noise(name, 2, [[1, 2]]))
+
+
+def test_unknown_states_can_be_read_two_ways_too():
+    bank = km.Bank(W)
+    with pytest.raises(ValueError, match="could be one matrix"):
+        bank.add(np.zeros((2, 2)), np.diag([inf, 1]))
+    bank.add(np.zeros((2, 2)), [[inf, 1], [2, inf]])
+    bank.add(np.zeros((2, 2)), np.diag([inf, 1])[None])
+    assert_close(bank.P.diagonal(0, 1, 2), [[inf, 1], [2, inf], [inf, 1], [inf, 1]])
+
+
+def test_a_control_and_a_time_step_for_all():
+    bank, twin = mixed_bank(), mixed_bank()
+    bank.step(Z, [[2]], dt=[0.5])
+    twin.step(Z, 2, dt=0.5)
+    assert_close(bank.x, twin.x)
 
 
 def test_R_may_be_missing_with_its_reading():

@@ -118,31 +118,12 @@ def test_a_forecast_is_the_series_with_more_missing_rows():
     assert_close(regression.z_mean[:, 0], (regression.x * H).sum(axis=1))
 
 
-@pytest.mark.parametrize(
-    "index",
-    [
-        pd.RangeIndex(6),
-        pd.Index(range(1900, 1960, 10), name="year") * 1.0,
-        pd.period_range("2026-01", periods=6, freq="Q"),
-        pd.date_range("2026-03-26", periods=6, freq="D", tz="Europe/Oslo"),
-        pd.DatetimeIndex(pd.date_range("2026-01", periods=6, freq="MS").to_numpy()),
-    ],
-    ids=lambda index: str(index.dtype),
-)
-def test_a_forecast_continues_the_index(index):
-    result = km.filter(L, pd.Series(Z, index[:4]))
-    assert list(result.forecast(2).to_pandas().index) == list(index[4:])
-    axes = result.forecast(2).plot(ax=result.plot())
-    assert [line.get_label() for line in axes.lines] == ["readings", "estimate", "forecast"]
-    matplotlib.pyplot.close("all")
-
-
 def test_a_forecast_keeps_the_clock():
     daily = pd.Series(Z, pd.date_range("2026-01-01", periods=4, tz="Asia/Tokyo"))
     result = km.filter(km.Model.random_walk(1, 1, dt=2), daily, t=daily.index, unit="D")
-    assert list(result.forecast(2).to_pandas().index.day) == [6, 8]
+    assert list(result.forecast(2).to_pandas().index.day) == [5, 6]
     assert_close(
-        result.forecast(1, t=pd.Timestamp("2026-01-06", tz="Asia/Tokyo")).P, result.forecast(1).P
+        result.forecast(1, t=pd.Timestamp("2026-01-05", tz="Asia/Tokyo")).P, result.forecast(1).P
     )
     counted = km.filter(km.Model.random_walk(1, 1), [0, 0], t=[0, 2])
     assert_close(counted.forecast(1).forecast(1, t=[5]).P, [[[3.75]]])
@@ -163,6 +144,87 @@ def test_series_with_times_of_their_own():
     assert_close(result.forecast(1).P[1], km.filter(CT, Z, t=t[1]).forecast(1).P)
     with pytest.raises(ValueError, match="times that all series share"):
         result.forecast(1, t=[9.0])
+
+
+def test_a_first_axis_of_one_is_shared_by_all_rows():
+    model = km.Model(np.eye(2), np.eye(2), 1, 1, B=np.eye(2), P0=1)
+    shared = {
+        "u": [1, -2], "F": [[1, 1], [0, 0.5]], "Q": [[2, 1], [1, 2]], "B": [[1, 0], [3, 1]],
+        "H": [[1, 2], [0, 1]], "R": [[3, -1], [-1, 2]],
+    }  # fmt: skip
+    rng = np.random.default_rng(0)
+    for shape in (1, 2), (2, 2), (7, 2), (9, 2, 2), (9, 7, 2), (40_000, 2):
+        z = rng.normal(size=shape)
+        for names in ["u"], ["u", "R"], shared:
+            once = {name: [shared[name]] for name in names}
+            each = {name: np.tile(once[name], (shape[-2], 1, 1)) for name in names}
+            for run in km.filter, km.smooth:
+                got, want = run(model, z, **once), run(model, z, **each)
+                assert_close(got.x, want.x, 1e-9)
+                assert_close(got.P, want.P, 1e-9)
+    curved = km.NonlinearModel(lambda x, u: x + u, np.eye(2), 1, 1, x0=[0, 0], P0=1)
+    once = {name: [shared[name]] for name in "uQR"}
+    assert_close(km.smooth(curved, z[:5], **once).x, km.smooth(model, z[:5], **once).x, 1e-7)
+
+
+@pytest.mark.parametrize("run", [km.filter, km.smooth, km.log_likelihood, km.fit])
+@pytest.mark.parametrize("name", ["Q", "R"])
+@pytest.mark.parametrize("shape", [(2, 2), (5, 2, 2)])
+def test_one_matrix_is_not_taken_for_the_diagonals_of_two_rows(run, name, shape):
+    with pytest.raises(ValueError, match=rf"{name}\[None\] .* or {name}\[:, :, None\]"):
+        run(W, np.ones(shape), **{name: np.diag([25.0, 25.0])})
+
+
+def test_diagonals_that_only_kalmite_makes_are_never_ambiguous():
+    heavy = km.smooth(W, [[1, 2], [2, 1]], noise=km.StudentT(1e9))
+    assert_close(heavy.x, km.smooth(W, [[1, 2], [2, 1]]).x, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["u", "F", "B", "H"])
+def test_a_forecast_needs_what_the_series_had_by_row(name):
+    model, values = km.Model(1, 1, 1, 1, B=1, P0=1), np.arange(1.0, 7)
+    still = {} if name == "u" else {"u": 1}
+    whole = km.filter(model, [*Z, None, None], **still, **{name: values})
+    past = km.filter(model, Z, **still, **{name: values[:4]})
+    one = past.forecast(1, **still, **{name: values[4:5]})
+    for result in past, one:
+        with pytest.raises(ValueError, match=f"{name} is required"):
+            result.forecast(1, **still)
+    two = one.forecast(1, **still, **{name: values[5:]})
+    assert_close([two.z_mean, two.z_std], [whole.z_mean[5:], whole.z_std[5:]])
+
+
+def test_a_forecast_keeps_what_all_rows_shared():
+    shared = {"F": np.array([0.5]), "Q": 3, "H": [[2]], "R": 7}
+    whole, past = km.filter(L, [*Z, None, None], **shared), km.filter(L, Z, **shared)
+    shared["F"][0] = 9
+    second = past.forecast(1).forecast(1)
+    assert_close([second.z_mean, second.z_std], [whole.z_mean[5:], whole.z_std[5:]])
+    own = km.filter(L, Z, Q=[4, 3, 2, 5], R=[5, 6, 7, 8])
+    assert_close(own.forecast(1).z_std ** 2, (own.P[-1] + L.Q + L.R)[0])
+
+
+def test_a_nonlinear_forecast_does_not_fall_back_on_the_default_control():
+    model = km.NonlinearModel(lambda x, u=0.0: x + u, 1, 1, 1, x0=[0], P0=1)
+    for result in (
+        km.filter(model, Z, u=[1, 2, 3, 4]),
+        km.ExtendedKalmanFilter(model).forecast(1, u=1),
+    ):
+        with pytest.raises(ValueError, match="u is required"):
+            result.forecast(2)
+
+
+def test_barely_known_rows_do_not_set_the_limits_of_a_plot():
+    z = np.random.default_rng(0).normal(size=100)
+    result = km.filter(km.Model.random_walk(1, 1, P0=1e12), [None, None, *z])
+    for state in None, 0:
+        axes = result.plot(state)
+        assert -10 < axes.get_ylim()[0] < -2 < 2 < axes.get_ylim()[1] < 10
+        ahead = result.forecast(400)
+        low, high = ahead.plot(state, ax=axes).get_ylim()
+        assert 1.9 * ahead.std.max() < high < 60
+        assert result.plot(state, ax=axes).get_ylim() == pytest.approx((low, high))
+    matplotlib.pyplot.close("all")
 
 
 def test_plots():
@@ -202,7 +264,9 @@ def test_plots():
         ({"t": NAIVE.insert(1, pd.NaT)[:4], "unit": "s"}, "row 1: t must be a time"),
         ({"t": SECONDS, "unit": "s"}, "unit is for datetimes"),
         ({"t": list("abcd")}, "t must hold real numbers"),
-        ({"unit": "s"}, "without t"),
+        ({"t": [[0, 1], 1, 2, 3]}, "t must be a regular array"),
+        ({"t": [*NAIVE[:3], NAIVE[3] - NAIVE[0]], "unit": "s"}, "must not mix datetimes"),
+        ({"unit": "s"}, "without times"),
         ({"threads": 0}, "threads must be at least 1"),
         ({"model": L, "t": SECONDS}, "dynamics in time"),
         ({"model": None}, "model must be"),

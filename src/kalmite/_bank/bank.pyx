@@ -13,6 +13,7 @@ from kalmite._core.inputs cimport (
     Entry, all_finite, as_covariance, as_vector, at, data_of, fail, floats, frozen, is_clean,
     left_out, new_array,
 )
+from kalmite._core.labelled cimport may_have_labels
 from kalmite._core.table cimport INFINITE_READING, NOT_FINITE
 from kalmite._lanes.pack cimport copy_lane, unpack_P
 
@@ -25,6 +26,7 @@ from kalmite._bank.arguments import as_rows, by_gaps, first_row
 from kalmite._core.inputs import as_floats
 from kalmite._core.threads import checked_threads
 from kalmite._model import require_model
+from kalmite._series.alignment import check_alignment, tables_of
 
 cnp.import_array()
 
@@ -33,7 +35,8 @@ cdef class Bank:
     """Many Kalman filters of one model, called tracks, which come and go.
 
     The first axis of every array is the track. Rows follow the `ids` given, or else `Bank.ids`.
-    A plain scalar applies to all tracks. A call that fails leaves the whole bank unchanged.
+    A plain scalar applies to all tracks, and so does a first axis of 1, as in ``R=R[None]``.
+    A call that fails leaves the whole bank unchanged.
 
     Parameters
     ----------
@@ -75,6 +78,8 @@ cdef class Bank:
         cdef Entry x, P
         cdef Crew crew = ready(self)
         cdef int n = crew.stepper.pack.n
+        if may_have_labels(x0) and may_have_labels(P0):
+            check_alignment(tables_of({"x0": x0, "P0": P0}))
         x0 = as_table(x0, "x0", n, -1)
         cdef Py_ssize_t count = len(x0)
         as_vector(x0, "x0", n, count, &x)
@@ -130,6 +135,8 @@ cdef class Bank:
         cdef Entry R_entry
         cdef Crew crew = ready(self)
         cdef int m = crew.stepper.pack.m
+        if may_have_labels(z) or may_have_labels(R):  # z is by detection, and R by track
+            check_alignment(tables_of({"z": z, "ids": ids, "R": R}), ("ids", "R"))
         z, ids, R = as_table(z, "z", m, -1), as_ids(ids), floats(R, "R")
         groups = None
         if not all_finite(data_of(z), len(z) * m):
@@ -307,9 +314,13 @@ cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
     cdef Entry z_entry = left_out()
     cdef Entry R_entry = left_out()
     cdef Py_ssize_t count
+    cdef bint alone = ids is None and u is None and dt is None and Q is None and R is None
+    if may_have_labels(z) or (not alone and may_have_labels(ids) + may_have_labels(u)
+                              + may_have_labels(dt) + may_have_labels(Q) + may_have_labels(R) > 1):
+        check_alignment(tables_of({"z": z, "ids": ids, "u": u, "dt": dt, "Q": Q, "R": R}))
     if not is_clean(z):
         z = floats(z, "z")
-    if not (ids is None and u is None and dt is None and Q is None and R is None):
+    if not alone:
         ids, u, dt = as_ids(ids), floats(u, "u"), floats(dt, "dt")
         Q, R = floats(Q, "Q"), floats(R, "R")
     cdef Crew crew = enter(bank)

@@ -11,7 +11,7 @@ from kalmite._core.inputs import MAX_SIZE, as_floats
 from kalmite._model import step_count
 from kalmite._nonlinear.model import NonlinearModel, refuse_noise
 from kalmite._nonlinear.trail import Trail, implied_readings, locate, reading_size
-from kalmite._series.job import Job, as_readings, by_row
+from kalmite._series.job import Job, as_readings, by_row, carried
 from kalmite._series.labels import Labels
 from kalmite._series.passes import Passes, Stack
 from kalmite._series.result import Result, Source
@@ -32,11 +32,6 @@ class Run(NamedTuple):
     start: dict[str, Array] | None = None  # a saved belief, in place of the model's x0 and P0
     gate: Any = None
     flat: bool = False  # whether z came without an axis of readings
-
-    def result(self, labelled: Numbers, smooth: bool, covariance: bool) -> Result:
-        """`labelled` is z as the user gave it."""
-        labels = Labels.of(labelled, self.z.shape[-2], self.flat, None, None, None)
-        return Result(self.source(smooth), labels, covariance)
 
     def source(self, smooth: bool) -> Source:
         """Filter each series, on copies of the arrays."""
@@ -132,8 +127,9 @@ def prepare_run(
 def future(run: Run, start: dict[str, Array], steps: int, u: Numbers, Q: Numbers) -> Result:
     """A filter's `forecast`, from the belief that its engine has saved."""
     steps = step_count(steps)
-    source = _onward(run, start, steps, reading_size(run._replace(start=start)), by_row(u=u, Q=Q))
-    return Result(source, Labels(0).ahead(steps, None, None)[0])
+    labels, given = Labels(0).ahead(steps, None, None, {"u": u, "Q": Q}), by_row(u=u, Q=Q)
+    source = _onward(run, start, steps, reading_size(run._replace(start=start)), given)
+    return Result(source, labels, True, carried({}, given, steps))
 
 
 def _onward(run: Run, start: Any, steps: int, m: int, given: dict[str, Any]) -> Source:

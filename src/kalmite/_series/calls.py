@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from kalmite._core.containers import computed
 from kalmite._core.threads import checked_threads
 from kalmite._model import Model, step_count
-from kalmite._series.job import Job, Start, as_readings, by_row, readings_in
+from kalmite._series.job import Job, Start, as_readings, by_row, carried, passed, readings_in
 from kalmite._series.labels import Labels
 from kalmite._series.passes import Passes, future
-from kalmite._series.result import Result
-from kalmite._series.times import as_ticks, as_times
+from kalmite._series.result import Result, Source
+from kalmite._series.times import as_ticks
 from kalmite._types import Numbers
 
 if TYPE_CHECKING:
     from kalmite._nonlinear.model import NonlinearModel
     from kalmite._nonlinear.series import Run
     from kalmite._robust.noise import StudentT
+
+_NO_LABELS = Labels(0)
 
 
 def filter(
@@ -46,12 +51,15 @@ def filter(
     z : (rows, m), (rows,) if m is 1, or (series, rows, m)
         NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
     u, F, Q, B : optional
-        One entry for each row, which leads into that row's reading. A scalar applies to all.
+        One entry for each row, which leads into that row's reading. A scalar applies to all, and
+        so does a first axis of 1, as in ``Q=Q[None]``.
         Many series share these, unless `u` is (series, rows, k) or `t` is (series, rows).
     H, R : optional
-        One entry for each row. They may be NaN where the reading is missing.
-    t : (rows,), optional
+        Likewise. They may be NaN where the reading is missing.
+    t : (rows,) or "rows", optional
         The rows' times, for a model that knows its dynamics in time. x0 holds at ``t[0]``.
+        Without it rows are equal steps, and time labels that run backwards or have a wide gap
+        are an error. "rows" makes them equal steps whatever their labels say.
     unit : {"W", "D", "h", "m", "s", "ms", "us", "ns"}, optional
         The unit of the model's time, if `t` holds datetimes or timedeltas.
     predict_first : bool
@@ -69,7 +77,7 @@ def filter(
     >>> km.filter(km.Model.random_walk(q=1.0, r=1.0), [1013, None, 1017]).x[:, 0]
     array([1013., 1013., 1016.])
     """
-    given = by_row(u=u, F=F, Q=Q, B=B, H=H, R=R)
+    given = passed(u=u, F=F, Q=Q, B=B, H=H, R=R)
     return _result(False, model, z, given, t, unit, predict_first, covariance, gate, noise, threads)
 
 
@@ -101,7 +109,7 @@ def smooth(
     >>> km.smooth(km.Model.random_walk(q=1.0, r=1.0), [1013, None, 1017]).x[:, 0]
     array([1014., 1015., 1016.])
     """
-    given = by_row(u=u, F=F, Q=Q, B=B, H=H, R=R)
+    given = passed(u=u, F=F, Q=Q, B=B, H=H, R=R)
     return _result(True, model, z, given, t, unit, predict_first, covariance, gate, noise, threads)
 
 
@@ -133,10 +141,10 @@ def log_likelihood(
     >>> round(km.log_likelihood(km.Model(F=1, H=1, Q=1, R=1, P0=1), [1, 2, 3]), 6)
     -5.207648
     """
-    given = by_row(u=u, F=F, Q=Q, B=B, H=H, R=R)
+    given = passed(u=u, F=F, Q=Q, B=B, H=H, R=R)
     threads = checked_threads(threads)
     if not isinstance(model, Model):
-        return _nonlinear(model, z, given, t, unit, predict_first, gate, noise).log_likelihood()
+        return _nonlinear(model, z, given, t, unit, predict_first, gate, noise)[0].log_likelihood()
     job = prepare(model, z, given, t, unit, predict_first, gate, noise)[0]
     return Passes(job, False, threads).compute(())["log_likelihood"]
 
@@ -155,8 +163,11 @@ def forecast(
     """`KalmanFilter.forecast`, from the belief that its engine has saved."""
     steps = step_count(steps)
     start: Start = saved, fresh
-    labels, times = Labels(0).ahead(steps, t, None)
-    return Result(future(model, start, steps, times, None, {"u": u, "H": H, "R": R}, noise), labels)
+    given = {"u": u, "H": H, "R": R}
+    labels = _NO_LABELS.of_rows(0, False, model._timing).ahead(steps, t, None, given)
+    rows = by_row(**given)
+    source = future(model, start, steps, labels.times, None, rows, noise)
+    return Result(source, labels, True, carried({}, rows, steps))
 
 
 def prepare(
@@ -168,27 +179,27 @@ def prepare(
     predict_first: bool,
     gate: float | None,
     noise: Any,
-) -> tuple[Job, bool, Any]:
-    """Return the job, whether z came without an axis of readings, and t from `as_times`."""
+) -> tuple[Job, Labels, bool]:
+    """Return the job, its checked labels, and whether z came without an axis of readings."""
+    labels, ticked, ticks = _NO_LABELS, None, 1.0
+    if given or type(z) is not np.ndarray or t is not None or unit is not None:
+        z = computed(z)
+        labels, given = Labels.of(z, given, t, unit), by_row(**given)
+        if labels.times is not None:
+            ticked, ticks = as_ticks(labels.times, unit)
     readings, flat = as_readings(z, readings_in(given.get("H"), model))
-    times, ticked, ticks = None, None, 1.0
-    if t is not None:
-        times = as_times(t)
-        ticked, ticks = as_ticks(times, unit)
-    elif unit is not None:
-        raise ValueError("unit was given without t: pass the rows' times, such as t=z.index")
     job = Job(
         model, readings, **given, t=ticked, ticks=ticks, predict_first=bool(predict_first),
         gate=gate, noise=noise,
     )  # fmt: skip
-    return job, flat, times
+    return job, labels, flat
 
 
 def _result(
     smooth: bool,
     model: Model | NonlinearModel,
     z: Numbers,
-    given: dict[str, Any],
+    given: dict[str, Numbers],
     t: Any,
     unit: str | None,
     predict_first: bool,
@@ -198,20 +209,30 @@ def _result(
     threads: int | None,
 ) -> Result:
     threads = checked_threads(threads)
-    if not isinstance(model, Model):
-        run = _nonlinear(model, z, given, t, unit, predict_first, gate, noise)
-        return run.result(z, smooth, covariance)
-    job, flat, times = prepare(model, z, given, t, unit, predict_first, gate, noise)
-    labels = Labels.of(z, job.z.shape[-2], flat, t, times, unit)
-    if times is not None and model._timing is not None:
-        labels = labels._replace(dt=model._timing.dt)
-    return Result(Passes(job.frozen(), smooth, threads), labels, covariance)
+    job: Job | Run
+    source: Source
+    if isinstance(model, Model):
+        job, labels, flat = prepare(model, z, given, t, unit, predict_first, gate, noise)
+        labels = labels.of_rows(job.z.shape[-2], flat, model._timing)
+        source = Passes(job.frozen(), smooth, threads)
+    else:
+        job, labels = _nonlinear(model, z, given, t, unit, predict_first, gate, noise)
+        source = job.source(smooth)
+    if not given:
+        return Result(source, labels, covariance)
+    rows = {name: getattr(job, name) for name in given}
+    return Result(source, labels, covariance, carried({}, rows, labels.rows))
 
 
-def _nonlinear(model: Any, *arguments: Any) -> Run:
+def _nonlinear(
+    model: Any, z: Numbers, given: dict[str, Numbers], t: Any, unit: str | None, *settings: Any
+) -> tuple[Run, Labels]:
     from kalmite._nonlinear.model import NonlinearModel
     from kalmite._nonlinear.series import prepare_run
 
     if not isinstance(model, NonlinearModel):
         raise TypeError(f"model must be a Model or a NonlinearModel, got {type(model).__name__}")
-    return prepare_run(model, *arguments)
+    z = computed(z)
+    labels = Labels.of(z, given, t, unit)
+    run = prepare_run(model, z, by_row(**given), labels.times, unit, *settings)
+    return run, labels.of_rows(run.z.shape[-2], run.flat, None)

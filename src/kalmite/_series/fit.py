@@ -15,7 +15,7 @@ from kalmite._core.threads import checked_threads
 from kalmite._model import Model, require_model
 from kalmite._series.calls import prepare
 from kalmite._series.forward import Forward
-from kalmite._series.job import Job, by_row
+from kalmite._series.job import Job, passed
 from kalmite._series.passes import Passes
 from kalmite._series.search import Minimum, minimise
 from kalmite._types import Array, Numbers
@@ -76,7 +76,7 @@ def fit(
     >>> km.fit(km.Model.random_walk(q=1.0, r=1.0), z).parameters.round()
     array([  4., 100.])
     """
-    given = by_row(u=u, F=F, Q=Q, B=B, H=H, R=R)
+    given = passed(u=u, F=F, Q=Q, B=B, H=H, R=R)
     threads = checked_threads(threads)
     if gate is not None:
         raise ValueError(

@@ -32,7 +32,8 @@ class Job(NamedTuple):
 
     def frozen(self) -> "Job":
         """This job with copies of its arrays, which the user may go on to change."""
-        return Job._make([item.copy() if type(item) is np.ndarray else item for item in self])
+        array = np.ndarray
+        return tuple.__new__(Job, [item.copy() if type(item) is array else item for item in self])
 
 
 def as_readings(z: Numbers, m: int) -> tuple[Array, bool]:
@@ -54,9 +55,39 @@ def as_readings(z: Numbers, m: int) -> tuple[Array, bool]:
 
 def readings_in(H: "Array | float | None", model: Model) -> int:
     """The m of a series, whose own H may have another than the model's."""
-    if not isinstance(H, np.ndarray) or H.ndim == 0 or H.size == 0:
+    if H is None or not isinstance(H, np.ndarray) or H.ndim == 0 or H.size == 0:
         return model._sensor.m
     return max(1, H[0].size // len(model.F))
+
+
+def carried(before: dict[str, Any], given: dict[str, Any], rows: int) -> dict[str, Any]:
+    """What a forecast inherits from the cleaned arguments of the rows before it.
+
+    A matrix that all the rows shared goes on. None marks an argument whose future only the user
+    knows. Q and R do not move a forecast, so after rows with their own, the model's serve.
+    """
+    after = dict(before)
+    for name, value in given.items():
+        if name != "u" and (np.ndim(value) == 0 or len(value) == 1 != rows):
+            after[name] = np.array(value)
+        elif name not in ("Q", "R"):
+            after[name] = None
+    return after
+
+
+def with_carried(given: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
+    """A forecast's cleaned arguments, with those that it inherits."""
+    if missing := [name for name, value in (inherited | given).items() if value is None]:
+        raise ValueError(
+            f"{missing[0]} is required, because the rows before the forecast had their own: pass "
+            f"one for each step, or a scalar or {missing[0]}[None] for all"
+        )
+    return inherited | given
+
+
+def passed(**arguments: Numbers) -> dict[str, Numbers]:
+    """Those of the arguments that were given, as they came, with any labels."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def by_row(**arguments: Numbers) -> dict[str, Any]:

@@ -58,10 +58,11 @@ class Passes(NamedTuple):
         job = self.job
         jobs = [job] if job.z.ndim == 2 else [one_series(job, k) for k in range(len(job.z))]
         futures = []
-        for past in jobs:
+        for index, past in enumerate(jobs):
             forward = Forward(past, {})
             forward.finish()
-            futures.append(future(job.model, forward.state(), steps, times, unit, rows, job.noise))
+            own = _times_of(times, index)
+            futures.append(future(job.model, forward.state(), steps, own, unit, rows, job.noise))
         return futures[0] if job.z.ndim == 2 else Stack(futures)
 
 
@@ -79,8 +80,15 @@ class Stack(NamedTuple):
         return {name: np.array([one[name] for one in found]) for name in found[0]}
 
     def ahead(self, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Stack":
-        futures: list[Any] = [part.ahead(steps, times, unit, **rows) for part in self.parts]
+        futures: list[Any] = [
+            part.ahead(steps, _times_of(times, index), unit, **rows)
+            for index, part in enumerate(self.parts)
+        ]
         return Stack(futures)
+
+
+def _times_of(times: Any, series: int) -> Any:
+    return times[series] if np.ndim(times) == 2 else times
 
 
 def future(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from kalmite._model import step_count
+from kalmite._series.job import by_row, carried, passed, with_carried
 from kalmite._series.labels import Labels
 from kalmite._types import Array, Numbers
 
@@ -37,7 +38,16 @@ class Result:
     `x_prior` to `rejected` describe the filter's updates, even in a smoothed result.
     """
 
-    def __init__(self, source: Source, labels: Labels, covariance: bool = True) -> None:
+    _carried: dict[str, Any] | None = None  # what a forecast inherits
+
+    def __init__(
+        self,
+        source: Source,
+        labels: Labels,
+        covariance: bool = True,
+        carried: dict[str, Any] | None = None,
+    ) -> None:
+        self._carried = carried
         self._source, self._labels, self._covariance = source, labels, bool(covariance)
         self._known: dict[str, Any] = {}
         self._compute("x", "P") if covariance else self._compute("x")
@@ -127,12 +137,18 @@ class Result:
     ) -> Result:
         """The next `steps` rows, with no readings. The keywords are those of `filter`.
 
-        `t` continues the series' own times. If the series had none, it counts from the last row.
+        The rows continue the series' calendar, or else its usual spacing. `t` places them at other
+        times: it continues the series' own, or counts from the last row if the series had none.
+        A u, F, B or H that the series had by row must be given for these rows too.
         """
         steps = step_count(steps)
-        labels, times = self._labels.ahead(steps, t, unit)
-        source = self._source.ahead(steps, times, labels.unit, u=u, F=F, Q=Q, B=B, H=H, R=R)
-        return Result(source, labels.for_readings(source.z.shape[-1], self._source.z.shape[-1]))
+        given = passed(u=u, F=F, Q=Q, B=B, H=H, R=R)
+        labels = self._labels.ahead(steps, t, unit, given)
+        rows, inherited = by_row(**given), self._carried or {}
+        arguments = with_carried(rows, inherited)
+        source = self._source.ahead(steps, labels.times, labels.unit, **arguments)
+        labels = labels.for_readings(source.z.shape[-1], self._source.z.shape[-1])
+        return Result(source, labels, True, carried(inherited, rows, steps))
 
     def to_pandas(self) -> DataFrame:
         """A table of x, std, z_mean and z_std, on the index that z came with."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from kalmite._model import count
 from kalmite._series.labels import Labels
+from kalmite._series.times import since
 from kalmite._types import Array
 
 if TYPE_CHECKING:
@@ -17,16 +18,17 @@ if TYPE_CHECKING:
     from kalmite._series.result import Result, Source
 
 _BAND = 1.96
+_BARELY = 10  # times the median band
 
 
 def table(result: Result, labels: Labels) -> DataFrame:
     """One row for each of the result's, led by the series' number if there are many."""
     pd = _extra("pandas", "pandas")
-    index = pd.Index(labels.axis())
+    index = labels.table_index()
     if result.x.ndim == 3:
-        index = pd.MultiIndex.from_product(
-            [range(len(result.x)), index], names=["series", index.name]
-        )
+        series, rows = np.indices(result.x.shape[:2]).reshape(2, -1)
+        levels = [index.get_level_values(level)[rows] for level in range(index.nlevels)]
+        index = pd.MultiIndex.from_arrays([series, *levels], names=["series", *index.names])
     columns = {}
     for prefix, values in ("x", result.x), ("std", result.std):
         for state in range(0 if values is None else values.shape[-1]):
@@ -62,13 +64,17 @@ def plot(
     axes = np.ravel(ax)
     if len(axes) != len(panels):
         raise ValueError(f"ax must hold {len(panels)} axes, one for each reading, got {len(axes)}")
-    index = labels.axis()
-    along = _plottable(index, labels.unit)
+    axis = labels.axis()
+    along = axis.values
+    if along.dtype.kind == "m":
+        along = since(np.timedelta64(0, "s"), along, (labels.data or labels).unit or "s")
     band = "95% of readings" if state is None else "95% band"
     for panel, (name, readings, mean, std) in zip(axes, panels, strict=True):
         _draw(panel, along, readings, mean, std, "forecast" if labels.later else "estimate", band)
         panel.set_ylabel(name)
-    axes[-1].set_xlabel(getattr(index, "name", None) or ("row" if labels.index is None else "time"))
+        if along.dtype.kind == "M":
+            _mark_dates(panel, axis.zone)
+    axes[-1].set_xlabel(labels.axis_name())
     handles, texts = axes[0].get_legend_handles_labels()
     unique = dict(zip(texts[::-1], handles[::-1], strict=True))
     order = list(dict.fromkeys(texts))
@@ -85,33 +91,42 @@ def _draw(
     # An unknown state's mean is a placeholder, and its band has no edge.
     mean, std = np.where(np.isinf(std), np.nan, (mean, std))
     many = len(mean) > 5000
+    earlier = ax.dataLim.intervaly.copy()
     if not np.isnan(readings).all():
         size = np.clip(45 / np.sqrt(len(mean)), 1, 5)
         ax.plot(along, readings, ".", color="0.3", ms=size, label="readings", rasterized=many)
-    (line,) = ax.plot(along, mean, lw=1.8, label=label)
+    lone = len(mean) == 1  # a line and a band through one row would not show
+    (line,) = ax.plot(along, mean, lw=1.8, marker="o" if lone else "", ms=4, label=label)
+    low, high = mean - _BAND * std, mean + _BAND * std
     ax.fill_between(
-        along, mean - _BAND * std, mean + _BAND * std, color=line.get_color(), alpha=0.16, lw=0,
-        label=band, rasterized=many,
+        along, low, high, color=line.get_color(), alpha=0.16, lw=6 * lone, label=band,
+        rasterized=many,
     )  # fmt: skip
+    if (hidden := _barely_known(readings, low, high)).any():
+        shown = np.concatenate([readings, low[~hidden], high[~hidden], earlier])
+        shown = shown[np.isfinite(shown)]
+        ax.dataLim.intervaly = shown.min(), shown.max()
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(True, color="0.92")
     ax.set_axisbelow(True)
     ax.margins(x=0.01)
-    if getattr(along, "dtype", np.dtype(int)).kind == "M":
-        dates = import_module("matplotlib.dates")
-        locator, zone = ax.xaxis.get_major_locator(), getattr(along, "tz", None)
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
 
 
-def _plottable(index: Any, unit: str | None) -> Any:
-    """Numbers or dates that Matplotlib can put on an axis."""
-    if hasattr(index, "to_timestamp"):
-        return index.to_timestamp()
-    kind = getattr(index, "dtype", np.dtype(int)).kind
-    if kind == "m":
-        one: Any = np.timedelta64
-        return np.asarray(index) / one(1, unit or "s")
-    return index if kind == "M" else np.asarray(index if kind in "iuf" else range(len(index)))
+def _barely_known(readings: Array, low: Array, high: Array) -> Any:
+    """The rows whose band is far wider than most, and than all else that is drawn."""
+    width = high - low
+    if not (width > 0).any():
+        return np.zeros(len(width), bool)
+    wide = width > _BARELY * np.quantile(width[width > 0], 0.5, method="lower")
+    rest = np.concatenate([readings, low[~wide], high[~wide]])
+    return wide & (width > np.nanmax(rest) - np.nanmin(rest))
+
+
+def _mark_dates(ax: Any, zone: Any) -> None:
+    dates = import_module("matplotlib.dates")
+    locator = dates.AutoDateLocator(zone)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
 
 
 def _with_m(values: Array, labels: Labels) -> Array:

@@ -1,36 +1,54 @@
 """Times as users hold them: numbers, datetimes and timedeltas, from Python, NumPy or pandas."""
 
 import datetime
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from kalmite._core.containers import computed, first_masked
 from kalmite._core.inputs import as_floats
 
 _UNITS = ("W", "D", "h", "m", "s", "ms", "us", "ns")
+_DAY = np.timedelta64(1, "D")
+_QUARTER_HOUR = "M8[15m]"  # clocks change on one
+_PYTHON_DATES = np.array(["0001-01-03", "9999-12-29"], _QUARTER_HOUR)
 
 
-def as_times(t: Any) -> "np.ndarray[Any, Any]":
-    """Return `t` as float64, int64, datetime64 in UTC, or timedelta64.
+def as_times(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
+    """`read_times`, for the argument `t`, of which none may be missing."""
+    t = computed(t)
+    if (row := first_masked(t)) is not None:
+        raise ValueError(f"row {row}: t must be a time, got a masked entry")
+    times, zone = read_times(t)
+    if times.dtype.kind in "mM" and times.size and np.isnat(times.min()):
+        raise ValueError(f"row {np.isnat(times).nonzero()[-1][0]}: t must be a time, got NaT")
+    return times, zone
 
-    Whole numbers stay whole, since a float64 cannot tell today's nanoseconds apart.
+
+def read_times(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
+    """Return `t` as float64, int64, datetime64 or timedelta64, and its zone, if it has one.
+
+    Datetimes with a zone come in UTC, and periods as their starts. Whole numbers stay whole, since
+    a float64 cannot tell today's nanoseconds apart.
     """
+    zone = None
     if hasattr(t, "isna") and hasattr(t, "ndim"):
-        t = _from_pandas(t)
-    times = np.asanyarray(t)
-    first = times.flat[0] if times.size else None
-    if isinstance(first, datetime.date):
-        times = np.array([_in_utc(time) for time in times.flat], "datetime64").reshape(times.shape)
-    elif isinstance(first, datetime.timedelta):
-        times = times.astype("timedelta64")
-    if times.dtype.kind in "mM":
-        if times.size and np.isnat(times.min()):
-            raise ValueError(f"row {np.isnat(times).argmax()}: t must be a time, got NaT")
-    elif times.dtype.kind in "iu" and type(times) is np.ndarray:
+        t, zone = _from_pandas(t)
+    try:
+        times = np.asarray(t)
+    except ValueError:
+        raise ValueError("t must be a regular array, but its rows differ in length") from None
+    if times.dtype.kind == "O" and any(map(_is_time, times.flat)):
+        times, zone = _from_objects(times)
+    elif times.dtype.kind in "mM":
+        times = times.astype(times.dtype.newbyteorder("="), copy=False)
+    elif times.dtype.kind in "iu" or (times.dtype.kind == "O" and all(map(_is_whole, times.flat))):
         times = times.astype(np.int64, copy=False)
     else:
         times = as_floats(t, "t")
-    return np.ascontiguousarray(times[:, 0] if times.ndim == 2 and times.shape[1] == 1 else times)
+    column = times.ndim == 2 and times.shape[1] == 1
+    return np.require(np.atleast_1d(times[:, 0] if column else times), None, ["C", "A"]), zone
 
 
 def as_ticks(times: "np.ndarray[Any, Any]", unit: str | None) -> "tuple[Any, float]":
@@ -51,20 +69,100 @@ def as_ticks(times: "np.ndarray[Any, Any]", unit: str | None) -> "tuple[Any, flo
     return times.view(np.int64), float(one(1, unit) / one(multiple, tick))
 
 
-def _from_pandas(t: Any) -> Any:
+def recast(times: Any, unit: str = "us") -> Any:
+    """Datetimes or timedeltas in another unit, if it holds them all exactly.
+
+    Microseconds suit arithmetic: they divide a day finely, and reach far beyond 1678 and 2262.
+    """
+    if times.dtype.kind in "mM":
+        with suppress(OverflowError):
+            other = times.astype(f"{times.dtype.kind}8[{unit}]", copy=False)
+            if np.array_equal(other.astype(times.dtype, copy=False), times, equal_nan=True):
+                return other
+    return times
+
+
+def since(origin: Any, times: Any, unit: str | None = "s") -> Any:
+    """How long after `origin` the times are, as floats. Plain numbers have no unit."""
+    one: Any = np.timedelta64
+    return (times - origin) / (one(1, unit) if times.dtype.kind in "mM" else 1)
+
+
+def shifted(origin: Any, amounts: Any, unit: str | None = "s") -> Any:
+    """The inverse of `since`, to the microsecond if that is no coarser than the unit."""
+    if origin.dtype.kind in "mM":
+        one: Any = np.timedelta64
+        tick = "ns" if unit in ("us", "ns") else "us"
+        return origin + (amounts * (one(1, unit) / one(1, tick))).round().astype(f"m8[{tick}]")
+    rounded = amounts.round().clip(-(2**62), 2**62)
+    whole = origin.dtype.kind == "i" and np.allclose(amounts, rounded, 1e-14, 0)
+    return origin + (rounded.astype(np.int64) if whole else amounts)
+
+
+def to_local(times: Any, zone: datetime.tzinfo | None) -> Any:
+    """What the clocks in a zone show at these times in UTC."""
+    return times if zone is None else times + _offsets(times, zone)
+
+
+def from_local(local: Any, zone: datetime.tzinfo | None) -> Any:
+    """The inverse of `to_local`. A time that the clocks skip or repeat is taken late."""
+    if zone is None:
+        return local
+    before, after = _offsets(local - _DAY, zone), _offsets(local + _DAY, zone)
+    return local - np.where(_offsets(local - after, zone) == after, after, before)
+
+
+def _offsets(times: Any, zone: datetime.tzinfo) -> Any:
+    distinct, places = np.unique(times.astype(_QUARTER_HOUR), return_inverse=True)
+    offsets = [
+        time.replace(tzinfo=datetime.timezone.utc).astimezone(zone).utcoffset()
+        for time in distinct.clip(*_PYTHON_DATES).tolist()
+    ]
+    return np.array(offsets, "m8[s]")[places]
+
+
+def _from_pandas(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
     import pandas as pd
 
-    index = pd.Index(t.iloc[:, 0] if t.ndim == 2 and t.shape[1] == 1 else t)
+    if t.ndim == 2 and t.shape[1] != 1:
+        return t.to_numpy(), None
+    index = pd.Index(t.iloc[:, 0] if t.ndim == 2 else t)
     if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
+        return index.to_timestamp(), None
     if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
-        return index.tz_convert(None)
-    return index
+        return index.tz_convert(None), index.tz
+    return index, None
 
 
-def _in_utc(time: Any) -> Any:
-    if time is None or time != time:
-        return None
+def _is_whole(item: Any) -> bool:
+    return isinstance(item, int | np.integer) and -(2**63) <= int(item) < 2**63
+
+
+def _is_time(item: Any) -> bool:
+    kinds = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
+    return isinstance(item, kinds) or hasattr(item, "start_time")
+
+
+def _from_objects(objects: Any) -> "tuple[Any, datetime.tzinfo | None]":
+    known = np.array([_is_time(item) and item == item for item in objects.flat])
+    items = [getattr(item, "start_time", item) for item in objects.ravel()[known]]
+    zones = [getattr(item, "tzinfo", None) for item in items] or [None]
+    if 0 < zones.count(None) < len(zones):
+        raise ValueError("t must not mix times that have a zone with times that have none")
+    items = [_to_numpy(item) for item in items]
+    if len(set(map(type, items))) > 1:
+        raise TypeError("t must not mix datetimes with timedeltas")
+    values = np.array(items or np.empty(0, "M8[s]"))
+    times = np.full(objects.size, "NaT", values.dtype)
+    times[known] = values
+    return times.reshape(objects.shape), zones[-1]
+
+
+def _to_numpy(time: Any) -> Any:
+    if hasattr(time, "to_numpy"):  # pandas keeps nanoseconds, and gives UTC
+        return time.to_numpy()
+    if isinstance(time, datetime.timedelta | np.timedelta64):
+        return np.timedelta64(time)
     if getattr(time, "tzinfo", None) is not None:
-        time = time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
-    return time.to_datetime64() if hasattr(time, "to_datetime64") else time
+        return np.datetime64(time.replace(tzinfo=None)) - np.timedelta64(time.utcoffset())
+    return np.datetime64(time)

@@ -8,6 +8,7 @@ from libc.math cimport NAN
 from libc.string cimport memcmp
 
 from kalmite._core.inputs cimport Entry, all_finite, as_vector, data_of, fail, floats, new_array
+from kalmite._core.labelled cimport may_have_labels
 from kalmite._core.table cimport OK, Status
 from kalmite._simple.recurrences cimport KALMAN, Column, size_of
 from kalmite._simple.steps cimport BLANK, FRESH, RUNNING, Job, careful_step, estimate_of, work
@@ -16,6 +17,7 @@ import copy
 
 from kalmite import _storage
 from kalmite._core.inputs import number
+from kalmite._series.alignment import check_run
 
 cnp.import_array()
 
@@ -86,6 +88,8 @@ cdef class Form:
         cdef Rule rule
         cdef State before, state
         cdef Status status = OK
+        if may_have_labels(z) or may_have_labels(u) or may_have_labels(q) or may_have_labels(r):
+            check_run(z, u=u, q=q, r=r)
         z, u = floats(z, "z"), floats(0.0 if u is None else u, "u")
         job.rows, job.culprit = length_of(z), NULL
         job.series.q = job.series.r = Column(NULL, 0)

@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 from kalmite._core.inputs cimport (
     Entry, all_finite, as_reading, as_vector, data_of, fail, floats, frozen, is_clean, new_array,
 )
+from kalmite._core.labelled cimport may_have_labels
 from kalmite._core.memory cimport allocate, release
 from kalmite._core.snapshots cimport snapshot
 from kalmite._core.table cimport NOT_FINITE
@@ -21,6 +22,7 @@ import numpy as np
 from kalmite import _storage
 from kalmite._core.inputs import as_floats
 from kalmite._model import require_model
+from kalmite._series.alignment import check_run
 
 cnp.import_array()
 
@@ -102,6 +104,8 @@ cdef class SteadyStateFilter:
         cdef Plan plan
         cdef Entry readings
         cdef Rows rows
+        if may_have_labels(z):
+            check_run(z, u=u)
         z, u = floats(z, "z"), floats(u, "u")
         plan = ready(self)
         if not (cnp.PyArray_Check(z) and cnp.PyArray_NDIM(z)):
