@@ -291,6 +291,8 @@ def test_memory():
     z, t = np.zeros((100_000, 4)), np.arange(100_000.0)
     assert peak_memory(lambda: km.log_likelihood(model, z)) < 300_000
     assert peak_memory(lambda: km.log_likelihood(model, z, t=t)) < 300_000
+    dated = pd.Series(t, pd.date_range("2026", periods=len(t), freq="s"))
+    assert peak_memory(lambda: km.log_likelihood(CT, dated)) < 300_000
     for run in km.filter, km.smooth:
         assert peak_memory(lambda: run(model, z, covariance=False)) < 4 * z.nbytes  # noqa: B023
         assert run(model, z[:5], covariance=False).P is None

@@ -11,6 +11,7 @@ from kalmite._series.spacing import keeps_working_week
 from kalmite._series.times import as_ticks, recast, to_local
 
 _WIDEST_GAP = 10  # times the median
+_BLOCK = 8192  # rows at a time, so that even labels are checked in constant memory
 
 
 class Table(NamedTuple):
@@ -91,8 +92,9 @@ def uneven_step(axis: Axis) -> tuple[int, int, str] | None:
     ticks = axis.values.view(np.int64)
     if len(ticks) < 2:
         return None
-    gaps = ticks[1:] - ticks[:-1]
-    if 0 < gaps.max() <= _WIDEST_GAP * int(gaps.min()):
+    blocks = (np.diff(ticks[k : k + _BLOCK + 1]) for k in range(0, len(ticks) - 1, _BLOCK))
+    least, most = zip(*((int(gaps.min()), int(gaps.max())) for gaps in blocks), strict=True)
+    if max(most) <= _WIDEST_GAP * min(least) and min(least) > 0:
         return None
     rows = axis.known()
     times = axis.values[rows]
