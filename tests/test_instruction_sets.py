@@ -1,11 +1,13 @@
 """The kernels' tests again, on every other build that this processor can run."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from c_driver import run
 
 from kalmite._core import dispatch
 
@@ -32,3 +34,12 @@ def test_instruction_set(isa):
 
 def test_an_unknown_instruction_set_is_refused():
     assert "KALMITE_ISA must be one of" in python("mmx", "-c", "import kalmite").stderr
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs qemu")
+def test_a_processor_without_xsave_gets_the_baseline():
+    code = "from kalmite._core import dispatch; print(dispatch.chosen)"
+    environment = os.environ | {"OPENBLAS_CORETYPE": "Nehalem"}
+    environment.pop("KALMITE_ISA", None)
+    chosen = run("qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code, env=environment)
+    assert chosen.split() == [b"baseline"]
