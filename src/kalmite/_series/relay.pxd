@@ -29,7 +29,7 @@ cdef class Relay:
     cdef bint line_up(self, Engine engine, Py_ssize_t row, Py_ssize_t length) noexcept nogil
     cdef bint drive(self, Py_ssize_t stop, double *scores) noexcept nogil
     cdef bint all_plain(self) noexcept nogil
-    cdef bint caught_up(self, int mark) noexcept nogil
+    cdef double distance(self, int mark) noexcept nogil
 
 
 cdef inline Py_ssize_t shortest_stretch(int n) noexcept nogil:

@@ -7,7 +7,7 @@ there is no process noise, only the first lane's work counts.
 """
 
 cimport cython
-from libc.math cimport fabs, fmax, sqrt
+from libc.math cimport INFINITY, fabs, fmax, sqrt
 from libc.string cimport memcpy, memset
 
 from kalmite._core.memory cimport allocate, release
@@ -15,9 +15,11 @@ from kalmite._core.table cimport Belief
 from kalmite._lanes.pack cimport P_at, state_size
 from kalmite._series.convoy cimport factors_at, state_at
 
-# How closely two lanes must agree: P as correlations, and x in deviations, times the most
-# deviations that any state lies from zero, which is the scale of x's rounding errors.
+# How closely two lanes must agree: P as correlations, and x in deviations, or of its `error_scale`.
 cdef double CLOSE = 5e-14
+# Far from zero that admits more than this many deviations, which rounding need not explain. Such
+# lanes must agree at two marks in a row: by the second, little but rounding is left of a guess.
+cdef double NEGLIGIBLE = 1e-9
 
 cdef enum:
     FIRST_LENGTH = 2039  # a power of two would put every lane in the same sets of the cache
@@ -51,6 +53,8 @@ cdef class Relay:
         cdef Py_ssize_t depth = 16
         cdef double[MOST_LANES] overrun
         cdef double total = 0.0
+        cdef double apart = INFINITY
+        cdef double before
         if length > self.length + self.length // 2:
             length = self.length
         self.log_likelihood, self.length = 0.0, 0
@@ -77,7 +81,8 @@ cdef class Relay:
             self.log_likelihood += overrun[0]
             for lane in range(1, last):
                 total += overrun[lane]
-            if self.caught_up(mark):
+            before, apart = apart, self.distance(mark)
+            if apart <= NEGLIGIBLE or fmax(before, apart) < INFINITY:
                 self.length = min(max(length, 32 * self.marks[mark] + 1), LONGEST)
                 for lane in range(1, last + 1):
                     for depth in range(mark + 1, count + 1):
@@ -123,29 +128,45 @@ cdef class Relay:
                 return False
         return True
 
-    cdef bint caught_up(self, int mark) noexcept nogil:
-        """Whether every lane now holds what the next one held at a mark."""
+    cdef double distance(self, int mark) noexcept nogil:
+        """The most deviations by which a lane's x differs from what the next one held at a mark.
+
+        It is infinite unless x and P are both `CLOSE`.
+        """
         cdef int i, j, lane, at
         cdef int n = self.n
         cdef int width = self.convoy.width
         cdef const double *now
         cdef const double *then
-        cdef double scale, std
+        cdef double std, difference
+        cdef double most = 0.0
         if not (self.plain[mark] and self.all_plain()):
-            return False
+            return INFINITY
         for lane in range(width - 1):
             now = state_at(self.convoy, self.convoy.row) + lane
             then = self.states + mark * state_size(n) * width + lane + 1
-            scale = 1.0
             for i in range(n):
                 std = sqrt(now[P_at(n, i, i) * width])
-                scale = fmax(scale, fabs(now[i * width]) / std) if std > 0.0 else scale
-            for i in range(n):
-                std = CLOSE * sqrt(now[P_at(n, i, i) * width])
-                if fabs(now[i * width] - then[i * width]) > std * scale:
-                    return False
+                difference = fabs(now[i * width] - then[i * width])
+                if difference > CLOSE * fmax(std, error_scale(n, width, now, i)):
+                    return INFINITY
+                if difference > 0.0:
+                    most = fmax(most, difference / std if std > 0.0 else INFINITY)
                 for j in range(i + 1):
                     at = P_at(n, i, j) * width
-                    if fabs(now[at] - then[at]) > std * sqrt(now[P_at(n, j, j) * width]):
-                        return False
-        return True
+                    if fabs(now[at] - then[at]) > CLOSE * std * sqrt(now[P_at(n, j, j) * width]):
+                        return INFINITY
+        return most
+
+
+cdef double error_scale(int n, int width, const double *lane, int i) noexcept nogil:
+    """The scale of the rounding errors in x[i]: each state's size, by x[i]'s regression on it."""
+    cdef int j
+    cdef double variance, covariance
+    cdef double scale = 0.0
+    for j in range(n):
+        variance = lane[P_at(n, j, j) * width]
+        covariance = lane[P_at(n, max(i, j), min(i, j)) * width]
+        if variance > 0.0:
+            scale = fmax(scale, fabs(covariance / variance * lane[j * width]))
+    return scale

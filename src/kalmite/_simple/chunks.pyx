@@ -11,7 +11,7 @@
 # only by rounding.
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, fabs, isnan
 
 from kalmite._simple.recurrences cimport (
     ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind, Rule, Series, Sweep,
@@ -37,7 +37,7 @@ cdef struct Dealt:  # the rows of a stretch, with each chunk in a lane
 
 
 cdef struct Summary:  # of the chunks in one vector
-    real end[3]  # the state after a chunk, had it been zero before
+    real end[3]  # the state after a chunk, had it been at the origin before
     # Column j is what a unit of state j before the chunk adds to that. KALMAN has only the first,
     # and keeps in the second the readings' log-likelihood of that x: slope, and curvature.
     real columns[3][3]
@@ -70,17 +70,19 @@ cdef inline double lane(const real *lanes, int index) noexcept nogil:
     return (<const double *>lanes)[index]
 
 
-cdef inline void link(Kind kind, const Summary *summary, int index, double *x) noexcept nogil:
-    """Carry x across one chunk."""
+cdef inline void link(Kind kind, const Summary *summary, int index, double origin,
+                      double *x) noexcept nogil:
+    """Carry x across one chunk. Only KALMAN has an origin other than zero."""
     cdef int i, j
     cdef double[3] after
-    cdef double carried, surprise
+    cdef double carried, surprise, start
     for i in range(size_of(kind)):
         after[i] = lane(&summary.end[i], index)
     if kind == KALMAN:
         carried = lane(&summary.columns[0][0], index)
         surprise = 1.0 + x[1] * lane(&summary.columns[1][1], index)
-        after[0] += carried * ((x[0] + x[1] * lane(&summary.columns[1][0], index)) / surprise)
+        start = x[0] - origin + x[1] * lane(&summary.columns[1][0], index)
+        after[0] += carried * (start / surprise)
         after[0] += surprise - surprise  # an overflow must show
         after[1] += carried * carried * (x[1] / surprise)
     else:
@@ -89,6 +91,16 @@ cdef inline void link(Kind kind, const Summary *summary, int index, double *x) n
                 after[i] += lane(&summary.columns[j][i], index) * x[j]
     for i in range(size_of(kind)):
         x[i] = after[i]
+
+
+cdef inline double origin_for(double h, double x, const double *z, int rows) noexcept nogil:
+    """x if the last of these readings is still near it, or else zero.
+
+    A summary that started from zero would lose digits on its way to readings far from there.
+    """
+    while rows > 1 and isnan(z[rows - 1]):
+        rows -= 1
+    return x if fabs(z[rows - 1] - h * x) < 1e-3 * fabs(h * x) else 0.0
 
 
 cdef void deal(int groups, int length, const double *rows, real *lanes) noexcept nogil:
@@ -139,6 +151,7 @@ cdef inline void stretch(Kind kind, int groups, int length, Rule *rule, double *
     cdef const double *z = series.z + first
     cdef double *out = series.out + first
     cdef int n = size_of(kind)
+    cdef double origin = 0.0
     cdef real gain, push
     cdef real faults = splat(0.0)
     cdef Dealt dealt
@@ -147,12 +160,13 @@ cdef inline void stretch(Kind kind, int groups, int length, Rule *rule, double *
     deal(groups, length, z, dealt.z)
     deal_column(groups, length, series.u, first, -INFINITY, dealt.u)
     if kind == KALMAN:
+        origin = origin_for(lane(&rule.h, 0), x[0], z, groups * WIDTH * length)
         deal_column(groups, length, series.q, first, 0.0, dealt.q)
         deal_column(groups, length, series.r, first, 0.0, dealt.r)
 
     for g in range(groups):
         for i in range(n):
-            summaries[g].end[i] = splat(0.0)
+            summaries[g].end[i] = splat(0.0 if i else origin)
             for j in range(n):
                 summaries[g].columns[j][i] = splat(i == j and not (kind == KALMAN and j))
     for t in range(length):
@@ -171,7 +185,7 @@ cdef inline void stretch(Kind kind, int groups, int length, Rule *rule, double *
         for j in range(WIDTH):
             for i in range(n):
                 (<double *>&starts[g][i])[j] = x[i]
-            link(kind, &finished[g], j, x)
+            link(kind, &finished[g], j, origin, x)
 
     for g in range(groups):
         for i in range(n):
