@@ -131,6 +131,22 @@ def test_constant_gain(problem, real):
     check_steady(*problem, real)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        km.Model.constant_velocity(1e-4, 1, axes=2, x0=[0, 0, 1, 2], P0=1e8),
+        km.Model([[1, 0], [0, 0.5]], [[1, 1], [0, 1]], 1e-4, 1, P0=[1e8, 1e-3]),
+    ],
+)
+def test_constant_gain_starts_from_readings_after_a_vague_prior(model):
+    kf, want = Compiled(model, "double", steady=True), km.SteadyStateFilter(model)
+    kf.refuses(Status.BAD_READING, "step", z=[1, np.inf])
+    for row, z in enumerate([[np.nan, np.nan], [1013, np.nan], [1014, 3], [1016, 2]]):
+        kf.step(row % 2, z)
+        assert_close(kf.x, want.step(z), 1e-10)
+    assert kf.x[0] == pytest.approx(1014, abs=2)
+
+
 def test_constant_gain_from_tables():
     check_steady(*random_problem(0, 20, 17, controls=14), "float")
 

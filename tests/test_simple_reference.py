@@ -75,7 +75,7 @@ def test_a_trackers_control_is_the_next_derivative():
 @given(problems())
 def test_steady_state_filter(problem):
     model, z, u = problem
-    ours, x, want = km.SteadyStateFilter(model), model.x0, []
+    ours, x, want = km.SteadyStateFilter(model, model.x0), model.x0, []
     stepper = ours.copy()
     for row in range(len(z)):
         x = model.F @ x + (0 if u is None else model.B @ u[row])
@@ -90,7 +90,8 @@ def test_steady_state_filter(problem):
 @given(problems(largest=8, controls=False))
 def test_steady_state_filter_is_the_settled_filter(problem):
     z, full = np.nan_to_num(problem.z), settled(problem.model)
-    assert_close(km.SteadyStateFilter(problem.model).run(z), [full.step(row) for row in z], 1e-8)
+    ours = km.SteadyStateFilter(problem.model, problem.model.x0)
+    assert_close(ours.run(z), [full.step(row) for row in z], 1e-8)
 
 
 def test_each_axis_starts_from_its_own_first_reading():

@@ -210,3 +210,54 @@ def test_counts_and_size_of_the_text():
 def test_the_manual_shows_what_is_printed():
     printed = f"{km.simplify(M.constant_velocity(q=0.1, r=4.0, dt=0.1))}\n"
     assert printed in blocks(ROOT / "docs" / "simple-forms.md", "text")
+
+
+SLOW = {
+    "moving-average": M.random_walk(1e-4, 1),
+    "complementary": M(1, 2, 1e-4, 1, B=0.1),
+    "scalar-steady-state": M(1 - 1e-7, 1, 1e-4, 1),
+    "alpha-beta": M.constant_velocity(1e-6, 1),
+    "alpha-beta, exact sensor": M.constant_velocity(1e-6, 0),
+    "alpha-beta-gamma": M.constant_acceleration(1e-8, 1),
+    "two sensors": M(1, [[1], [2]], 1e-4, 1),
+    "damped": M([[1, 1], [0, 0.9]], [1, 0], 1e-6, 1),
+    "level and ripple": M([[0.5, 0], [0, 1]], [3, 1], 1e-4, 1),
+    "decoupled": M.constant_velocity(1e-6, [1, 4], axes=2),
+}
+
+
+@pytest.mark.parametrize("P0", [1e3, 1e9, 1e300])
+@pytest.mark.parametrize("name", SLOW)
+def test_a_vague_prior_starts_from_the_first_reading(name, P0):
+    model = SLOW[name].replace(P0=P0)
+    x = np.where(model.F.diagonal() > 0.99, 1013.0, 0) * model.H.any(0)
+    rows = [(model.H @ x, None if model.B is None else [0.0])] * 3
+    simple, want = km.simplify(model), np.tile(x, (3, 1))
+    assert_close(executed(simple, rows), want, 1e-6)
+    assert_filter_follows(simple, rows, executed(simple, rows), np.ones(len(x)))
+    steady = km.SteadyStateFilter(model)
+    assert_close([steady.step(*row) for row in rows], want, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        M.random_walk(1e-4, 1, axes=2, P0=[1e9, 1]),
+        M.constant_acceleration(1e-8, 1, P0=[1e9, 1e-3, 1e-3]),
+        M([[1, 0.1], [0, 0.5]], [[1, 1], [0, 1]], 1e-4, 1, B=[1, 2], P0=[1e9, 1e-3]),
+    ],
+)
+def test_states_with_a_good_prior_keep_it_beside_a_vague_one(model):
+    model = model.replace(x0=np.arange(5.0, 5 + len(model.F)))
+    rows = inputs(model, np.random.default_rng(0))
+    simple = km.simplify(model)
+    states = executed(simple, rows)
+    assert np.abs(states[0] - km.KalmanFilter(model).step(*rows[0])).max() < 1
+    assert_filter_follows(simple, rows, states, np.ones(len(model.F)))
+
+
+def test_a_good_prior_or_a_given_state_is_the_start():
+    model = M.random_walk(1e-4, 1, x0=5, P0=1)
+    assert km.simplify(model).filter().step(6.0) == pytest.approx(5.01, abs=1e-4)
+    vague = km.SteadyStateFilter(model.replace(P0=1e9), x0=5)
+    assert vague.step(6.0)[0] == pytest.approx(5.01, abs=1e-4)

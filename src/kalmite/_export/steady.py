@@ -4,8 +4,11 @@ from string import Template
 
 import numpy as np
 
+from kalmite._blocks import lowest_linked
 from kalmite._export.c_text import Precision, folded
 from kalmite._model import Model
+from kalmite._simple.start import first_gain, unknown_states
+from kalmite._steady import SteadyState
 from kalmite._types import Array
 
 # A dense matrix with more entries than this is a table and a loop, which takes less flash.
@@ -14,13 +17,13 @@ _LONGEST_SUMS = 256
 _FILTER = Template("""\
 typedef struct ${name}_filter {
     $real x[$n];
-} ${name}_filter;
+${flags}} ${name}_filter;
 
 $tables
 KALMITE_FUNCTION void ${name}_init(${name}_filter *kf)
 {
     kalmite_copy_$real($n, ${name}_x0_, kf->x);
-}
+${set_flags}}
 
 /* Why a step has left x not finite. */
 KALMITE_APART kalmite_status ${name}_blame_(const ${name}_filter *kf, $inputs)
@@ -42,7 +45,7 @@ $predict    } else {
         kalmite_copy_sized_$real($n, kf->x, x);
     }
     if (update) { /* x += K (z - H x), where a missing reading corrects nothing */
-$expect$correct    }
+$start$expect$correct    }
 $unused    KALMITE_UNROLL_ROW for (int i = 0; i < $n; i++) {
         zero += 0 * x[i];
     }
@@ -50,7 +53,7 @@ $unused    KALMITE_UNROLL_ROW for (int i = 0; i < $n; i++) {
         return ${name}_blame_(kf, $arguments);
     }
     kalmite_copy_sized_$real($n, x, kf->x);
-    return KALMITE_OK;
+${clear_flags}    return KALMITE_OK;
 }
 """)
 
@@ -69,7 +72,8 @@ _BLAME_U = Template("""\
 
 def steady_filter(model: Model, name: str, precision: Precision) -> str:
     """The filter's type, `name_init` and `name_run_`."""
-    (m, n), real, K = model.H.shape, precision.c, _gain(model, precision)
+    steady = model.steady_state()
+    (m, n), real, K = model.H.shape, precision.c, _gain(steady, precision)
     tables = [precision.table(f"{name}_x0_", model.x0)]
 
     def product(out: str, add: bool, letter: str, matrix: Array, vector: str) -> str:
@@ -117,12 +121,41 @@ def steady_filter(model: Model, name: str, precision: Precision) -> str:
         correct=correct,
         unused=unused,
         blame_u=blame_u,
+        **_start(model, steady, precision),
     )
 
 
-def _gain(model: Model, precision: Precision) -> Array:
+def _start(model: Model, steady: SteadyState, precision: Precision) -> dict[str, str]:
+    """The C by which first readings set the states whose prior is vague, as in Python.
+
+    States that share readings are set together, once all of those come in one update.
+    """
+    code = dict.fromkeys(("flags", "set_flags", "start", "clear_flags"), "")
+    if not (unknown := unknown_states(model, steady)).any():
+        return code
+    gain = first_gain(model, unknown)
+    precision.require(gain, "the first gain")
+    labels = lowest_linked((gain != 0) @ (gain != 0).T)
+    groups = [np.flatnonzero(labels == label) for label in np.unique(labels[gain.any(1)])]
+    code["flags"] = f"    unsigned char waiting_[{len(groups)}]; /* for a first reading */\n"
+    for k, states in enumerate(groups):
+        readings = np.flatnonzero(gain[states].any(0))
+        due = " && ".join([f"kf->waiting_[{k}]", *(f"KALMITE_IS_READ(z[{j}])" for j in readings)])
+        sums = {
+            f"y[{j}] =": [(1.0, f"z[{j}]"), *((-h, f"x[{i}]") for i, h in enumerate(model.H[j]))]
+            for j in readings
+        }
+        sums |= {f"x[{i}] +=": [(gain[i, j], f"y[{j}]") for j in readings] for i in states}
+        body = "".join(folded(f"{to} {precision.sum(terms)};", 12) for to, terms in sums.items())
+        code["set_flags"] += f"    kf->waiting_[{k}] = 1;\n"
+        code["start"] += folded(f"if ({due}) {{", 8) + body + "        }\n"
+        code["clear_flags"] += folded(f"if (update && {due}) {{")
+        code["clear_flags"] += f"        kf->waiting_[{k}] = 0;\n    }}\n"
+    return code
+
+
+def _gain(steady: SteadyState, precision: Precision) -> Array:
     """The steady gain, without entries that move x by far less than its rounding error."""
-    steady = model.steady_state()
     moves = np.abs(steady.K) * np.sqrt(steady.S.diagonal())
     noise = np.finfo(precision.dtype).eps ** 2 * moves.max(axis=1, keepdims=True)
     return np.where(moves < noise, 0.0, steady.K)

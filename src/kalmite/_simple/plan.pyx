@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport NAN, isinf, isnan
 from libc.string cimport memcpy
 
@@ -14,10 +15,13 @@ from kalmite._core.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
 import numpy as np
 
 from kalmite._core.inputs import as_floats
-from kalmite._filter import KalmanFilter
 from kalmite._model import require_model
+from kalmite._simple.start import first_gain
 
 cnp.import_array()
+
+cdef enum:
+    BETWEEN_SIGNALS = 20_000_000  # multiplications: a few milliseconds of work
 
 
 @cython.final
@@ -78,19 +82,21 @@ cdef class Plan:
     cdef object advance(self, Rows rows, double *x, unknown, bint series, bint share):
         """Step x, which 3 rows of scratch follow. Returns the states that are still unknown.
 
-        With `share`, other threads run meanwhile.
+        With `share`, other threads run meanwhile. So may a signal's handler, if it takes long.
         """
         cdef Rows part = rows
         cdef Py_ssize_t done = 0
         cdef int n = self.rule.n
+        cdef Py_ssize_t cost = <Py_ssize_t>self.stride * (n + self.rule.m + self.rule.controls)
+        cdef Py_ssize_t most = 1 + BETWEEN_SIGNALS // (10 + cost)
         while done < rows.count:
             part.z, part.u = rows.z + done * self.rule.m, rows.u + done * rows.onward
-            part.out, part.count = rows.out + done * n, rows.count - done
+            part.out, part.count = rows.out + done * n, min(rows.count - done, most)
             if unknown is not None:
                 awaited = self.model.H[:, unknown].any(1) * 1.0
                 part.count = rows_without(self.rule.m, data_of(awaited), &part)
             if not part.count:
-                unknown = self.place(part, x, unknown, awaited != 0)
+                unknown = self.place(part, x, unknown)
             elif share:
                 with nogil:
                     self.loop(&self.rule, &part, x, x + self.stride)
@@ -98,25 +104,28 @@ cdef class Plan:
                 self.loop(&self.rule, &part, x, x + self.stride)
             if not all_finite(x, n):
                 self.blame(&rows, series)
+            if rows.count > most:
+                PyErr_CheckSignals()
             done += max(part.count, 1)
         return unknown
 
-    cdef object place(self, Rows row, double *x, unknown, awaited):
-        """Step through one row, whose `awaited` readings set unknown states outright."""
+    cdef object place(self, Rows row, double *x, unknown):
+        """Step through one row that sets unknown states outright. The gain takes what is left."""
         cdef int n = self.rule.n
-        z = np.array([row.z[i] for i in range(self.rule.m)])
-        familiar = np.where(awaited & ~np.isinf(z), NAN, z)
-        row.z, row.count = data_of(familiar), 1
+        H, z = self.model.H, np.array([row.z[i] for i in range(self.rule.m)])
+        read, gaps = ~np.isnan(z), np.full(len(z), NAN)
+        row.z, row.count = data_of(gaps), 1
         self.loop(&self.rule, &row, x, x + self.stride)
         if not all_finite(x, n):
             return unknown
-        prior = 0.0 if unknown.all() else [x[i] for i in range(n)]
-        kf = KalmanFilter(self.model, prior, np.where(unknown, np.inf, 0.0))
-        kf.update(np.where(awaited, z, NAN))
-        placed = kf.x
+        placed = np.array([x[i] for i in range(n)]) * (not unknown.all())
+        with np.errstate(all="ignore"):
+            placed += first_gain(self.model, unknown, read) @ np.where(read, z - H @ placed, 0.0)
+            if not unknown.all():
+                placed += self.K @ np.where(read, z - H @ placed, 0.0)
         memcpy(x, data_of(placed), n * sizeof(double))
         memcpy(row.out, x, n * sizeof(double))
-        return self.awaiting(unknown & ~self.model.H[~np.isnan(z)].any(0))
+        return self.awaiting(unknown & ~H[read].any(0))
 
     cdef object awaiting(self, unknown):
         """`unknown`, or None if no reading could set any of those states."""

@@ -23,6 +23,7 @@ from kalmite import _storage
 from kalmite._core.inputs import as_floats
 from kalmite._model import require_model
 from kalmite._series.alignment import check_run
+from kalmite._simple.start import unknown_states
 
 cnp.import_array()
 
@@ -39,8 +40,8 @@ cdef class SteadyStateFilter:
     ----------
     model : Model
     x0 : (n,), optional
-        The state before the first step, in place of the model's. If neither has an x0 and the
-        model has no P0, each sensor's first reading sets the states that it sees.
+        The state before the first step, in place of the model's. Without it, each sensor's first
+        reading sets the states that it sees, if the model has no prior for them or a vague one.
 
     Examples
     --------
@@ -60,16 +61,22 @@ cdef class SteadyStateFilter:
     cdef object __weakref__
 
     def __init__(self, model, x0=None):
-        start(self, model, require_model(model).steady_state().K, x0)
+        steady = require_model(model).steady_state()
+        cdef Plan plan = Plan(model, steady.K)
+        if x0 is None:
+            install(self, plan, model.x0, "x0", plan.awaiting(unknown_states(model, steady)))
+        else:
+            install(self, plan, x0, "x0", None)
 
     def __dealloc__(self):
         release(self.now)
 
     @classmethod
-    def _with_gain(cls, model, K):
+    def _with_gain(cls, model, K, unknown):
         """For `simplify`, which also knows gains for blocks that have no steady state."""
+        cdef Plan plan = Plan(model, K)
         new = cls.__new__(cls)
-        start(new, model, K, None)
+        install(new, plan, model.x0, "x0", plan.awaiting(unknown))
         return new
 
     def step(self, z, u=None):
@@ -168,17 +175,6 @@ cdef inline Plan ready(SteadyStateFilter kf):
     if kf.plan is None:
         raise ValueError("this filter has no model: SteadyStateFilter.__init__ was never called")
     return kf.plan
-
-
-cdef int start(SteadyStateFilter kf, model, K, x0) except -1:
-    cdef Plan plan = Plan(model, K)
-    if x0 is not None:
-        return install(kf, plan, x0, "x0", None)
-    if model.P0 is None:
-        unknown = np.full(plan.rule.n, not model._has_x0)
-    else:
-        unknown = np.isinf(model.P0.diagonal())
-    return install(kf, plan, model.x0, "x0", plan.awaiting(unknown))
 
 
 cdef int install(SteadyStateFilter kf, Plan plan, x, str name, unknown) except -1:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._filter import KalmanFilter
 from kalmite._model import Model
+from kalmite._simple.start import first_gain, unknown_states
 from kalmite._simplify.recognise import Form
 from kalmite._steady import natural_units, whitener
-from kalmite._types import Array
+from kalmite._types import Array, Mask
 
 _SPELLED_OUT = 6  # the most states or readings that get a line each, in place of matrices
 _GAIN_DIGITS = 12
@@ -46,11 +46,12 @@ def needs_numpy(model: Model, form: Form) -> bool:
     return form.kind == "general" or max(model.H.shape) > _SPELLED_OUT
 
 
-def starts_unknown(model: Model, form: Form) -> bool:
-    """Whether the first reading has to stand in for x0."""
-    if model.P0 is None:
-        return form.K is None or not model._has_x0
-    return bool(np.isinf(model.P0).any())
+def unknown_in(model: Model, form: Form) -> Mask:
+    """The states for which the first reading has to stand in for x0."""
+    if model.P0 is None and form.K is None:
+        return np.full(len(model.F), True)
+    has_prior = model.P0 is not None
+    return unknown_states(model, model.steady_state() if has_prior and not form.is_exact else None)
 
 
 def textbook_cost(model: Model) -> int:
@@ -62,19 +63,11 @@ def textbook_cost(model: Model) -> int:
 
 def write(model: Model, form: Form, names: Names) -> Code:
     """The lines for one block."""
-    first_gain: Array = np.zeros(model.H.T.shape)
-    if starts_unknown(model, form):
-        unknown = np.inf if model.P0 is None else np.where(np.isinf(model.P0), np.inf, 0.0)
-        kf = KalmanFilter(model, 0.0, unknown)
-        kf.update(np.zeros(len(model.H)))
-        first_gain = np.asarray(kf.K)
-    offsets = model.x0 - first_gain @ model.H @ model.x0
-    start = [
-        _sum([*zip(row, names.readings, strict=True), (offset, "")])
-        for row, offset in zip(first_gain, offsets, strict=True)
-    ]
+    unknown = unknown_in(model, form)
+    gain = first_gain(model, unknown) if unknown.any() else np.zeros(model.H.T.shape)
+    start = _start(model, form, names, unknown, gain)
     if needs_numpy(model, form):
-        return _with_matrices(model, form, names, start, first_gain)
+        return _with_matrices(model, form, names, start, gain)
 
     order = list(range(len(start))) if form.chain is None else form.chain.order
     targets, start = [names.states[i] for i in order], [start[i] for i in order]
@@ -82,9 +75,7 @@ def write(model: Model, form: Form, names: Names) -> Code:
     if form.K is None:
         h, count = model.H.item(), f"count{names.suffix}"
         earlier = (
-            1.0
-            if first_gain.any() or model.P0 is None
-            else model.R.item() / h / h / model.P0.item()
+            1.0 if gain.any() or model.P0 is None else model.R.item() / h / h / model.P0.item()
         )
         targets, start = [*targets, count], [*start, _number(earlier)]
         y = _sum([(1 / h, names.readings[0]), (-1.0, targets[0])])
@@ -106,12 +97,36 @@ def write(model: Model, form: Form, names: Names) -> Code:
     return Code(setup, step or ["pass  # x never changes"], cost)
 
 
+def _start(model: Model, form: Form, names: Names, unknown: Mask, gain: Array) -> list[str]:
+    """Each state's first value: x0, or what it is after a reading that sets the unknown ones."""
+    n = len(model.F)
+    prior, B = model.x0, np.zeros((n, 0))
+    if form.K is not None and unknown.any() and not unknown.all():  # the others take their step
+        prior = model.F @ prior
+        if model.B is not None and form.chain is None:  # a tracker's first step ignores its control
+            B = model.B
+        gain = gain + form.K @ _complement(model.H, gain)
+    kept = _complement(gain, model.H)
+    sources = [*names.readings, *_controls(B.shape[1]), ""]
+    rows = np.column_stack([gain, kept @ B, kept @ prior])
+    return [_sum(zip(row, sources, strict=True)) for row in rows]
+
+
+def _complement(A: Array, B: Array) -> Array:
+    """I - A B, with zeros where only rounding is left."""
+    rest = np.eye(len(A)) - A @ B
+    return np.where(np.abs(rest) > 1e-14 * np.abs(A) @ np.abs(B), rest, 0.0)
+
+
+def _controls(count: int) -> list[str]:
+    return ["u"] if count == 1 else [f"u[{k}]" for k in range(count)]
+
+
 def _predict(model: Model, names: Names) -> list[str]:
     """x = F x + B u. A state moves once no other needs its old value; the rest move together."""
     n = len(model.F)
     rows = model.F if model.B is None else np.hstack([model.F, model.B])
-    controls = rows.shape[1] - n
-    sources = names.states + (["u"] if controls == 1 else [f"u[{k}]" for k in range(controls)])
+    sources = names.states + _controls(rows.shape[1] - n)
     increments = rows - np.eye(*rows.shape)
     waiting, lines = [i for i in range(n) if increments[i].any()], []
     while free := [i for i in waiting if not any(rows[j, i] for j in waiting if j != i)]:
@@ -145,9 +160,7 @@ def _update(H: Array, K: Array, names: Names, order: list[int]) -> list[str]:
     ]
 
 
-def _with_matrices(
-    model: Model, form: Form, names: Names, start: list[str], first_gain: Array
-) -> Code:
+def _with_matrices(model: Model, form: Form, names: Names, start: list[str], gain: Array) -> Code:
     m, n = model.H.shape
     x, z = names.x, names.z
     F, B, H, K, P, Q, R = (letter + names.suffix for letter in "FBHKPQR")
@@ -171,9 +184,9 @@ def _with_matrices(
         return Code(setup + _matrix(K, form.K, _GAIN_DIGITS), [*step, correct], cost + 2 * n * m)
 
     setup += _matrix(Q, model.Q) + _matrix(R, model.R)
-    if starts_unknown(model, form):
+    if unknown_in(model, form).any():
         setup.append("# A huge variance stands for one that is infinite.")
-    setup += _matrix(P, _first_covariance(model, first_gain))
+    setup += _matrix(P, _first_covariance(model, gain))
     invert = "inv" if whitener(model.R).shape == (m, m) else "pinv"
     step += [
         f"{P} = {F} @ {P} @ {F}.T + {Q}",
@@ -184,14 +197,14 @@ def _with_matrices(
     return Code(setup, step, textbook_cost(model))
 
 
-def _first_covariance(model: Model, first_gain: Array) -> Array:
+def _first_covariance(model: Model, gain: Array) -> Array:
     """P0, made finite, and after the reading that sets the unknown states."""
     n = len(model.F)
     P0 = np.diag(np.full(n, np.inf)) if model.P0 is None else model.P0
     units = natural_units(model.F, model.H, model.Q, model.R)[0]
-    L = np.eye(n) - first_gain @ model.H
+    L = np.eye(n) - gain @ model.H
     vague = np.where(np.isinf(P0), np.diag(_VAGUE * units**2), P0)
-    return L @ vague @ L.T + first_gain @ model.R @ first_gain.T
+    return L @ vague @ L.T + gain @ model.R @ gain.T
 
 
 def _matrix(name: str, values: Array, digits: int = 15) -> list[str]:

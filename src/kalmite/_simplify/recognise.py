@@ -45,6 +45,11 @@ class Form(NamedTuple):
     K: "Array | None" = None  # if the gain is fixed
     chain: Chain | None = None  # for the alpha-beta kinds
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is the full filter, from the first step."""
+        return self.kind in ("pass-through", "dead-reckoning", "running-mean", "general")
+
 
 _SETTLES = "The noise never changes, so the gain settles to"
 

@@ -84,7 +84,7 @@ def _listed(letter: str, indices: tuple[int, ...]) -> str:
 
 def _match(simple: Simplified) -> str:
     steps = simple.settles_after
-    if all(part._is_exact() for part in simple.parts):
+    if all(part._form.is_exact for part in simple.parts):
         return "Match: This is the full filter, from the first step."
     if steps is None and any(part.kind == "general" for part in simple.parts):
         return "Match: Part of the full filter's gain never settles, so that part is kept whole."

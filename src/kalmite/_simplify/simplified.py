@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,14 +22,16 @@ from kalmite._simplify.equations import (
     Names,
     needs_numpy,
     own_names,
-    starts_unknown,
     textbook_cost,
+    unknown_in,
     write,
 )
 from kalmite._simplify.recognise import Form, Kind, recognise
 from kalmite._simplify.report import report, title
 from kalmite._simplify.settling import settling_steps
-from kalmite._types import Array
+from kalmite._types import Array, Mask
+
+_T = TypeVar("_T")
 
 
 def simplify(model: Model) -> Simplified:
@@ -108,23 +110,26 @@ class Simplified:
         """One for each independent block."""
         return tuple(self._parts or [self])
 
-    @cached_property
+    @property
     def settles_after(self) -> int | None:
         """The step, counted from 1, from which the full filter's gain stays within 1% of this one.
 
         It is 1 for a form that is exact, and None if the gain never settles.
         """
+        return self._once(self._count_steps)
+
+    def _count_steps(self) -> int | None:
         if self._parts:
             steps = [part.settles_after for part in self._parts]
             return None if None in steps else max(filter(None, steps))
-        if self._is_exact():
+        if self._form.is_exact:
             return None if self.kind == "general" else 1
         with np.errstate(all="ignore"):
             return settling_steps(self.model)
 
     @property
     def setup(self) -> str:
-        """Lines of Python to run once. Where the model has no start, z is the first reading."""
+        """Lines of Python to run once. With no prior or a vague one, z is the first reading."""
         return "\n".join(self._code.setup)
 
     @property
@@ -151,10 +156,13 @@ class Simplified:
         model, K, chain = self.model, self.K, self._form.chain
         m, n = model.H.shape
         if m > 1 or (n > 1 and chain is None) or (model.B is not None and model.B.shape[1] > 1):
-            return KalmanFilter(model) if K is None else SteadyStateFilter._with_gain(model, K)
+            if K is None:
+                return KalmanFilter(model)
+            return SteadyStateFilter._with_gain(model, K, self._unknown())
         unknown = self._starts_from_reading()
         if chain is not None and K is not None:
-            x0, *rates = chain.rates @ model.x0
+            moves = unknown and not self._unknown().all()  # a first reading skips the predict
+            x0, *rates = chain.rates @ (model.F @ model.x0 if moves else model.x0)
             b = None if model.B is None else chain.rates @ model.B
             tracker: Any = AlphaBetaFilter if n == 2 else AlphaBetaGammaFilter
             return tracker(
@@ -172,24 +180,42 @@ class Simplified:
     def __repr__(self) -> str:
         return f"<{title(self)}; print it for more>"
 
-    def _is_exact(self) -> bool:
-        return self.kind in ("pass-through", "dead-reckoning", "running-mean", "general")
+    def _once(self, method: Callable[[], _T]) -> _T:
+        """A method's first result. `cached_property` takes a lock, which a fork may leave held."""
+        results: dict[str, _T] = vars(self).setdefault("_results", {})
+        if method.__name__ not in results:
+            results[method.__name__] = method()
+        return results[method.__name__]
+
+    def _unknown(self) -> Mask:
+        return self._once(self._find_unknown)
+
+    def _find_unknown(self) -> Mask:
+        if not self._parts:
+            return unknown_in(self.model, self._form)
+        unknown = np.full(len(self.model.F), False)
+        for part in self._parts:
+            unknown[list(part.states)] = part._unknown()
+        return unknown
 
     def _starts_from_reading(self) -> bool:
-        return bool(self.model.H.any()) and starts_unknown(self.model, self._form)
+        return bool(self.model.H.any() and self._unknown().any())
 
     def _parameters(self) -> dict[str, float]:
         """The few numbers that define the form, if it is one that has them."""
         chain = self._form.chain
-        if self.K is None or self._is_exact():
+        if self.K is None or self._form.is_exact:
             return {}
         if chain is not None:
             gains = zip(("alpha", "beta", "gamma"), chain.gains(self.K), strict=False)
             return dict(gains, dt=chain.dt)
         return {"gain": self.K.item()} if self.K.size == 1 else {}
 
-    @cached_property
+    @property
     def _code(self) -> Code:
+        return self._once(self._write)
+
+    def _write(self) -> Code:
         with_numpy = any(needs_numpy(part.model, part._form) for part in self.parts)
         setup, step, cost = ["import numpy as np", ""] * with_numpy, [], 0
         if not self._parts:
@@ -197,6 +223,7 @@ class Simplified:
             return code._replace(setup=setup + code.setup)
         m, n = self.model.H.shape
         setup.append(f"x = np.zeros({n})" if with_numpy else f"x = [0.0] * {n}")
+        from_reading = self._starts_from_reading()
         for index, part in enumerate(self._parts):
             readings = ["z" if m == 1 else f"z[{j}]" for j in part.readings] or ["z"]
             names = Names(
@@ -208,6 +235,8 @@ class Simplified:
             )
             code = write(part.model, part._form, names)
             setup += code.setup
+            if from_reading and not part._unknown().any():
+                setup += code.step  # the first reading is its first step
             step += ["", f"# {part.kind}", *code.step]
             cost += code.multiplications
         return Code(setup, step[1:], cost)
