@@ -1,6 +1,7 @@
 """Threads change no result, and those that share a filter or a bank cannot corrupt it."""
 
 import _thread
+import os
 import pickle
 import signal
 import sys
@@ -170,3 +171,93 @@ def test_a_signal_during_a_step_leaves_the_bank_as_it_was(alarm, threads, reente
     with pytest.raises(RuntimeError if reenters else KeyboardInterrupt):
         bank.step(z)
     assert not bank.x.any()
+
+
+@pytest.mark.parametrize(
+    ("make", "rows"),
+    [
+        (lambda: km.SteadyStateFilter(random_problem(0, 40, 1).model), 100_000),
+        (lambda: km.ScalarKalmanFilter(1, 1, x0=0, P0=1, f=1.5), 5_000_000),
+        (lambda: km.AlphaBetaGammaFilter(0.5, 0.1, 0.01, x0=0), 5_000_000),
+    ],
+)
+def test_a_signal_stops_a_run_and_leaves_the_filter_as_it_was(alarm, make, rows):
+    kf, z = make(), np.ones(rows)
+    before = pickle.dumps(kf)
+    alarm(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        kf.run(z)
+    assert pickle.dumps(kf) == before
+
+
+def test_a_run_with_pauses_takes_every_row_once():
+    z = np.arange(5e6)
+    assert_close(km.ScalarKalmanFilter(0, 1).run(z), z / 2, 1e-9)
+    z[-3] = np.inf
+    with pytest.raises(ValueError, match="row 4999997:"):
+        km.ExponentialFilter(0.5).run(z)
+
+
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+allow_fork = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def in_child(check):
+    """Whether a check passes in a forked process. One that hangs is ended."""
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(child, 0)[1] == 0
+
+
+@forks
+@allow_fork
+@pytest.mark.parametrize(("threads", "r"), [(1, 1.0), (2, 1.0), (2, [1.0, 0.0])])
+def test_a_fork_during_a_step_copies_a_whole_bank(threads, r):
+    bank = km.Bank(COUNTER.replace(R=r, Q=[0, 1]), threads=threads)
+    ids, z = bank.add(np.zeros((40_000, 2)))[::-1], np.ones((40_000, 2))
+    stepping, done = threading.Event(), threading.Event()
+
+    def step():
+        while not done.is_set():
+            bank.step(z, ids=ids)
+            stepping.set()
+
+    def carries_on():
+        count = 1 / bank.P[0, 0, 0]
+        bank.step(z, ids=ids)
+        x, P = bank.x[:, 0], bank.P[:, 0, 0]
+        return np.allclose(P, 1 / (count + 1)) and np.allclose(x, 1 - P)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(step)
+        stepping.wait(30)
+        passed = all(in_child(carries_on) for _ in range(3))
+        done.set()
+    assert passed
+
+
+@forks
+@allow_fork
+@pytest.mark.parametrize("kind", [km.ExtendedKalmanFilter, km.UnscentedKalmanFilter])
+def test_a_fork_during_a_models_function_copies_a_whole_filter(kind):
+    inside, done = threading.Event(), threading.Event()
+
+    def h(x, wait=False):
+        if wait:
+            inside.set()
+            done.wait(60)
+        return x
+
+    kf = kind(km.NonlinearModel(lambda x: x + 1, h, Q=0, R=1, x0=[0.0], P0=1))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(kf.step, 100.0, wait=True)
+        inside.wait(30)
+        passed = in_child(lambda: np.allclose(kf.step(3.0), 2))
+        done.set()
+    assert passed
+    assert_close(kf.x, [50.5], 1e-6)

@@ -3,7 +3,6 @@
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject_GenericSetAttr
-from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport NAN
 
 from kalmite._bank.crew cimport Crew
@@ -14,6 +13,7 @@ from kalmite._core.inputs cimport (
     left_out, new_array,
 )
 from kalmite._core.labelled cimport may_have_labels
+from kalmite._core.lock cimport Lock, acquire, release
 from kalmite._core.table cimport INFINITE_READING, NOT_FINITE
 from kalmite._lanes.pack cimport copy_lane, unpack_P
 
@@ -62,9 +62,11 @@ cdef class Bank:
 
     cdef readonly object model
     cdef Crew crew
-    cdef cython.pymutex lock  # a critical section would lapse when a large call drops the GIL
-    cdef long holder
+    cdef Lock lock
     cdef object __weakref__
+
+    def __cinit__(self):
+        self.lock = Lock()
 
     def __init__(self, model, *, threads=None):
         replace(self, model, new_crew(model, threads))
@@ -294,18 +296,24 @@ cdef inline Crew ready(Bank bank):
 cdef inline Crew enter(Bank bank):
     """Take the bank's lock, until `leave`. Convert the arguments first: that may run any code."""
     cdef Crew crew = ready(bank)
-    cdef long thread = PyThread_get_thread_ident()
-    if bank.holder == thread:  # as a signal handler might: to wait would be to wait for ever
-        raise RuntimeError("this bank is in the middle of another call on the same thread")
-    bank.lock.acquire()
-    bank.holder = thread
+    acquire(bank.lock, "this bank is in the middle of another call on the same thread")
+    if bank.lock.abandoned:
+        bank.lock.abandoned = False
+        drop_call(crew)
     return crew
 
 
 cdef inline void leave(Bank bank, Crew crew) noexcept:
     crew.tracks.unselect()
-    bank.holder = 0
-    bank.lock.release()
+    release(bank.lock)
+
+
+cdef int drop_call(Crew crew) except -1:
+    """Forget a call that a fork cut short. It has changed no track, but its steppers are in use."""
+    cdef Crew fresh = Crew(crew.stepper.dynamics.base, crew.stepper.sensor.base, crew.threads)
+    crew.tracks.unselect()
+    crew.stepper, crew.steppers = fresh.stepper, fresh.steppers
+    return 0
 
 
 cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:

@@ -2,12 +2,12 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 
 from kalmite._core.engine cimport Engine
 from kalmite._core.inputs cimport Entry, as_covariance, as_number, floats, is_clean
+from kalmite._core.lock cimport Lock, acquire, release
 from kalmite._core.online cimport OnlineFilter, advance, ready, restored, started
 from kalmite._core.snapshots cimport snapshot
 from kalmite._core.table cimport Motion
@@ -32,8 +32,10 @@ cdef class NonlinearFilter(OnlineFilter):
 
     cdef Halves halves
     cdef Engine ahead  # where `step` works
-    cdef cython.pymutex lock
-    cdef long owner  # the thread that holds the lock, or 0
+    cdef Lock lock
+
+    def __cinit__(self):
+        self.lock = Lock()
 
     def predict(self, *, Q=None, **arguments):
         """Move the estimate one step on, through f.
@@ -125,7 +127,7 @@ cdef class NonlinearFilter(OnlineFilter):
         with cython.critical_section(self):
             halves, self.halves, self.ahead = self.halves, halves, ahead
             self.adopt(new)
-        unlock(self)
+        release(self.lock)
         return 0
 
 
@@ -219,30 +221,27 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
         return 0
 
 
-cdef int lock(NonlinearFilter kf) except -1:
-    cdef long thread = PyThread_get_thread_ident()
-    if kf.owner == thread:
-        raise RuntimeError("a model's function may read its filter, but not step or change it")
-    kf.lock.acquire()
-    kf.owner = thread
-    return 0
-
-
-cdef inline void unlock(NonlinearFilter kf) noexcept:
-    kf.owner = 0
-    kf.lock.release()
+cdef inline int lock(NonlinearFilter kf) except -1:
+    return acquire(kf.lock, "a model's function may read its filter, but not step or change it")
 
 
 cdef inline Halves enter(NonlinearFilter kf):
     ready(kf)
     lock(kf)
+    if kf.lock.abandoned:
+        kf.lock.abandoned = False
+        forget_arguments(kf.halves)
     return kf.halves
 
 
 cdef inline void leave(NonlinearFilter kf) noexcept:
-    kf.halves.f.forget_arguments()
-    kf.halves.h.forget_arguments()
-    unlock(kf)
+    forget_arguments(kf.halves)
+    release(kf.lock)
+
+
+cdef inline void forget_arguments(Halves halves) noexcept:
+    halves.f.forget_arguments()
+    halves.h.forget_arguments()
 
 
 cdef inline Entry covariance_entry(Q, int n) except *:

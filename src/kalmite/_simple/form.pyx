@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from libc.math cimport NAN
@@ -23,6 +24,7 @@ cnp.import_array()
 
 cdef enum:
     LONG_RUN = 20000  # rows that are worth releasing the GIL for
+    BETWEEN_SIGNALS = 1 << 22  # rows: some milliseconds of work
 
 
 cdef double other_number(object value, str name) except? -1.0:
@@ -65,10 +67,26 @@ cdef int per_row(a, str name, Py_ssize_t rows, Column *out) except -1:
     return 0
 
 
+cdef int in_parts(Kind kind, Rule rule, State *state, Job *job, bint share) except -1:
+    """`work`, with pauses for Ctrl-C. With `share`, other threads run meanwhile."""
+    cdef Status status = OK
+    job.row = 0
+    while job.row < job.rows and status == OK:
+        if share:
+            with nogil:
+                status = work(kind, rule, state, job, job.row + BETWEEN_SIGNALS)
+        else:
+            status = work(kind, rule, state, job, job.row + BETWEEN_SIGNALS)
+        if job.rows >= LONG_RUN:
+            PyErr_CheckSignals()
+    return status
+
+
 cdef class Form:
     """A filter whose readings and estimates are floats.
 
-    No Python code runs between reading its state and writing it, so threads may share one.
+    A call writes its state only if nothing has changed it since it was read, so threads may
+    share one.
     """
 
     cdef int begin(self, const Rule *rule, const State *state, tuple gains) except -1:
@@ -87,7 +105,8 @@ cdef class Form:
         cdef Job job
         cdef Rule rule
         cdef State before, state
-        cdef Status status = OK
+        cdef Status status
+        cdef bint share
         if may_have_labels(z) or may_have_labels(u) or may_have_labels(q) or may_have_labels(r):
             check_run(z, u=u, q=q, r=r)
         z, u = floats(z, "z"), floats(0.0 if u is None else u, "u")
@@ -101,19 +120,17 @@ cdef class Form:
         out = new_array(1, job.rows, 0)
         job.series.z, job.series.out = data_of(z), data_of(out)
         ready(self)
-        if job.rows >= LONG_RUN:
+        share = job.rows >= LONG_RUN
+        while True:
             with cython.critical_section(self):
                 rule, before, state = self.rule, self.state, self.state
-            with nogil:
-                status = work(self.kind, rule, &state, &job)
-        with cython.critical_section(self):
-            # If another thread has moved the filter meanwhile, its steps come first.
-            if (job.rows < LONG_RUN or memcmp(&before, &self.state, sizeof(State))
-                    or memcmp(&rule, &self.rule, sizeof(Rule))):
-                state = self.state
-                status = work(self.kind, self.rule, &state, &job)
-            if status == OK:
-                self.state = state
+                status = <Status>in_parts(self.kind, rule, &state, &job, share)
+                if not (memcmp(&before, &self.state, sizeof(State))
+                        or memcmp(&rule, &self.rule, sizeof(Rule))):
+                    if status == OK:
+                        self.state = state
+                    break
+            share = False  # another thread has moved the filter meanwhile: its steps come first
         if status != OK:
             fail(status, job.culprit, f"row {job.row}: ")
         return out

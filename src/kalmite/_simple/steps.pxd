@@ -22,13 +22,13 @@ cdef struct State:
 cdef struct Job:
     Py_ssize_t rows
     Series series
-    Py_ssize_t row  # out: where it failed
+    Py_ssize_t row  # the next to take, or the one that failed
     const char *culprit
 
 
 cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,
                          const double *z, const char **culprit) noexcept nogil
-cdef Status work(Kind kind, Rule rule, State *state, Job *given) noexcept nogil
+cdef Status work(Kind kind, Rule rule, State *state, Job *given, Py_ssize_t stop) noexcept nogil
 
 
 cdef inline double estimate_of(Kind kind, const State *state) noexcept nogil:

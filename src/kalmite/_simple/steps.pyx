@@ -98,14 +98,15 @@ cdef Py_ssize_t in_chunks(Kind kind, const Rule *rule, State *state, const Job *
     return after
 
 
-cdef Status work(Kind kind, Rule rule, State *state, Job *given) noexcept nogil:
-    """Step through every row, or stop at the first bad one."""
+cdef Status work(Kind kind, Rule rule, State *state, Job *given, Py_ssize_t stop) noexcept nogil:
+    """Step through the job's rows before `stop`, or up to the first bad one."""
     cdef Status status
-    cdef Py_ssize_t row = 0
+    cdef Py_ssize_t row = given.row
     cdef bint tried = False
     cdef double u
     cdef double[2] variances = [rule.q, rule.r]
     cdef Job job = given[0]
+    job.rows = min(job.rows, stop)
     if not job.series.q.data:
         job.series.q = Column(&variances[0], 0)
     if not job.series.r.data:
@@ -135,4 +136,5 @@ cdef Status work(Kind kind, Rule rule, State *state, Job *given) noexcept nogil:
                 return status
             job.series.out[row] = estimate_of(kind, state)
             row += 1
+    given.row = row
     return OK
