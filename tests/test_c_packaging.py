@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import subprocess
 import sys
 import zipfile
 
@@ -29,6 +30,20 @@ def assert_filters_the_nile(program):
         kf.step(flow)
     want = f"level in 1970: {kf.x[0]:.2f}, variance {kf.P[0, 0]:.2f}\n"
     assert run(program, table).decode() == want
+
+
+def test_the_nile_example_reads_gaps_and_names_bad_lines(tmp_path):
+    program, table = tmp_path / "nile", tmp_path / "flows.csv"
+    run("gcc", "-std=c99", "-I", km.get_include(), NILE, "-o", program)
+    table.write_bytes(b"year,flow\r\n1870,\r\n1871,1120\r\n1872,\r\n\r\n1874,900")
+    want = km.filter(km.Model.random_walk(q=1469.1, r=15099), [1120, np.nan, np.nan, 900])
+    said = f"level in 1874: {want.x[-1, 0]:.2f}, variance {want.P[-1, 0, 0]:.2f}\n"
+    assert run(program, table).decode() == said
+    for line in "1872,1,160", "1872,n/a", "1872", "1871,900", "1872,inf":
+        table.write_text(f"year,flow\n1871,1120\n{line}\n1873,900\n")
+        done = subprocess.run([program, table], capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert "line 3: " in done.stderr
 
 
 def test_the_installed_header_is_the_one_in_the_repository():
