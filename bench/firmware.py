@@ -18,6 +18,12 @@ RECORDED = {
     "KFCore (recorded)": [1519, 4012, 15718, 17596, 10674, 102045],
 }
 RECORDED_FLASH = {"TinyEKF (recorded)": [3584, 4952, 6196, 6272, 5836, 7816]}
+SIMPLE_FORMS = {
+    "exponential": "0.1f",
+    "scalar_kalman": "0.01f, 1",
+    "alpha_beta": "0.1f, 0.005f, 0.1f",
+    "alpha_beta_gamma": "0.5f, 0.1f, 0.01f, 0.1f",
+}
 EIGEN = "Eigen, short form, no checks"
 
 
@@ -52,6 +58,20 @@ def factored(name, model):
     return cost
 
 
+def simple_form(form, parameters):
+    """The cost of a step of one of the simple forms, and the flash."""
+    source = f"""#include <kalmite.h>
+static kalmite_{form}_float kf;
+void setup(void) {{ kalmite_{form}_init_float(&kf, {parameters}); }}
+int step(const float *z) {{ return (int)kalmite_{form}_step_float(&kf, *z, 0); }}
+const float *state(void) {{ return &kf.x; }}
+"""
+    chip = Chip(source, "m4f", ["-O2", f"-I{km.get_include()}"])
+    for _ in range(10):
+        chip.step([1.0])
+    return chip.cost([2.0]).instructions, chip.flash
+
+
 def main():
     columns = ["", *(f"{kind} {n},{m}" for kind, n, m in JOBS)]
     results = {
@@ -73,6 +93,8 @@ def main():
     title = "on the careful path at worst, with P to factor"
     show(f"Instructions {title}", careful, lambda _, first, __: first.instructions)
     show(f"Stack {title}, bytes", careful, lambda _, first, __: first.stack)
+    rows = ([form, *map(str, simple_form(form, given))] for form, given in SIMPLE_FORMS.items())
+    harness.table("The simple forms", ["", "Instructions", "Flash, bytes"], rows)
 
 
 if __name__ == "__main__":

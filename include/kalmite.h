@@ -47,9 +47,9 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
 #define KALMITE_RARE
 #elif defined(__clang__)
-#define KALMITE_RARE __attribute__((cold))
+#define KALMITE_RARE __attribute__((__cold__))
 #else
-#define KALMITE_RARE __attribute__((cold, optimize("no-tree-loop-distribute-patterns")))
+#define KALMITE_RARE __attribute__((__cold__, __optimize__("no-tree-loop-distribute-patterns")))
 #endif
 
 /* Past this size, a Cortex-M saves flash by leaving a step's lesser jobs to those same loops. */
@@ -62,9 +62,9 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 /* With every loop unrolled and every call inlined, the compiler sees the numbers of a `static
    const` model and drops the work for its zeros and ones. */
 #if defined(__GNUC__) && defined(__OPTIMIZE__)
-#define KALMITE_INLINE static inline __attribute__((always_inline, unused))
-#define KALMITE_SHARED static KALMITE_RARE __attribute__((unused))
-#define KALMITE_APART static KALMITE_RARE __attribute__((noinline, unused))
+#define KALMITE_INLINE static inline __attribute__((__always_inline__, __unused__))
+#define KALMITE_SHARED static KALMITE_RARE __attribute__((__unused__))
+#define KALMITE_APART static KALMITE_RARE __attribute__((__noinline__, __unused__))
 #define KALMITE_KNOWN_ZERO(c) (__builtin_constant_p((c) == 0) && (c) == 0)
 #else
 #define KALMITE_INLINE KALMITE_FUNCTION
@@ -74,15 +74,31 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #endif
 
 #if defined(__GNUC__)
-#define KALMITE_FUNCTION static inline __attribute__((unused))
-#define KALMITE_IS_READ(z) (__builtin_expect((z) == (z), 1) != 0)
+#define KALMITE_FUNCTION static inline __attribute__((__unused__))
+#define KALMITE_LIKELY(test) (__builtin_expect((test), 1) != 0)
 #define KALMITE_MAGNITUDE_float(v) __builtin_fabsf(v)
 #define KALMITE_MAGNITUDE_double(v) __builtin_fabs(v)
 #else
 #define KALMITE_FUNCTION static inline
-#define KALMITE_IS_READ(z) ((z) == (z))
+#define KALMITE_LIKELY(test) (test)
 #define KALMITE_MAGNITUDE_float(v) ((v) < 0 ? -(v) : (v))
 #define KALMITE_MAGNITUDE_double(v) ((v) < 0 ? -(v) : (v))
+#endif
+
+#define KALMITE_IS_READ(z) KALMITE_LIKELY((z) == (z))
+
+/* Whether every step carries the rounding errors of x. On AVR a double is only a float. */
+#define KALMITE_IS_NARROW(T) (sizeof(T) <= 4)
+
+/* The kind of register that holds a number, for inline assembly. */
+#if defined(__GNUC__) && defined(__SSE2_MATH__)
+#define KALMITE_REGISTER_float "+x"
+#define KALMITE_REGISTER_double "+x"
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define KALMITE_REGISTER_float "+w"
+#define KALMITE_REGISTER_double "+w"
+#elif defined(__GNUC__) && defined(__ARM_FP)
+#define KALMITE_REGISTER_float "+t"
 #endif
 
 #if defined(__OPTIMIZE__) && defined(__clang__)
@@ -155,7 +171,8 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 /* The lengths of the arrays that the functions below take, for n states and m readings. */
 #define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
-#define KALMITE_MEMORY(n) ((n) * ((n) + 3) + KALMITE_CARRIES(n))
+#define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 3))
+#define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
 #define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + 2 * (m))
@@ -163,11 +180,81 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 #endif /* KALMITE_PRELUDE_H */
 
+/* == Carried rounding errors ===================================================================
+
+   A change of under half a unit in the last place is lost when it is added to a number. A float
+   filter with a small gain would stop short of its readings, and a slow target would stand still.
+   So each entry of x has a carry, which takes its rounding error on to the next sum (Kahan 1965). */
+
+/* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
+KALMITE_INLINE float kalmite_rounded_float(float v)
+{
+#ifdef KALMITE_REGISTER_float
+    __asm__("" : KALMITE_REGISTER_float(v));
+    return v;
+#else
+    volatile float stored = v;
+    return stored;
+#endif
+}
+
+/* The carry of x, or zero if it is too large to be one: then the user has written to x. */
+KALMITE_INLINE float kalmite_carried_float(float x, float carry)
+{
+    return KALMITE_LIKELY(kalmite_rounded_float(x + carry) == x) ? carry : 0;
+}
+
+/* base + change. What rounding leaves out is stored as the carry. */
+KALMITE_INLINE float kalmite_add_change_float(float base, float change, float *carry)
+{
+    const float whole = kalmite_rounded_float(change), sum = kalmite_rounded_float(base + whole);
+    *carry = whole - kalmite_rounded_float(sum - base);
+    return sum;
+}
+
+/* Whether f x is better made as x + (f - 1) x. In this range f - 1 is exact. */
+KALMITE_INLINE int kalmite_persists_float(float f)
+{
+    return 2 * KALMITE_MAGNITUDE_float(f - 1) < 1;
+}
+
+/* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
+KALMITE_INLINE double kalmite_rounded_double(double v)
+{
+#ifdef KALMITE_REGISTER_double
+    __asm__("" : KALMITE_REGISTER_double(v));
+    return v;
+#else
+    volatile double stored = v;
+    return stored;
+#endif
+}
+
+/* The carry of x, or zero if it is too large to be one: then the user has written to x. */
+KALMITE_INLINE double kalmite_carried_double(double x, double carry)
+{
+    return KALMITE_LIKELY(kalmite_rounded_double(x + carry) == x) ? carry : 0;
+}
+
+/* base + change. What rounding leaves out is stored as the carry. */
+KALMITE_INLINE double kalmite_add_change_double(double base, double change, double *carry)
+{
+    const double whole = kalmite_rounded_double(change), sum = kalmite_rounded_double(base + whole);
+    *carry = whole - kalmite_rounded_double(sum - base);
+    return sum;
+}
+
+/* Whether f x is better made as x + (f - 1) x. In this range f - 1 is exact. */
+KALMITE_INLINE int kalmite_persists_double(double f)
+{
+    return 2 * KALMITE_MAGNITUDE_double(f - 1) < 1;
+}
+
 /* == Predicting on factors =====================================================================
 
    Through a long gap the same small amounts are added to x, U and D again and again, and round the
-   same way each time. So each of those numbers has a carry, which takes its rounding error on to
-   the next sum. Row k of U has k + 1 carries, of which the last is that of D[k]. */
+   same way each time. So each of those numbers has a carry, in double too.
+   Row k of U has k + 1 carries, of which the last is that of D[k]. */
 
 /* out = u. */
 KALMITE_SHARED void kalmite_copy_float(int length, const float *u, float *out)
@@ -302,19 +389,22 @@ KALMITE_SHARED void kalmite_cancel_float(int length, float a, const float *u, fl
     }
 }
 
-/* big + small + carry. What rounding leaves out is the next carry (Kahan 1965). */
-KALMITE_APART float kalmite_add_float(float big, float small, float *carry)
+/* base + change + carry, which leaves the next carry. */
+KALMITE_APART float kalmite_add_float(float base, float change, float *carry)
 {
-    /* Anything more than a rounding error dates from before an update or a write. */
-    const float most = KALMITE_ROUNDING_float / 4 * KALMITE_MAGNITUDE_float(big);
-    if (KALMITE_MAGNITUDE_float(*carry) < most) {
-        small += *carry;
+    return kalmite_add_change_float(base, change + kalmite_carried_float(base, *carry), carry);
+}
+
+/* x = before + gain (y - h . carry), where y is the innovation of `before`. */
+KALMITE_APART void kalmite_correct_carried_float(int n, const float *h, float y, const float *gain,
+                                                 const float *before, float *x, float *carry)
+{
+    for (int i = 0; i < n; i++) {
+        y -= h[i] * kalmite_carried_float(before[i], carry[i]);
     }
-    /* A compiler that may regroup sums would otherwise find the carry to be zero. */
-    volatile float sum = big + small;
-    volatile float taken = sum - big;
-    *carry = small - taken;
-    return sum;
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_float(before[i], gain[i] * y, carry + i);
+    }
 }
 
 /* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
@@ -331,7 +421,11 @@ KALMITE_APART void kalmite_advance_float(int n, const float *F, const float *v, 
         }
     }
     for (int i = 0; i < carried; i++, F += n + 1) {
-        out[i] = kalmite_add_float(*F * v[i], out[i], carry + i);
+        if (KALMITE_IS_NARROW(float) && *F != 1 && kalmite_persists_float(*F)) {
+            out[i] = kalmite_add_float(v[i], out[i] + (*F - 1) * v[i], carry + i);
+        } else {
+            out[i] = kalmite_add_float(*F * v[i], out[i], carry + i);
+        }
     }
 }
 
@@ -522,19 +616,23 @@ KALMITE_SHARED void kalmite_cancel_double(int length, double a, const double *u,
     }
 }
 
-/* big + small + carry. What rounding leaves out is the next carry (Kahan 1965). */
-KALMITE_APART double kalmite_add_double(double big, double small, double *carry)
+/* base + change + carry, which leaves the next carry. */
+KALMITE_APART double kalmite_add_double(double base, double change, double *carry)
 {
-    /* Anything more than a rounding error dates from before an update or a write. */
-    const double most = KALMITE_ROUNDING_double / 4 * KALMITE_MAGNITUDE_double(big);
-    if (KALMITE_MAGNITUDE_double(*carry) < most) {
-        small += *carry;
+    return kalmite_add_change_double(base, change + kalmite_carried_double(base, *carry), carry);
+}
+
+/* x = before + gain (y - h . carry), where y is the innovation of `before`. */
+KALMITE_APART void kalmite_correct_carried_double(int n, const double *h, double y,
+                                                  const double *gain, const double *before,
+                                                  double *x, double *carry)
+{
+    for (int i = 0; i < n; i++) {
+        y -= h[i] * kalmite_carried_double(before[i], carry[i]);
     }
-    /* A compiler that may regroup sums would otherwise find the carry to be zero. */
-    volatile double sum = big + small;
-    volatile double taken = sum - big;
-    *carry = small - taken;
-    return sum;
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_double(before[i], gain[i] * y, carry + i);
+    }
 }
 
 /* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
@@ -551,7 +649,11 @@ KALMITE_APART void kalmite_advance_double(int n, const double *F, const double *
         }
     }
     for (int i = 0; i < carried; i++, F += n + 1) {
-        out[i] = kalmite_add_double(*F * v[i], out[i], carry + i);
+        if (KALMITE_IS_NARROW(double) && *F != 1 && kalmite_persists_double(*F)) {
+            out[i] = kalmite_add_double(v[i], out[i] + (*F - 1) * v[i], carry + i);
+        } else {
+            out[i] = kalmite_add_double(*F * v[i], out[i], carry + i);
+        }
     }
 }
 
@@ -920,9 +1022,15 @@ typedef struct {
 KALMITE_INLINE float kalmite_take_float(int n, const float *h, float r, float z, float *work,
                                         float *x, float *U, float *D, float *peak, float *s)
 {
-    float *gain = work + n;
+    float *gain = work + n, *before = gain + n;
     const float y = z - kalmite_inner_float(n, h, x, 0);
+    if (KALMITE_IS_NARROW(float)) {
+        kalmite_copy_float(n, x, before);
+    }
     const float nis = kalmite_observe_float(n, h, r, z, work, x, U, D, peak, gain, s);
+    if (KALMITE_IS_NARROW(float)) {
+        kalmite_correct_carried_float(n, h, y, gain, before, x, peak + n);
+    }
     if (*s > KALMITE_GROWTH_float * r) {
         kalmite_subtract_float(n, kalmite_inner_float(n, h, x, -z) + y * (r / *s), gain, x);
     }
@@ -938,14 +1046,14 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
 {
     const int n = call->n, m = call->m;
     float *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    float *carry = peak + n, *r = work + 2 * n, *s = r + m;
+    float *carry = peak + n, *r = work + 3 * n, *s = r + m;
     float nis = 0;
-    /* Plain P has no carries, so float keeps its factors until the next reading. */
-    int may_leave = sizeof(float) > 4;
+    /* Plain P has no carries of its own, so float keeps its factors until the next reading. */
+    int may_leave = !KALMITE_IS_NARROW(float);
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_float(n, P, low, U)) {
-        kalmite_clear_float(KALMITE_MEMORY(n), low);
+        kalmite_clear_float(KALMITE_BEFORE_CARRIES(n), low);
         if (!kalmite_is_symmetric_float(n, P) ||
             !kalmite_refactor_float(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;
@@ -1389,9 +1497,15 @@ typedef struct {
 KALMITE_INLINE double kalmite_take_double(int n, const double *h, double r, double z, double *work,
                                           double *x, double *U, double *D, double *peak, double *s)
 {
-    double *gain = work + n;
+    double *gain = work + n, *before = gain + n;
     const double y = z - kalmite_inner_double(n, h, x, 0);
+    if (KALMITE_IS_NARROW(double)) {
+        kalmite_copy_double(n, x, before);
+    }
     const double nis = kalmite_observe_double(n, h, r, z, work, x, U, D, peak, gain, s);
+    if (KALMITE_IS_NARROW(double)) {
+        kalmite_correct_carried_double(n, h, y, gain, before, x, peak + n);
+    }
     if (*s > KALMITE_GROWTH_double * r) {
         kalmite_subtract_double(n, kalmite_inner_double(n, h, x, -z) + y * (r / *s), gain, x);
     }
@@ -1407,14 +1521,14 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
 {
     const int n = call->n, m = call->m;
     double *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    double *carry = peak + n, *r = work + 2 * n, *s = r + m;
+    double *carry = peak + n, *r = work + 3 * n, *s = r + m;
     double nis = 0;
-    /* Plain P has no carries, so float keeps its factors until the next reading. */
-    int may_leave = sizeof(double) > 4;
+    /* Plain P has no carries of its own, so float keeps its factors until the next reading. */
+    int may_leave = !KALMITE_IS_NARROW(double);
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_double(n, P, low, U)) {
-        kalmite_clear_double(KALMITE_MEMORY(n), low);
+        kalmite_clear_double(KALMITE_BEFORE_CARRIES(n), low);
         if (!kalmite_is_symmetric_double(n, P) ||
             !kalmite_refactor_double(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;
@@ -1874,6 +1988,13 @@ KALMITE_INLINE float kalmite_update_flat_float(int n, int m, const float *H, con
     return nis;
 }
 
+KALMITE_INLINE void kalmite_join_state_flat_float(int n, float *parts, float *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_float(parts[n + i], parts[2 * n + i] + x[i], parts + i);
+    }
+}
+
 KALMITE_INLINE int kalmite_is_finite_flat_float(int length, const float *v)
 {
     float zero = 0.0f;
@@ -1942,12 +2063,16 @@ KALMITE_INLINE float kalmite_try_flat_float(const kalmite_call_float *call, cons
     return danger;
 }
 
-/* Keep what was tried if it passes every test, and return whether it did. work holds one row. */
+/* Keep what was tried if it passes every test, and return whether it did. work holds one row.
+   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
 KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float danger, float nis,
-                                           const float *x_next, const float *P_next, float *work,
-                                           float *x, float *P, float *low)
+                                           float *x_next, const float *P_next, float *work,
+                                           float *x, float *P, float *low, float *parts)
 {
     const int n = call->n, m = call->m;
+    if (parts) {
+        kalmite_join_state_flat_float(n, parts, x_next);
+    }
     if (call->controls > 0 && !kalmite_is_finite_flat_float(call->controls, call->u)) {
         return 0;
     }
@@ -1969,6 +2094,9 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
         kalmite_copy_flat_float(n, x_next, x);
         kalmite_copy_rows_flat_float(n, n, P_next, P);
     }
+    if (parts) {
+        kalmite_copy_flat_float(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -1977,12 +2105,13 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
 
 /* Try, then keep. */
 KALMITE_INLINE int kalmite_quick_flat_float(const kalmite_call_float *call, float *work, float *x,
-                                            float *P, float *low)
+                                            float *P, float *low, float *parts)
 {
     const int n = call->n;
     float *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const float danger = kalmite_try_flat_float(call, x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_flat_float(call, danger, nis, x_next, P_next, x_next + n, x, P, low);
+    const float danger =
+        kalmite_try_flat_float(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
+    return kalmite_keep_flat_float(call, danger, nis, x_next, P_next, x_next + n, x, P, low, parts);
 }
 
 KALMITE_INLINE float kalmite_dot_sized_float(int count, const float *c, const float *v, int step,
@@ -2154,6 +2283,13 @@ KALMITE_INLINE float kalmite_update_sized_float(int n, int m, const float *H, co
     return nis;
 }
 
+KALMITE_INLINE void kalmite_join_state_sized_float(int n, float *parts, float *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_float(parts[n + i], parts[2 * n + i] + x[i], parts + i);
+    }
+}
+
 KALMITE_INLINE int kalmite_is_finite_sized_float(int length, const float *v)
 {
     float zero = 0.0f;
@@ -2222,12 +2358,16 @@ KALMITE_INLINE float kalmite_try_sized_float(const kalmite_call_float *call, con
     return danger;
 }
 
-/* Keep what was tried if it passes every test, and return whether it did. work holds one row. */
+/* Keep what was tried if it passes every test, and return whether it did. work holds one row.
+   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
 KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, float danger, float nis,
-                                            const float *x_next, const float *P_next, float *work,
-                                            float *x, float *P, float *low)
+                                            float *x_next, const float *P_next, float *work,
+                                            float *x, float *P, float *low, float *parts)
 {
     const int n = call->n, m = call->m;
+    if (parts) {
+        kalmite_join_state_sized_float(n, parts, x_next);
+    }
     if (call->controls > 0 && !kalmite_is_finite_sized_float(call->controls, call->u)) {
         return 0;
     }
@@ -2249,6 +2389,9 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
         kalmite_copy_sized_float(n, x_next, x);
         kalmite_copy_rows_sized_float(n, n, P_next, P);
     }
+    if (parts) {
+        kalmite_copy_sized_float(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -2257,12 +2400,14 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
 
 /* Try, then keep. */
 KALMITE_INLINE int kalmite_quick_sized_float(const kalmite_call_float *call, float *work, float *x,
-                                             float *P, float *low)
+                                             float *P, float *low, float *parts)
 {
     const int n = call->n;
     float *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const float danger = kalmite_try_sized_float(call, x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_sized_float(call, danger, nis, x_next, P_next, x_next + n, x, P, low);
+    const float danger =
+        kalmite_try_sized_float(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
+    return kalmite_keep_sized_float(call, danger, nis, x_next, P_next, x_next + n, x, P, low,
+                                    parts);
 }
 
 KALMITE_INLINE double kalmite_dot_flat_double(int count, const double *c, const double *v, int step,
@@ -2420,6 +2565,13 @@ KALMITE_INLINE double kalmite_update_flat_double(int n, int m, const double *H, 
     return nis;
 }
 
+KALMITE_INLINE void kalmite_join_state_flat_double(int n, double *parts, double *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_double(parts[n + i], parts[2 * n + i] + x[i], parts + i);
+    }
+}
+
 KALMITE_INLINE int kalmite_is_finite_flat_double(int length, const double *v)
 {
     double zero = 0.0;
@@ -2488,12 +2640,17 @@ KALMITE_INLINE double kalmite_try_flat_double(const kalmite_call_double *call, c
     return danger;
 }
 
-/* Keep what was tried if it passes every test, and return whether it did. work holds one row. */
+/* Keep what was tried if it passes every test, and return whether it did. work holds one row.
+   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
 KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, double danger,
-                                            double nis, const double *x_next, const double *P_next,
-                                            double *work, double *x, double *P, double *low)
+                                            double nis, double *x_next, const double *P_next,
+                                            double *work, double *x, double *P, double *low,
+                                            double *parts)
 {
     const int n = call->n, m = call->m;
+    if (parts) {
+        kalmite_join_state_flat_double(n, parts, x_next);
+    }
     if (call->controls > 0 && !kalmite_is_finite_flat_double(call->controls, call->u)) {
         return 0;
     }
@@ -2515,6 +2672,9 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
         kalmite_copy_flat_double(n, x_next, x);
         kalmite_copy_rows_flat_double(n, n, P_next, P);
     }
+    if (parts) {
+        kalmite_copy_flat_double(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -2523,12 +2683,14 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
 
 /* Try, then keep. */
 KALMITE_INLINE int kalmite_quick_flat_double(const kalmite_call_double *call, double *work,
-                                             double *x, double *P, double *low)
+                                             double *x, double *P, double *low, double *parts)
 {
     const int n = call->n;
     double *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const double danger = kalmite_try_flat_double(call, x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_flat_double(call, danger, nis, x_next, P_next, x_next + n, x, P, low);
+    const double danger =
+        kalmite_try_flat_double(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
+    return kalmite_keep_flat_double(call, danger, nis, x_next, P_next, x_next + n, x, P, low,
+                                    parts);
 }
 
 KALMITE_INLINE double kalmite_dot_sized_double(int count, const double *c, const double *v,
@@ -2700,6 +2862,13 @@ KALMITE_INLINE double kalmite_update_sized_double(int n, int m, const double *H,
     return nis;
 }
 
+KALMITE_INLINE void kalmite_join_state_sized_double(int n, double *parts, double *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_double(parts[n + i], parts[2 * n + i] + x[i], parts + i);
+    }
+}
+
 KALMITE_INLINE int kalmite_is_finite_sized_double(int length, const double *v)
 {
     double zero = 0.0;
@@ -2768,12 +2937,17 @@ KALMITE_INLINE double kalmite_try_sized_double(const kalmite_call_double *call, 
     return danger;
 }
 
-/* Keep what was tried if it passes every test, and return whether it did. work holds one row. */
+/* Keep what was tried if it passes every test, and return whether it did. work holds one row.
+   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
 KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, double danger,
-                                             double nis, const double *x_next, const double *P_next,
-                                             double *work, double *x, double *P, double *low)
+                                             double nis, double *x_next, const double *P_next,
+                                             double *work, double *x, double *P, double *low,
+                                             double *parts)
 {
     const int n = call->n, m = call->m;
+    if (parts) {
+        kalmite_join_state_sized_double(n, parts, x_next);
+    }
     if (call->controls > 0 && !kalmite_is_finite_sized_double(call->controls, call->u)) {
         return 0;
     }
@@ -2795,6 +2969,9 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
         kalmite_copy_sized_double(n, x_next, x);
         kalmite_copy_rows_sized_double(n, n, P_next, P);
     }
+    if (parts) {
+        kalmite_copy_sized_double(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -2803,12 +2980,14 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
 
 /* Try, then keep. */
 KALMITE_INLINE int kalmite_quick_sized_double(const kalmite_call_double *call, double *work,
-                                              double *x, double *P, double *low)
+                                              double *x, double *P, double *low, double *parts)
 {
     const int n = call->n;
     double *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const double danger = kalmite_try_sized_double(call, x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_sized_double(call, danger, nis, x_next, P_next, x_next + n, x, P, low);
+    const double danger =
+        kalmite_try_sized_double(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
+    return kalmite_keep_sized_double(call, danger, nis, x_next, P_next, x_next + n, x, P, low,
+                                     parts);
 }
 
 /* == The quick path in vectors =================================================================
@@ -2828,9 +3007,9 @@ KALMITE_INLINE int kalmite_quick_sized_double(const kalmite_call_double *call, d
 #define KALMITE_STRIDE(T, n) (((n) + KALMITE_WIDTH_##T - 1) & -KALMITE_WIDTH_##T)
 #define KALMITE_WORK(T, name, n, m)                                                                \
     T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + 2 * (m)]                                   \
-        __attribute__((aligned(KALMITE_VECTOR_BYTES)))
+        __attribute__((__aligned__(KALMITE_VECTOR_BYTES)))
 
-typedef float kalmite_vector_float __attribute__((vector_size(KALMITE_VECTOR_BYTES)));
+typedef float kalmite_vector_float __attribute__((__vector_size__(KALMITE_VECTOR_BYTES)));
 
 /* c in every entry. */
 KALMITE_INLINE kalmite_vector_float kalmite_spread_float(float c)
@@ -2879,7 +3058,7 @@ KALMITE_INLINE void kalmite_unpad_float(int n, const float *A, float *out)
     }
 }
 
-typedef double kalmite_vector_double __attribute__((vector_size(KALMITE_VECTOR_BYTES)));
+typedef double kalmite_vector_double __attribute__((__vector_size__(KALMITE_VECTOR_BYTES)));
 
 /* c in every entry. */
 KALMITE_INLINE kalmite_vector_double kalmite_spread_double(double c)
@@ -3186,14 +3365,14 @@ KALMITE_INLINE float kalmite_update_wide_float(int n, int m, const float *H, con
 
 /* Try on padded copies, then keep. */
 KALMITE_INLINE int kalmite_quick_wide_float(const kalmite_call_float *call, float *work, float *x,
-                                            float *P, float *low)
+                                            float *P, float *low, float *parts)
 {
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(float, n);
     float *x_next = work, *P_next = x_next + row, *old_x = P_next + n * row, *old_P = old_x + row;
     float *F = old_P + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
     float *rest = weights + row, *r = rest + (n + 3) * row, *s = r + m;
     float danger = 0, nis = 0;
-    kalmite_pad_float(n, 1, x, 0, 1, call->F ? old_x : x_next);
+    kalmite_pad_float(n, 1, parts ? parts : x, 0, 1, call->F ? old_x : x_next);
     kalmite_pad_float(n, n, P, n, 1, call->F ? old_P : P_next);
     if (call->F) {
         kalmite_pad_float(n, n, call->F, 1, n, F);
@@ -3209,7 +3388,7 @@ KALMITE_INLINE int kalmite_quick_wide_float(const kalmite_call_float *call, floa
         nis = kalmite_update_wide_float(n, m, H, r, call->z, rest, x_next, P_next, s);
     }
     kalmite_unpad_float(n, P_next, old_P);
-    return kalmite_keep_flat_float(call, danger, nis, x_next, old_P, rest, x, P, low);
+    return kalmite_keep_flat_float(call, danger, nis, x_next, old_P, rest, x, P, low, parts);
 }
 
 /* How many vectors hold `length` entries. */
@@ -3423,14 +3602,14 @@ KALMITE_INLINE double kalmite_update_wide_double(int n, int m, const double *H, 
 
 /* Try on padded copies, then keep. */
 KALMITE_INLINE int kalmite_quick_wide_double(const kalmite_call_double *call, double *work,
-                                             double *x, double *P, double *low)
+                                             double *x, double *P, double *low, double *parts)
 {
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(double, n);
     double *x_next = work, *P_next = x_next + row, *old_x = P_next + n * row, *old_P = old_x + row;
     double *F = old_P + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
     double *rest = weights + row, *r = rest + (n + 3) * row, *s = r + m;
     double danger = 0, nis = 0;
-    kalmite_pad_double(n, 1, x, 0, 1, call->F ? old_x : x_next);
+    kalmite_pad_double(n, 1, parts ? parts : x, 0, 1, call->F ? old_x : x_next);
     kalmite_pad_double(n, n, P, n, 1, call->F ? old_P : P_next);
     if (call->F) {
         kalmite_pad_double(n, n, call->F, 1, n, F);
@@ -3446,7 +3625,7 @@ KALMITE_INLINE int kalmite_quick_wide_double(const kalmite_call_double *call, do
         nis = kalmite_update_wide_double(n, m, H, r, call->z, rest, x_next, P_next, s);
     }
     kalmite_unpad_double(n, P_next, old_P);
-    return kalmite_keep_flat_double(call, danger, nis, x_next, old_P, rest, x, P, low);
+    return kalmite_keep_flat_double(call, danger, nis, x_next, old_P, rest, x, P, low, parts);
 }
 
 #else
@@ -3462,6 +3641,79 @@ KALMITE_INLINE int kalmite_count_terms_flat_float(int count, int n, const float 
         }
     }
     return terms;
+}
+
+KALMITE_INLINE void kalmite_cut_state_flat_float(int n, const float *F, const float *x,
+                                                 const float *carries, float *parts)
+{
+    float *base = parts + n;
+    float *drift = base + n;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        parts[i] = kalmite_carried_float(x[i], carries[i]);
+        base[i] = x[i];
+        drift[i] = -0.0f;
+        if (F && kalmite_persists_float(F[i * n + i])) {
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                drift[i] =
+                    kalmite_add_product_float(drift[i], F[i * n + j] - (i == j ? 1.0f : 0.0f),
+                                              x[j]);
+            }
+        } else if (F) {
+            base[i] = kalmite_dot_flat_float(n, F + i * n, x, 1, -0.0f);
+        }
+    }
+}
+
+KALMITE_INLINE int kalmite_shift_readings_flat_float(int n, int m, const float *H, const float *z,
+                                                     const float *parts, float *out)
+{
+    float from_base;
+    KALMITE_UNROLL for (int i = 0; i < m; i++) {
+        from_base =
+            kalmite_rounded_float(z[i] - kalmite_dot_flat_float(n, H + i * n, parts + n, 1, -0.0f));
+        out[i] = from_base - kalmite_dot_flat_float(n, H + i * n, parts + 2 * n, 1, -0.0f);
+        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+KALMITE_INLINE void kalmite_cut_state_sized_float(int n, const float *F, const float *x,
+                                                  const float *carries, float *parts)
+{
+    float *base = parts + n;
+    float *drift = base + n;
+    for (int i = 0; i < n; i++) {
+        parts[i] = kalmite_carried_float(x[i], carries[i]);
+        base[i] = x[i];
+        drift[i] = -0.0f;
+        if (F && kalmite_persists_float(F[i * n + i])) {
+            for (int j = 0; j < n; j++) {
+                drift[i] =
+                    kalmite_add_product_float(drift[i], F[i * n + j] - (i == j ? 1.0f : 0.0f),
+                                              x[j]);
+            }
+        } else if (F) {
+            base[i] = kalmite_dot_sized_float(n, F + i * n, x, 1, -0.0f);
+        }
+    }
+}
+
+KALMITE_INLINE int kalmite_shift_readings_sized_float(int n, int m, const float *H, const float *z,
+                                                      const float *parts, float *out)
+{
+    float from_base;
+    for (int i = 0; i < m; i++) {
+        from_base =
+            kalmite_rounded_float(z[i] - kalmite_dot_sized_float(n, H + i * n, parts + n, 1,
+            -0.0f));
+        out[i] = from_base - kalmite_dot_sized_float(n, H + i * n, parts + 2 * n, 1, -0.0f);
+        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
+            return 0;
+        }
+    }
+    return 1;
 }
 
 KALMITE_INLINE int kalmite_is_correlated_flat_float(int m, const float *R)
@@ -3512,11 +3764,30 @@ KALMITE_INLINE int kalmite_is_sparse_float(const kalmite_call_float *call)
     return 2 * (F_terms + kalmite_count_terms_flat_float(m, n, call->H)) <= rows * n;
 }
 
-/* The quick path, in the style that suits the call. The user may have written to P or Q. */
-KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *call, float *work, float *x,
-                                       float *P, float *low)
+/* Cut x into parts, and make the call one for its carries. Returns whether that worked. */
+KALMITE_INLINE int kalmite_cut_float(kalmite_call_float *call, const float *x, const float *carries,
+                                     float *parts)
 {
+    const int n = call->n, m = call->m;
+    const float *z = call->z;
+    float *shifted = parts + 3 * n;
+    call->z = shifted;
+    if (kalmite_is_short_float(call)) {
+        kalmite_cut_state_flat_float(n, call->F, x, carries, parts);
+        return kalmite_shift_readings_flat_float(n, m, call->H, z, parts, shifted);
+    }
+    kalmite_cut_state_sized_float(n, call->F, x, carries, parts);
+    return kalmite_shift_readings_sized_float(n, m, call->H, z, parts, shifted);
+}
+
+/* The quick path, in the style that suits the call. The user may have written to P or Q.
+   `spare` holds 3 n + m numbers. */
+KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *given, float *work, float *spare,
+                                       float *x, float *P, float *low)
+{
+    kalmite_call_float own = *given, *call = &own;
     const int n = call->n;
+    float *parts = KALMITE_IS_NARROW(float) ? spare : NULL;
     if (n <= 4 ? kalmite_has_negative_flat_float(n, P) : kalmite_has_negative_sized_float(n, P)) {
         return 0;
     }
@@ -3526,16 +3797,19 @@ KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *call, float *wo
          kalmite_has_negative_sized_float(n, call->Q))) {
         return 0;
     }
+    if (parts && !kalmite_cut_float(call, x, low + KALMITE_BEFORE_CARRIES(n), parts)) {
+        return 0;
+    }
 #ifdef KALMITE_VECTOR_BYTES
     if ((n > 4 || (n == 4 && sizeof(float) == 4)) && n <= 16 && call->m <= 16 &&
         call->controls <= 16 && !kalmite_is_sparse_float(call)) {
-        return kalmite_quick_wide_float(call, work, x, P, low);
+        return kalmite_quick_wide_float(call, work, x, P, low, parts);
     }
 #endif
     if (kalmite_is_short_float(call)) {
-        return kalmite_quick_flat_float(call, work, x, P, low);
+        return kalmite_quick_flat_float(call, work, x, P, low, parts);
     }
-    return kalmite_quick_sized_float(call, work, x, P, low);
+    return kalmite_quick_sized_float(call, work, x, P, low, parts);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */
@@ -3556,6 +3830,80 @@ KALMITE_INLINE int kalmite_count_terms_flat_double(int count, int n, const doubl
         }
     }
     return terms;
+}
+
+KALMITE_INLINE void kalmite_cut_state_flat_double(int n, const double *F, const double *x,
+                                                  const double *carries, double *parts)
+{
+    double *base = parts + n;
+    double *drift = base + n;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        parts[i] = kalmite_carried_double(x[i], carries[i]);
+        base[i] = x[i];
+        drift[i] = -0.0;
+        if (F && kalmite_persists_double(F[i * n + i])) {
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                drift[i] =
+                    kalmite_add_product_double(drift[i], F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
+            }
+        } else if (F) {
+            base[i] = kalmite_dot_flat_double(n, F + i * n, x, 1, -0.0);
+        }
+    }
+}
+
+KALMITE_INLINE int kalmite_shift_readings_flat_double(int n, int m, const double *H,
+                                                      const double *z, const double *parts,
+                                                      double *out)
+{
+    double from_base;
+    KALMITE_UNROLL for (int i = 0; i < m; i++) {
+        from_base =
+            kalmite_rounded_double(z[i] - kalmite_dot_flat_double(n, H + i * n, parts + n, 1,
+            -0.0));
+        out[i] = from_base - kalmite_dot_flat_double(n, H + i * n, parts + 2 * n, 1, -0.0);
+        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+KALMITE_INLINE void kalmite_cut_state_sized_double(int n, const double *F, const double *x,
+                                                   const double *carries, double *parts)
+{
+    double *base = parts + n;
+    double *drift = base + n;
+    for (int i = 0; i < n; i++) {
+        parts[i] = kalmite_carried_double(x[i], carries[i]);
+        base[i] = x[i];
+        drift[i] = -0.0;
+        if (F && kalmite_persists_double(F[i * n + i])) {
+            for (int j = 0; j < n; j++) {
+                drift[i] =
+                    kalmite_add_product_double(drift[i], F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
+            }
+        } else if (F) {
+            base[i] = kalmite_dot_sized_double(n, F + i * n, x, 1, -0.0);
+        }
+    }
+}
+
+KALMITE_INLINE int kalmite_shift_readings_sized_double(int n, int m, const double *H,
+                                                       const double *z, const double *parts,
+                                                       double *out)
+{
+    double from_base;
+    for (int i = 0; i < m; i++) {
+        from_base =
+            kalmite_rounded_double(z[i] - kalmite_dot_sized_double(n, H + i * n, parts + n, 1,
+            -0.0));
+        out[i] = from_base - kalmite_dot_sized_double(n, H + i * n, parts + 2 * n, 1, -0.0);
+        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
+            return 0;
+        }
+    }
+    return 1;
 }
 
 KALMITE_INLINE int kalmite_is_correlated_flat_double(int m, const double *R)
@@ -3606,11 +3954,30 @@ KALMITE_INLINE int kalmite_is_sparse_double(const kalmite_call_double *call)
     return 2 * (F_terms + kalmite_count_terms_flat_double(m, n, call->H)) <= rows * n;
 }
 
-/* The quick path, in the style that suits the call. The user may have written to P or Q. */
-KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *call, double *work, double *x,
-                                        double *P, double *low)
+/* Cut x into parts, and make the call one for its carries. Returns whether that worked. */
+KALMITE_INLINE int kalmite_cut_double(kalmite_call_double *call, const double *x,
+                                      const double *carries, double *parts)
 {
+    const int n = call->n, m = call->m;
+    const double *z = call->z;
+    double *shifted = parts + 3 * n;
+    call->z = shifted;
+    if (kalmite_is_short_double(call)) {
+        kalmite_cut_state_flat_double(n, call->F, x, carries, parts);
+        return kalmite_shift_readings_flat_double(n, m, call->H, z, parts, shifted);
+    }
+    kalmite_cut_state_sized_double(n, call->F, x, carries, parts);
+    return kalmite_shift_readings_sized_double(n, m, call->H, z, parts, shifted);
+}
+
+/* The quick path, in the style that suits the call. The user may have written to P or Q.
+   `spare` holds 3 n + m numbers. */
+KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *given, double *work,
+                                        double *spare, double *x, double *P, double *low)
+{
+    kalmite_call_double own = *given, *call = &own;
     const int n = call->n;
+    double *parts = KALMITE_IS_NARROW(double) ? spare : NULL;
     if (n <= 4 ? kalmite_has_negative_flat_double(n, P) : kalmite_has_negative_sized_double(n, P)) {
         return 0;
     }
@@ -3620,16 +3987,19 @@ KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *call, double 
          kalmite_has_negative_sized_double(n, call->Q))) {
         return 0;
     }
+    if (parts && !kalmite_cut_double(call, x, low + KALMITE_BEFORE_CARRIES(n), parts)) {
+        return 0;
+    }
 #ifdef KALMITE_VECTOR_BYTES
     if ((n > 4 || (n == 4 && sizeof(double) == 4)) && n <= 16 && call->m <= 16 &&
         call->controls <= 16 && !kalmite_is_sparse_double(call)) {
-        return kalmite_quick_wide_double(call, work, x, P, low);
+        return kalmite_quick_wide_double(call, work, x, P, low, parts);
     }
 #endif
     if (kalmite_is_short_double(call)) {
-        return kalmite_quick_flat_double(call, work, x, P, low);
+        return kalmite_quick_flat_double(call, work, x, P, low, parts);
     }
-    return kalmite_quick_sized_double(call, work, x, P, low);
+    return kalmite_quick_sized_double(call, work, x, P, low, parts);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */
@@ -4068,7 +4438,8 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
         }                                                                                          \
         if (kf->form_ == KALMITE_PLAIN) {                                                          \
             KALMITE_WORK(T, work, N, M);                                                           \
-            if (kalmite_quick_##T(&call, work, kf->x, (T *)kf->P, kf->memory_)) {                  \
+            T spare[3 * (N) + (M)];                                                                \
+            if (kalmite_quick_##T(&call, work, spare, kf->x, (T *)kf->P, kf->memory_)) {           \
                 return KALMITE_OK;                                                                 \
             }                                                                                      \
         }                                                                                          \
@@ -4149,7 +4520,9 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
     KALMITE_FUNCTION kalmite_status name##_predict_extended(                                       \
         name##_filter *kf, const name##_model *model, const T *fx)                                 \
     {                                                                                              \
-        T next[N];                                                                                 \
+        T next[N], carries[N], *kept = kf->memory_ + KALMITE_BEFORE_CARRIES(N);                    \
+        const int carried = KALMITE_IS_NARROW(T) ? (N) : 0;                                        \
+        kalmite_copy_sized_##T(carried, kept, carries);                                            \
         kalmite_copy_sized_##T(N, fx, next);                                                       \
         if (!kalmite_is_finite_sized_##T(N, next)) {                                               \
             return KALMITE_BAD_INPUT;                                                              \
@@ -4157,6 +4530,7 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
         kalmite_status status = name##_run_(kf, name##_call_(model, 1, 0, NULL));                  \
         if (status == KALMITE_OK) {                                                                \
             kalmite_copy_sized_##T(N, next, kf->x);                                                \
+            kalmite_copy_sized_##T(carried, carries, kept); /* not those of F x */                 \
         }                                                                                          \
         return status;                                                                             \
     }                                                                                              \
@@ -4187,13 +4561,6 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
    estimate is kf.x. A filter starts from its first reading, unless you write its state and set
    kf.started. z is NaN where missing, and u is 0 for no control. */
 
-/* x = f x + push and P = f P f + q, in place. */
-KALMITE_INLINE void kalmite_scalar_predict_float(float f, float q, float push, float *x, float *P)
-{
-    x[0] = f * x[0] + push;
-    P[0] = f * f * P[0] + q;
-}
-
 /* z - expected, or zero if z is missing. */
 KALMITE_INLINE float kalmite_innovation_float(float z, float expected)
 {
@@ -4206,6 +4573,13 @@ KALMITE_INLINE float kalmite_blend_float(float gain, float h, float x, float z)
     float share = 0.0f < KALMITE_MAGNITUDE_float(1.0f - gain * h) ? 1.0f : 0.0f;
     float kept = KALMITE_IS_READ(z) ? share * x : x;
     return kept + gain * kalmite_innovation_float(z, h * kept);
+}
+
+/* x = f x + push and P = f P f + q, in place. */
+KALMITE_INLINE void kalmite_scalar_predict_float(float f, float q, float push, float *x, float *P)
+{
+    x[0] = f * x[0] + push;
+    P[0] = f * f * P[0] + q;
 }
 
 /* Take in z = h x + noise of variance r, in place. Stores the gain, and returns s = h P h + r.
@@ -4284,17 +4658,44 @@ KALMITE_SHARED kalmite_status kalmite_begin_float(float h, float z, float u, flo
     return KALMITE_OK;
 }
 
+/* Store n carries, if the type has any. */
+KALMITE_INLINE void kalmite_keep_carries_float(int n, const float *carries, float *kept)
+{
+    if (KALMITE_IS_NARROW(float)) {
+        kalmite_copy_flat_float(n, carries, kept);
+    }
+}
+
+/* The next x: f x + push, corrected by gain (z - h x). A large gain needs no carry. */
+KALMITE_INLINE float kalmite_follow_float(float f, float push, float gain, float h, float z,
+                                          float x, float *carry)
+{
+    if (KALMITE_IS_NARROW(float) && kalmite_persists_float(f)) {
+        const float change = kalmite_carried_float(x, *carry) + (f - 1) * x + push;
+        if (!KALMITE_IS_READ(z)) {
+            return kalmite_add_change_float(x, change, carry);
+        }
+        if (2 * (gain * h) < 1) {
+            const float y = kalmite_rounded_float(z - h * x) - h * change;
+            return kalmite_add_change_float(x, change + gain * y, carry);
+        }
+    }
+    *carry = 0;
+    return kalmite_blend_float(gain, h, f * x + push, z);
+}
+
 /* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
    init sets f, h and b to 1. Any member may change between steps. */
 typedef struct {
     float x, P, q, r, f, h, b;
     int started;
+    float carry_;
 } kalmite_scalar_kalman_float;
 
 KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_float(kalmite_scalar_kalman_float *kf,
     float q, float r)
 {
-    const kalmite_scalar_kalman_float fresh = {0, 0, q, r, 1, 1, 1, 0};
+    const kalmite_scalar_kalman_float fresh = {0, 0, q, r, 1, 1, 1, 0, 0};
     if (!(q >= 0 && r >= 0 && 0 * (q + r) == 0)) {
         return KALMITE_BAD_MODEL;
     }
@@ -4306,7 +4707,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
     float z, float u)
 {
     const float h = kf->h, r = kf->r;
-    float next[2] = {kf->x, kf->P}, gain;
+    float next[2] = {kf->x, kf->P}, gain = 0, carry = kf->carry_;
     if (!(kf->q >= 0 && r >= 0)) {
         return KALMITE_BAD_MODEL;
     }
@@ -4324,9 +4725,13 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
     } else if (kalmite_denies_float(z, h * next[0])) {
         return KALMITE_CONTRADICTION;
     }
+    if (KALMITE_IS_NARROW(float)) {
+        next[0] = kalmite_follow_float(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
+    }
     if (!kalmite_is_finite_flat_float(2, next)) {
         return kalmite_fault_float(1, &z, 1, &u);
     }
+    kalmite_keep_carries_float(1, &carry, &kf->carry_);
     kf->x = next[0];
     kf->P = next[1];
     return KALMITE_OK;
@@ -4337,12 +4742,13 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
 typedef struct {
     float x, gain, f, h, b;
     int started;
+    float carry_;
 } kalmite_exponential_float;
 
 KALMITE_FUNCTION kalmite_status kalmite_exponential_init_float(kalmite_exponential_float *kf,
     float gain)
 {
-    const kalmite_exponential_float fresh = {0, gain, 1, 1, 1, 0};
+    const kalmite_exponential_float fresh = {0, gain, 1, 1, 1, 0, 0};
     if (!(gain >= 0 && gain < 2)) {
         return KALMITE_BAD_MODEL;
     }
@@ -4353,29 +4759,54 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_init_float(kalmite_exponenti
 KALMITE_FUNCTION kalmite_status kalmite_exponential_step_float(kalmite_exponential_float *kf,
     float z, float u)
 {
-    float x = kf->f * kf->x + kf->b * u;
+    float carry = kf->carry_;
     if (!kf->started) {
         return kalmite_begin_float(kf->h, z, u, &kf->x, &kf->started);
     }
-    x = kalmite_blend_float(kf->gain, kf->h, x, z);
+    const float x = kalmite_follow_float(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_float(1, &x)) {
         return kalmite_fault_float(1, &z, 1, &u);
     }
     kf->x = x;
+    kalmite_keep_carries_float(1, &carry, &kf->carry_);
     return KALMITE_OK;
 }
 
-/* Step a copy of a tracker's n states, and return whether it is still finite. */
+/* Step a copy of a tracker's n states. If it is still finite, keep its carries and say so. */
 KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float z, float u,
-                                       float *x)
+                                       float *x, float *kept)
 {
-    kalmite_coast_float(n, dt, x);
+    float change[3] = {0, x[1], x[2]}, carries[3], *next = x, y;
+    if (KALMITE_IS_NARROW(float)) {
+        next = change;
+        change[0] = kalmite_carried_float(x[0], kept[0]);
+        kalmite_coast_float(n, dt, change);
+        change[1] = kalmite_carried_float(x[1], kept[1]);
+        if (n == 3) {
+            change[1] += dt * x[2];
+            change[2] = kalmite_carried_float(x[2], kept[2]);
+        }
+    } else {
+        kalmite_coast_float(n, dt, x);
+    }
     if (u != 0) {
         const float held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
-        kalmite_correct_flat_float(n, held + 3 - n, u, x);
+        kalmite_correct_flat_float(n, held + 3 - n, u, next);
     }
-    kalmite_correct_flat_float(n, gain, kalmite_innovation_float(z, x[0]), x);
-    return kalmite_is_finite_flat_float(n, x);
+    y =
+        kalmite_innovation_float(KALMITE_IS_NARROW(float) ? kalmite_rounded_float(z - x[0]) : z,
+                                 next[0]);
+    kalmite_correct_flat_float(n, gain, y, next);
+    if (KALMITE_IS_NARROW(float)) {
+        KALMITE_UNROLL for (int i = 0; i < n; i++) {
+            x[i] = kalmite_add_change_float(x[i], change[i], carries + i);
+        }
+    }
+    if (!kalmite_is_finite_flat_float(n, x)) {
+        return 0;
+    }
+    kalmite_keep_carries_float(n, carries, kept);
+    return 1;
 }
 
 /* A position and a velocity. u is a known acceleration.
@@ -4383,12 +4814,13 @@ KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float
 typedef struct {
     float x, v, dt, gain[2];
     int started;
+    float carries_[2];
 } kalmite_alpha_beta_float;
 
 KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_init_float(kalmite_alpha_beta_float *kf,
                                                               float alpha, float beta, float dt)
 {
-    const kalmite_alpha_beta_float fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0};
+    const kalmite_alpha_beta_float fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0, {0}};
     if (!(alpha > 0 && fresh.gain[1] > 0 && beta < 4 - 2 * alpha &&
           kalmite_is_finite_float(2, fresh.gain))) {
         return KALMITE_BAD_MODEL;
@@ -4404,7 +4836,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_float(kalmite_alpha_beta
     if (!kf->started) {
         return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_float(2, kf->dt, kf->gain, z, u, next)) {
+    if (!kalmite_track_float(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_fault_float(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -4417,6 +4849,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_float(kalmite_alpha_beta
 typedef struct {
     float x, v, a, dt, gain[3];
     int started;
+    float carries_[3];
 } kalmite_alpha_beta_gamma_float;
 
 KALMITE_FUNCTION kalmite_status
@@ -4424,7 +4857,7 @@ kalmite_alpha_beta_gamma_init_float(kalmite_alpha_beta_gamma_float *kf, float al
                                     float gamma, float dt)
 {
     const float rate = dt > 0 ? 1 / dt : 0, second = beta * rate, third = gamma * rate * rate;
-    const kalmite_alpha_beta_gamma_float fresh = {0, 0, 0, dt, {alpha, second, third}, 0};
+    const kalmite_alpha_beta_gamma_float fresh = {0, 0, 0, dt, {alpha, second, third}, 0, {0}};
     if (!(alpha > 0 && second > 0 && third > 0 && beta < 4 - 2 * alpha &&
           gamma * (2 - alpha) < 2 * alpha * beta && kalmite_is_finite_float(3, fresh.gain))) {
         return KALMITE_BAD_MODEL;
@@ -4440,7 +4873,7 @@ kalmite_alpha_beta_gamma_step_float(kalmite_alpha_beta_gamma_float *kf, float z,
     if (!kf->started) {
         return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_float(3, kf->dt, kf->gain, z, u, next)) {
+    if (!kalmite_track_float(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_fault_float(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -4456,34 +4889,57 @@ typedef struct {
     const float *F, *H, *K, *B;
 } kalmite_steady_float;
 
-/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. */
+/* The part of F x that state i takes over from x as it is. */
+KALMITE_INLINE float kalmite_base_float(int n, const float *F, const float *x, int i)
+{
+    return kalmite_persists_float(F[i * n + i]) ? x[i] : 0;
+}
+
+/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. In float it carries rounding
+   errors from step to step, so give each filter its own, starting as zeros. */
 KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_float *model,
                                                           float *x, const float *z, const float *u,
                                                           float *work)
 {
     const int n = model->n, m = model->m;
-    float *next = work, *y = work + n;
-    kalmite_transform_float(n, n, model->F, x, next);
+    const float *F = model->F;
+    float *next = work, *y = work + n; /* in float, `next` is measured from the bases */
+    if (KALMITE_IS_NARROW(float)) {
+        for (int i = 0; i < n; i++) {
+            const float base = kalmite_base_float(n, F, x, i), own = base != 0 ? 1 : 0;
+            float change = kalmite_carried_float(base, kalmite_rounded_float(next[i]));
+            for (int j = 0; j < n; j++) {
+                change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
+            }
+            next[i] = change;
+        }
+    } else {
+        kalmite_transform_float(n, n, F, x, next);
+    }
     if (model->controls > 0) {
         kalmite_control_float(n, model->controls, model->B, u, next);
     }
     for (int i = 0; i < m; i++) {
-        y[i] = kalmite_innovation_float(z[i], kalmite_inner_float(n, model->H + i * n, next, 0));
+        const float *h = model->H + i * n;
+        float rest = z[i];
+        for (int j = 0; KALMITE_IS_NARROW(float) && j < n; j++) {
+            rest = kalmite_rounded_float(rest - h[j] * kalmite_base_float(n, F, x, j));
+        }
+        y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_float(n, h, next, 0) : 0;
     }
     kalmite_control_float(n, m, model->K, y, next);
-    if (!kalmite_is_finite_float(n, next)) {
-        return kalmite_fault_float(m, z, model->controls, u);
+    for (int i = 0; i < n; i++) {
+        const float sum = KALMITE_IS_NARROW(float) ? kalmite_base_float(n, F, x, i) + next[i] :
+            next[i];
+        if (!kalmite_is_finite_flat_float(1, &sum)) {
+            return kalmite_fault_float(m, z, model->controls, u);
+        }
     }
-    kalmite_copy_float(n, next, x);
+    for (int i = 0; i < n; i++) {
+        x[i] = KALMITE_IS_NARROW(float) ?
+            kalmite_add_change_float(kalmite_base_float(n, F, x, i), next[i], next + i) : next[i];
+    }
     return KALMITE_OK;
-}
-
-/* x = f x + push and P = f P f + q, in place. */
-KALMITE_INLINE void kalmite_scalar_predict_double(double f, double q, double push, double *x,
-                                                  double *P)
-{
-    x[0] = f * x[0] + push;
-    P[0] = f * f * P[0] + q;
 }
 
 /* z - expected, or zero if z is missing. */
@@ -4498,6 +4954,14 @@ KALMITE_INLINE double kalmite_blend_double(double gain, double h, double x, doub
     double share = 0.0 < KALMITE_MAGNITUDE_double(1.0 - gain * h) ? 1.0 : 0.0;
     double kept = KALMITE_IS_READ(z) ? share * x : x;
     return kept + gain * kalmite_innovation_double(z, h * kept);
+}
+
+/* x = f x + push and P = f P f + q, in place. */
+KALMITE_INLINE void kalmite_scalar_predict_double(double f, double q, double push, double *x,
+                                                  double *P)
+{
+    x[0] = f * x[0] + push;
+    P[0] = f * f * P[0] + q;
 }
 
 /* Take in z = h x + noise of variance r, in place. Stores the gain, and returns s = h P h + r.
@@ -4577,17 +5041,44 @@ KALMITE_SHARED kalmite_status kalmite_begin_double(double h, double z, double u,
     return KALMITE_OK;
 }
 
+/* Store n carries, if the type has any. */
+KALMITE_INLINE void kalmite_keep_carries_double(int n, const double *carries, double *kept)
+{
+    if (KALMITE_IS_NARROW(double)) {
+        kalmite_copy_flat_double(n, carries, kept);
+    }
+}
+
+/* The next x: f x + push, corrected by gain (z - h x). A large gain needs no carry. */
+KALMITE_INLINE double kalmite_follow_double(double f, double push, double gain, double h, double z,
+                                            double x, double *carry)
+{
+    if (KALMITE_IS_NARROW(double) && kalmite_persists_double(f)) {
+        const double change = kalmite_carried_double(x, *carry) + (f - 1) * x + push;
+        if (!KALMITE_IS_READ(z)) {
+            return kalmite_add_change_double(x, change, carry);
+        }
+        if (2 * (gain * h) < 1) {
+            const double y = kalmite_rounded_double(z - h * x) - h * change;
+            return kalmite_add_change_double(x, change + gain * y, carry);
+        }
+    }
+    *carry = 0;
+    return kalmite_blend_double(gain, h, f * x + push, z);
+}
+
 /* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
    init sets f, h and b to 1. Any member may change between steps. */
 typedef struct {
     double x, P, q, r, f, h, b;
     int started;
+    double carry_;
 } kalmite_scalar_kalman_double;
 
 KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_double(kalmite_scalar_kalman_double *kf,
     double q, double r)
 {
-    const kalmite_scalar_kalman_double fresh = {0, 0, q, r, 1, 1, 1, 0};
+    const kalmite_scalar_kalman_double fresh = {0, 0, q, r, 1, 1, 1, 0, 0};
     if (!(q >= 0 && r >= 0 && 0 * (q + r) == 0)) {
         return KALMITE_BAD_MODEL;
     }
@@ -4599,7 +5090,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
     double z, double u)
 {
     const double h = kf->h, r = kf->r;
-    double next[2] = {kf->x, kf->P}, gain;
+    double next[2] = {kf->x, kf->P}, gain = 0, carry = kf->carry_;
     if (!(kf->q >= 0 && r >= 0)) {
         return KALMITE_BAD_MODEL;
     }
@@ -4617,9 +5108,13 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
     } else if (kalmite_denies_double(z, h * next[0])) {
         return KALMITE_CONTRADICTION;
     }
+    if (KALMITE_IS_NARROW(double)) {
+        next[0] = kalmite_follow_double(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
+    }
     if (!kalmite_is_finite_flat_double(2, next)) {
         return kalmite_fault_double(1, &z, 1, &u);
     }
+    kalmite_keep_carries_double(1, &carry, &kf->carry_);
     kf->x = next[0];
     kf->P = next[1];
     return KALMITE_OK;
@@ -4630,12 +5125,13 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
 typedef struct {
     double x, gain, f, h, b;
     int started;
+    double carry_;
 } kalmite_exponential_double;
 
 KALMITE_FUNCTION kalmite_status kalmite_exponential_init_double(kalmite_exponential_double *kf,
     double gain)
 {
-    const kalmite_exponential_double fresh = {0, gain, 1, 1, 1, 0};
+    const kalmite_exponential_double fresh = {0, gain, 1, 1, 1, 0, 0};
     if (!(gain >= 0 && gain < 2)) {
         return KALMITE_BAD_MODEL;
     }
@@ -4646,29 +5142,54 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_init_double(kalmite_exponent
 KALMITE_FUNCTION kalmite_status kalmite_exponential_step_double(kalmite_exponential_double *kf,
     double z, double u)
 {
-    double x = kf->f * kf->x + kf->b * u;
+    double carry = kf->carry_;
     if (!kf->started) {
         return kalmite_begin_double(kf->h, z, u, &kf->x, &kf->started);
     }
-    x = kalmite_blend_double(kf->gain, kf->h, x, z);
+    const double x = kalmite_follow_double(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_double(1, &x)) {
         return kalmite_fault_double(1, &z, 1, &u);
     }
     kf->x = x;
+    kalmite_keep_carries_double(1, &carry, &kf->carry_);
     return KALMITE_OK;
 }
 
-/* Step a copy of a tracker's n states, and return whether it is still finite. */
+/* Step a copy of a tracker's n states. If it is still finite, keep its carries and say so. */
 KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, double z, double u,
-                                        double *x)
+                                        double *x, double *kept)
 {
-    kalmite_coast_double(n, dt, x);
+    double change[3] = {0, x[1], x[2]}, carries[3], *next = x, y;
+    if (KALMITE_IS_NARROW(double)) {
+        next = change;
+        change[0] = kalmite_carried_double(x[0], kept[0]);
+        kalmite_coast_double(n, dt, change);
+        change[1] = kalmite_carried_double(x[1], kept[1]);
+        if (n == 3) {
+            change[1] += dt * x[2];
+            change[2] = kalmite_carried_double(x[2], kept[2]);
+        }
+    } else {
+        kalmite_coast_double(n, dt, x);
+    }
     if (u != 0) {
         const double held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
-        kalmite_correct_flat_double(n, held + 3 - n, u, x);
+        kalmite_correct_flat_double(n, held + 3 - n, u, next);
     }
-    kalmite_correct_flat_double(n, gain, kalmite_innovation_double(z, x[0]), x);
-    return kalmite_is_finite_flat_double(n, x);
+    y =
+        kalmite_innovation_double(KALMITE_IS_NARROW(double) ? kalmite_rounded_double(z - x[0]) : z,
+                                  next[0]);
+    kalmite_correct_flat_double(n, gain, y, next);
+    if (KALMITE_IS_NARROW(double)) {
+        KALMITE_UNROLL for (int i = 0; i < n; i++) {
+            x[i] = kalmite_add_change_double(x[i], change[i], carries + i);
+        }
+    }
+    if (!kalmite_is_finite_flat_double(n, x)) {
+        return 0;
+    }
+    kalmite_keep_carries_double(n, carries, kept);
+    return 1;
 }
 
 /* A position and a velocity. u is a known acceleration.
@@ -4676,12 +5197,13 @@ KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, do
 typedef struct {
     double x, v, dt, gain[2];
     int started;
+    double carries_[2];
 } kalmite_alpha_beta_double;
 
 KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_init_double(kalmite_alpha_beta_double *kf,
     double alpha, double beta, double dt)
 {
-    const kalmite_alpha_beta_double fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0};
+    const kalmite_alpha_beta_double fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0, {0}};
     if (!(alpha > 0 && fresh.gain[1] > 0 && beta < 4 - 2 * alpha &&
           kalmite_is_finite_double(2, fresh.gain))) {
         return KALMITE_BAD_MODEL;
@@ -4697,7 +5219,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_double(kalmite_alpha_bet
     if (!kf->started) {
         return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_double(2, kf->dt, kf->gain, z, u, next)) {
+    if (!kalmite_track_double(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_fault_double(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -4710,6 +5232,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_double(kalmite_alpha_bet
 typedef struct {
     double x, v, a, dt, gain[3];
     int started;
+    double carries_[3];
 } kalmite_alpha_beta_gamma_double;
 
 KALMITE_FUNCTION kalmite_status
@@ -4717,7 +5240,7 @@ kalmite_alpha_beta_gamma_init_double(kalmite_alpha_beta_gamma_double *kf, double
                                      double gamma, double dt)
 {
     const double rate = dt > 0 ? 1 / dt : 0, second = beta * rate, third = gamma * rate * rate;
-    const kalmite_alpha_beta_gamma_double fresh = {0, 0, 0, dt, {alpha, second, third}, 0};
+    const kalmite_alpha_beta_gamma_double fresh = {0, 0, 0, dt, {alpha, second, third}, 0, {0}};
     if (!(alpha > 0 && second > 0 && third > 0 && beta < 4 - 2 * alpha &&
           gamma * (2 - alpha) < 2 * alpha * beta && kalmite_is_finite_double(3, fresh.gain))) {
         return KALMITE_BAD_MODEL;
@@ -4733,7 +5256,7 @@ kalmite_alpha_beta_gamma_step_double(kalmite_alpha_beta_gamma_double *kf, double
     if (!kf->started) {
         return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_double(3, kf->dt, kf->gain, z, u, next)) {
+    if (!kalmite_track_double(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_fault_double(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -4749,25 +5272,56 @@ typedef struct {
     const double *F, *H, *K, *B;
 } kalmite_steady_double;
 
-/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. */
+/* The part of F x that state i takes over from x as it is. */
+KALMITE_INLINE double kalmite_base_double(int n, const double *F, const double *x, int i)
+{
+    return kalmite_persists_double(F[i * n + i]) ? x[i] : 0;
+}
+
+/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. In float it carries rounding
+   errors from step to step, so give each filter its own, starting as zeros. */
 KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_double *model,
                                                            double *x, const double *z,
                                                            const double *u, double *work)
 {
     const int n = model->n, m = model->m;
-    double *next = work, *y = work + n;
-    kalmite_transform_double(n, n, model->F, x, next);
+    const double *F = model->F;
+    double *next = work, *y = work + n; /* in float, `next` is measured from the bases */
+    if (KALMITE_IS_NARROW(double)) {
+        for (int i = 0; i < n; i++) {
+            const double base = kalmite_base_double(n, F, x, i), own = base != 0 ? 1 : 0;
+            double change = kalmite_carried_double(base, kalmite_rounded_double(next[i]));
+            for (int j = 0; j < n; j++) {
+                change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
+            }
+            next[i] = change;
+        }
+    } else {
+        kalmite_transform_double(n, n, F, x, next);
+    }
     if (model->controls > 0) {
         kalmite_control_double(n, model->controls, model->B, u, next);
     }
     for (int i = 0; i < m; i++) {
-        y[i] = kalmite_innovation_double(z[i], kalmite_inner_double(n, model->H + i * n, next, 0));
+        const double *h = model->H + i * n;
+        double rest = z[i];
+        for (int j = 0; KALMITE_IS_NARROW(double) && j < n; j++) {
+            rest = kalmite_rounded_double(rest - h[j] * kalmite_base_double(n, F, x, j));
+        }
+        y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_double(n, h, next, 0) : 0;
     }
     kalmite_control_double(n, m, model->K, y, next);
-    if (!kalmite_is_finite_double(n, next)) {
-        return kalmite_fault_double(m, z, model->controls, u);
+    for (int i = 0; i < n; i++) {
+        const double sum = KALMITE_IS_NARROW(double) ? kalmite_base_double(n, F, x, i) + next[i] :
+            next[i];
+        if (!kalmite_is_finite_flat_double(1, &sum)) {
+            return kalmite_fault_double(m, z, model->controls, u);
+        }
     }
-    kalmite_copy_double(n, next, x);
+    for (int i = 0; i < n; i++) {
+        x[i] = KALMITE_IS_NARROW(double) ?
+            kalmite_add_change_double(kalmite_base_double(n, F, x, i), next[i], next + i) : next[i];
+    }
     return KALMITE_OK;
 }
 

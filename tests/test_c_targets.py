@@ -20,7 +20,7 @@ DRIVEN = random_problem(0, 3, 2, correlated=True, controls=1).model
 USES = """
 KALMITE_DEFINE(a, float, 3, 2)
 KALMITE_DEFINE_CONTROLLED(b, double, 5, 1, 2)
-KALMITE_DEFINE(unused, float, 7, 3)
+KALMITE_DEFINE(idle, float, 7, 3)
 static const a_model model = {
     {{1, 1}, {0, 1, 1}, {0, 0, 1}}, {{1}, {0, 0, 1}}, {{0}, {0}, {0, 0, 1}}, {{1}, {0, 1}}};
 #define SUM(status) sum += (int)(status)
@@ -81,6 +81,20 @@ def test_no_warnings_and_no_libc(compiler, everything, tmp_path):
     needed = [line.split()[-1] for line in run("nm", "-u", tmp_path / "all.o").splitlines()]
     # Even without a libc, a compiler brings its own arithmetic and may copy a struct with these.
     assert {name for name in needed if name[:1] != b"_"} <= {b"memcpy", b"memset"}
+
+
+# Plain words that are macros in the Windows SDK, Arduino, libc, X11, Qt, curses and macOS.
+TAKEN = """small near far hyper pascal cdecl interface IN OUT OPTIONAL ERROR CONST min() max() abs()
+    round() sq() bit() word() constrain() radians() F() PI HIGH LOW DEC INPUT OUTPUT A0 B0 B1 D0 SP
+    I complex imaginary major() minor() linux unix errno stdin noreturn noinline always_inline cold
+    unused aligned likely() None Status Bool Success signals slots emit foreach forever OK ERR lines
+    columns move() clear() erase() check() verify() require()"""
+
+
+def test_common_macros_change_nothing(everything):
+    macros = [f"-D{word.replace('()', '(...)')}=@" for word in TAKEN.split()]
+    flags = ["-O2", "-ffreestanding", "-I", km.get_include(), "-E", "-P", *macros]
+    assert b"@" not in run("gcc", *flags, everything)
 
 
 def test_the_header_has_no_state_of_its_own(tmp_path):

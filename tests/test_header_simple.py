@@ -132,6 +132,31 @@ def test_exact_readings_and_overflow(c):
     assert np.isfinite(x).all()
 
 
+@pytest.mark.parametrize(
+    ("form", "parameters", "exact"),
+    [
+        ("exponential", [2**-10, 1, 1, 1], km.ExponentialFilter(2**-10)),
+        ("exponential", [1e-3, 1 - 2**-20, 2, 1], km.ExponentialFilter(1e-3, f=1 - 2**-20, h=2)),
+        ("exponential", [0, 1, 1, 1], km.ExponentialFilter(0)),
+        ("scalar_kalman", [4e-6, 4, 1, 1, 1], km.ScalarKalmanFilter(4e-6, 4)),
+        ("alpha_beta", [2e-3, 2e-6, 0.01], km.AlphaBetaFilter(2e-3, 2e-6, 0.01)),
+        ("alpha_beta_gamma", [4e-3, 8e-6, 8e-9, 1], km.AlphaBetaGammaFilter(4e-3, 8e-6, 8e-9)),
+    ],
+)  # fmt: skip
+def test_changes_under_the_last_digit_add_up(c, form, parameters, exact):
+    z = np.repeat([101325.0, 101327.0, np.nan, 101326.0], 3000)
+    u = np.full(len(z), 2**-12 * (not form.startswith("alpha")))
+    assert np.abs(c(form, parameters, z, u)[1] - exact.copy().run(z, u)).max() < 0.01
+
+
+def test_changes_under_the_last_digit_add_up_with_a_constant_gain(c):
+    F, x0 = [[1, 0, 0.5], [0, 1, 0], [0, 0, 0.25]], [101325, -3e4, 0]
+    model = km.Model(F, np.eye(2, 3), 1e-6, 1, [0, 1, 0], x0, 1e-3)
+    ours, z, u = km.SteadyStateFilter(model), np.tile([101327, -30001], (5000, 1)), [1e-4] * 5000
+    numbers = np.concatenate([M.ravel() for M in (model.F, model.H, ours.K, model.B, model.x0)])
+    assert np.abs(c("steady", numbers, z, u)[1:].T - ours.run(z, u)).max() < 0.01
+
+
 def rough(seed, low, high):
     """Noise, steps, and swings from end to end of the range at many periods."""
     rng = np.random.default_rng(seed)

@@ -55,7 +55,7 @@ static void alpha_beta_gamma(void)
 /* Three states, two readings and one control. */
 static void steady(void)
 {
-    REAL numbers[27], work[5], *x = numbers + 24;
+    REAL numbers[27], work[5] = {0}, *x = numbers + 24;
     const K(steady) model = {3, 2, 1, numbers, numbers + 9, numbers + 15, numbers + 21};
     if (!get(27) || refused(KALMITE_OK)) return;
     for (int i = 0; i < 27; i++) numbers[i] = at(i);

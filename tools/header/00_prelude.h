@@ -47,9 +47,9 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
 #define KALMITE_RARE
 #elif defined(__clang__)
-#define KALMITE_RARE __attribute__((cold))
+#define KALMITE_RARE __attribute__((__cold__))
 #else
-#define KALMITE_RARE __attribute__((cold, optimize("no-tree-loop-distribute-patterns")))
+#define KALMITE_RARE __attribute__((__cold__, __optimize__("no-tree-loop-distribute-patterns")))
 #endif
 
 /* Past this size, a Cortex-M saves flash by leaving a step's lesser jobs to those same loops. */
@@ -62,9 +62,9 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 /* With every loop unrolled and every call inlined, the compiler sees the numbers of a `static
    const` model and drops the work for its zeros and ones. */
 #if defined(__GNUC__) && defined(__OPTIMIZE__)
-#define KALMITE_INLINE static inline __attribute__((always_inline, unused))
-#define KALMITE_SHARED static KALMITE_RARE __attribute__((unused))
-#define KALMITE_APART static KALMITE_RARE __attribute__((noinline, unused))
+#define KALMITE_INLINE static inline __attribute__((__always_inline__, __unused__))
+#define KALMITE_SHARED static KALMITE_RARE __attribute__((__unused__))
+#define KALMITE_APART static KALMITE_RARE __attribute__((__noinline__, __unused__))
 #define KALMITE_KNOWN_ZERO(c) (__builtin_constant_p((c) == 0) && (c) == 0)
 #else
 #define KALMITE_INLINE KALMITE_FUNCTION
@@ -74,15 +74,31 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #endif
 
 #if defined(__GNUC__)
-#define KALMITE_FUNCTION static inline __attribute__((unused))
-#define KALMITE_IS_READ(z) (__builtin_expect((z) == (z), 1) != 0)
+#define KALMITE_FUNCTION static inline __attribute__((__unused__))
+#define KALMITE_LIKELY(test) (__builtin_expect((test), 1) != 0)
 #define KALMITE_MAGNITUDE_float(v) __builtin_fabsf(v)
 #define KALMITE_MAGNITUDE_double(v) __builtin_fabs(v)
 #else
 #define KALMITE_FUNCTION static inline
-#define KALMITE_IS_READ(z) ((z) == (z))
+#define KALMITE_LIKELY(test) (test)
 #define KALMITE_MAGNITUDE_float(v) ((v) < 0 ? -(v) : (v))
 #define KALMITE_MAGNITUDE_double(v) ((v) < 0 ? -(v) : (v))
+#endif
+
+#define KALMITE_IS_READ(z) KALMITE_LIKELY((z) == (z))
+
+/* Whether every step carries the rounding errors of x. On AVR a double is only a float. */
+#define KALMITE_IS_NARROW(T) (sizeof(T) <= 4)
+
+/* The kind of register that holds a number, for inline assembly. */
+#if defined(__GNUC__) && defined(__SSE2_MATH__)
+#define KALMITE_REGISTER_float "+x"
+#define KALMITE_REGISTER_double "+x"
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define KALMITE_REGISTER_float "+w"
+#define KALMITE_REGISTER_double "+w"
+#elif defined(__GNUC__) && defined(__ARM_FP)
+#define KALMITE_REGISTER_float "+t"
 #endif
 
 #if defined(__OPTIMIZE__) && defined(__clang__)
@@ -118,7 +134,8 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 /* The lengths of the arrays that the functions below take, for n states and m readings. */
 #define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
-#define KALMITE_MEMORY(n) ((n) * ((n) + 3) + KALMITE_CARRIES(n))
+#define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 3))
+#define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
 #define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + 2 * (m))

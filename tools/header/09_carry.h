@@ -1,22 +1,25 @@
 /* == Predicting on factors =====================================================================
 
    Through a long gap the same small amounts are added to x, U and D again and again, and round the
-   same way each time. So each of those numbers has a carry, which takes its rounding error on to
-   the next sum. Row k of U has k + 1 carries, of which the last is that of D[k]. */
+   same way each time. So each of those numbers has a carry, in double too.
+   Row k of U has k + 1 carries, of which the last is that of D[k]. */
 
-/* big + small + carry. What rounding leaves out is the next carry (Kahan 1965). */
-KALMITE_APART real kalmite_add_real(real big, real small, real *carry)
+/* base + change + carry, which leaves the next carry. */
+KALMITE_APART real kalmite_add_real(real base, real change, real *carry)
 {
-    /* Anything more than a rounding error dates from before an update or a write. */
-    const real most = KALMITE_ROUNDING_real / 4 * KALMITE_MAGNITUDE_real(big);
-    if (KALMITE_MAGNITUDE_real(*carry) < most) {
-        small += *carry;
+    return kalmite_add_change_real(base, change + kalmite_carried_real(base, *carry), carry);
+}
+
+/* x = before + gain (y - h . carry), where y is the innovation of `before`. */
+KALMITE_APART void kalmite_correct_carried_real(int n, const real *h, real y, const real *gain,
+    const real *before, real *x, real *carry)
+{
+    for (int i = 0; i < n; i++) {
+        y -= h[i] * kalmite_carried_real(before[i], carry[i]);
     }
-    /* A compiler that may regroup sums would otherwise find the carry to be zero. */
-    volatile real sum = big + small;
-    volatile real taken = sum - big;
-    *carry = small - taken;
-    return sum;
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_real(before[i], gain[i] * y, carry + i);
+    }
 }
 
 /* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
@@ -33,7 +36,11 @@ KALMITE_APART void kalmite_advance_real(int n, const real *F, const real *v, int
         }
     }
     for (int i = 0; i < carried; i++, F += n + 1) {
-        out[i] = kalmite_add_real(*F * v[i], out[i], carry + i);
+        if (KALMITE_IS_NARROW(real) && *F != 1 && kalmite_persists_real(*F)) {
+            out[i] = kalmite_add_real(v[i], out[i] + (*F - 1) * v[i], carry + i);
+        } else {
+            out[i] = kalmite_add_real(*F * v[i], out[i], carry + i);
+        }
     }
 }
 

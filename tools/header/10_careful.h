@@ -16,9 +16,15 @@ typedef struct {
 KALMITE_INLINE real kalmite_take_real(int n, const real *h, real r, real z, real *work, real *x,
     real *U, real *D, real *peak, real *s)
 {
-    real *gain = work + n;
+    real *gain = work + n, *before = gain + n;
     const real y = z - kalmite_inner_real(n, h, x, 0);
+    if (KALMITE_IS_NARROW(real)) {
+        kalmite_copy_real(n, x, before);
+    }
     const real nis = kalmite_observe_real(n, h, r, z, work, x, U, D, peak, gain, s);
+    if (KALMITE_IS_NARROW(real)) {
+        kalmite_correct_carried_real(n, h, y, gain, before, x, peak + n);
+    }
     if (*s > KALMITE_GROWTH_real * r) {
         kalmite_subtract_real(n, kalmite_inner_real(n, h, x, -z) + y * (r / *s), gain, x);
     }
@@ -33,14 +39,14 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
 {
     const int n = call->n, m = call->m;
     real *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    real *carry = peak + n, *r = work + 2 * n, *s = r + m;
+    real *carry = peak + n, *r = work + 3 * n, *s = r + m;
     real nis = 0;
-    /* Plain P has no carries, so float keeps its factors until the next reading. */
-    int may_leave = sizeof(real) > 4;
+    /* Plain P has no carries of its own, so float keeps its factors until the next reading. */
+    int may_leave = !KALMITE_IS_NARROW(real);
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_real(n, P, low, U)) {
-        kalmite_clear_real(KALMITE_MEMORY(n), low);
+        kalmite_clear_real(KALMITE_BEFORE_CARRIES(n), low);
         if (!kalmite_is_symmetric_real(n, P) ||
             !kalmite_refactor_real(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;

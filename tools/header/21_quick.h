@@ -21,11 +21,15 @@ KALMITE_INLINE real kalmite_try_STYLE_real(const kalmite_call_real *call, const 
     return danger;
 }
 
-/* Keep what was tried if it passes every test, and return whether it did. work holds one row. */
+/* Keep what was tried if it passes every test, and return whether it did. work holds one row.
+   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
 KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real danger, real nis,
-    const real *x_next, const real *P_next, real *work, real *x, real *P, real *low)
+    real *x_next, const real *P_next, real *work, real *x, real *P, real *low, real *parts)
 {
     const int n = call->n, m = call->m;
+    if (parts) {
+        kalmite_join_state_STYLE_real(n, parts, x_next);
+    }
     if (call->controls > 0 && !kalmite_is_finite_STYLE_real(call->controls, call->u)) {
         return 0;
     }
@@ -47,6 +51,9 @@ KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real d
         kalmite_copy_STYLE_real(n, x_next, x);
         kalmite_copy_rows_STYLE_real(n, n, P_next, P);
     }
+    if (parts) {
+        kalmite_copy_STYLE_real(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    }
     if (call->distance) {
         *call->distance = nis;
     }
@@ -55,10 +62,10 @@ KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real d
 
 /* Try, then keep. */
 KALMITE_INLINE int kalmite_quick_STYLE_real(const kalmite_call_real *call, real *work, real *x,
-    real *P, real *low)
+    real *P, real *low, real *parts)
 {
     const int n = call->n;
     real *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const real danger = kalmite_try_STYLE_real(call, x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_STYLE_real(call, danger, nis, x_next, P_next, x_next + n, x, P, low);
+    const real danger = kalmite_try_STYLE_real(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
+    return kalmite_keep_STYLE_real(call, danger, nis, x_next, P_next, x_next + n, x, P, low, parts);
 }

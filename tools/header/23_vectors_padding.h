@@ -1,4 +1,4 @@
-typedef real kalmite_vector_real __attribute__((vector_size(KALMITE_VECTOR_BYTES)));
+typedef real kalmite_vector_real __attribute__((__vector_size__(KALMITE_VECTOR_BYTES)));
 
 /* c in every entry. */
 KALMITE_INLINE kalmite_vector_real kalmite_spread_real(real c)

@@ -130,7 +130,8 @@
         } \
         if (kf->form_ == KALMITE_PLAIN) { \
             KALMITE_WORK(T, work, N, M); \
-            if (kalmite_quick_##T(&call, work, kf->x, (T *)kf->P, kf->memory_)) { \
+            T spare[3 * (N) + (M)]; \
+            if (kalmite_quick_##T(&call, work, spare, kf->x, (T *)kf->P, kf->memory_)) { \
                 return KALMITE_OK; \
             } \
         } \
@@ -211,7 +212,9 @@
     KALMITE_FUNCTION kalmite_status name##_predict_extended( \
         name##_filter *kf, const name##_model *model, const T *fx) \
     { \
-        T next[N]; \
+        T next[N], carries[N], *kept = kf->memory_ + KALMITE_BEFORE_CARRIES(N); \
+        const int carried = KALMITE_IS_NARROW(T) ? (N) : 0; \
+        kalmite_copy_sized_##T(carried, kept, carries); \
         kalmite_copy_sized_##T(N, fx, next); \
         if (!kalmite_is_finite_sized_##T(N, next)) { \
             return KALMITE_BAD_INPUT; \
@@ -219,6 +222,7 @@
         kalmite_status status = name##_run_(kf, name##_call_(model, 1, 0, NULL)); \
         if (status == KALMITE_OK) { \
             kalmite_copy_sized_##T(N, next, kf->x); \
+            kalmite_copy_sized_##T(carried, carries, kept); /* not those of F x */ \
         } \
         return status; \
     } \

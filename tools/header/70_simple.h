@@ -37,17 +37,44 @@ KALMITE_SHARED kalmite_status kalmite_begin_real(real h, real z, real u, real *x
     return KALMITE_OK;
 }
 
+/* Store n carries, if the type has any. */
+KALMITE_INLINE void kalmite_keep_carries_real(int n, const real *carries, real *kept)
+{
+    if (KALMITE_IS_NARROW(real)) {
+        kalmite_copy_flat_real(n, carries, kept);
+    }
+}
+
+/* The next x: f x + push, corrected by gain (z - h x). A large gain needs no carry. */
+KALMITE_INLINE real kalmite_follow_real(real f, real push, real gain, real h, real z, real x,
+    real *carry)
+{
+    if (KALMITE_IS_NARROW(real) && kalmite_persists_real(f)) {
+        const real change = kalmite_carried_real(x, *carry) + (f - 1) * x + push;
+        if (!KALMITE_IS_READ(z)) {
+            return kalmite_add_change_real(x, change, carry);
+        }
+        if (2 * (gain * h) < 1) {
+            const real y = kalmite_rounded_real(z - h * x) - h * change;
+            return kalmite_add_change_real(x, change + gain * y, carry);
+        }
+    }
+    *carry = 0;
+    return kalmite_blend_real(gain, h, f * x + push, z);
+}
+
 /* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
    init sets f, h and b to 1. Any member may change between steps. */
 typedef struct {
     real x, P, q, r, f, h, b;
     int started;
+    real carry_;
 } kalmite_scalar_kalman_real;
 
 KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_init_real(kalmite_scalar_kalman_real *kf,
     real q, real r)
 {
-    const kalmite_scalar_kalman_real fresh = {0, 0, q, r, 1, 1, 1, 0};
+    const kalmite_scalar_kalman_real fresh = {0, 0, q, r, 1, 1, 1, 0, 0};
     if (!(q >= 0 && r >= 0 && 0 * (q + r) == 0)) {
         return KALMITE_BAD_MODEL;
     }
@@ -59,7 +86,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
     real z, real u)
 {
     const real h = kf->h, r = kf->r;
-    real next[2] = {kf->x, kf->P}, gain;
+    real next[2] = {kf->x, kf->P}, gain = 0, carry = kf->carry_;
     if (!(kf->q >= 0 && r >= 0)) {
         return KALMITE_BAD_MODEL;
     }
@@ -77,9 +104,13 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
     } else if (kalmite_denies_real(z, h * next[0])) {
         return KALMITE_CONTRADICTION;
     }
+    if (KALMITE_IS_NARROW(real)) {
+        next[0] = kalmite_follow_real(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
+    }
     if (!kalmite_is_finite_flat_real(2, next)) {
         return kalmite_fault_real(1, &z, 1, &u);
     }
+    kalmite_keep_carries_real(1, &carry, &kf->carry_);
     kf->x = next[0];
     kf->P = next[1];
     return KALMITE_OK;
@@ -90,12 +121,13 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
 typedef struct {
     real x, gain, f, h, b;
     int started;
+    real carry_;
 } kalmite_exponential_real;
 
 KALMITE_FUNCTION kalmite_status kalmite_exponential_init_real(kalmite_exponential_real *kf,
     real gain)
 {
-    const kalmite_exponential_real fresh = {0, gain, 1, 1, 1, 0};
+    const kalmite_exponential_real fresh = {0, gain, 1, 1, 1, 0, 0};
     if (!(gain >= 0 && gain < 2)) {
         return KALMITE_BAD_MODEL;
     }
@@ -106,28 +138,53 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_init_real(kalmite_exponentia
 KALMITE_FUNCTION kalmite_status kalmite_exponential_step_real(kalmite_exponential_real *kf,
     real z, real u)
 {
-    real x = kf->f * kf->x + kf->b * u;
+    real carry = kf->carry_;
     if (!kf->started) {
         return kalmite_begin_real(kf->h, z, u, &kf->x, &kf->started);
     }
-    x = kalmite_blend_real(kf->gain, kf->h, x, z);
+    const real x = kalmite_follow_real(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_real(1, &x)) {
         return kalmite_fault_real(1, &z, 1, &u);
     }
     kf->x = x;
+    kalmite_keep_carries_real(1, &carry, &kf->carry_);
     return KALMITE_OK;
 }
 
-/* Step a copy of a tracker's n states, and return whether it is still finite. */
-KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, real u, real *x)
+/* Step a copy of a tracker's n states. If it is still finite, keep its carries and say so. */
+KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, real u, real *x,
+    real *kept)
 {
-    kalmite_coast_real(n, dt, x);
+    real change[3] = {0, x[1], x[2]}, carries[3], *next = x, y;
+    if (KALMITE_IS_NARROW(real)) {
+        next = change;
+        change[0] = kalmite_carried_real(x[0], kept[0]);
+        kalmite_coast_real(n, dt, change);
+        change[1] = kalmite_carried_real(x[1], kept[1]);
+        if (n == 3) {
+            change[1] += dt * x[2];
+            change[2] = kalmite_carried_real(x[2], kept[2]);
+        }
+    } else {
+        kalmite_coast_real(n, dt, x);
+    }
     if (u != 0) {
         const real held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
-        kalmite_correct_flat_real(n, held + 3 - n, u, x);
+        kalmite_correct_flat_real(n, held + 3 - n, u, next);
     }
-    kalmite_correct_flat_real(n, gain, kalmite_innovation_real(z, x[0]), x);
-    return kalmite_is_finite_flat_real(n, x);
+    y = kalmite_innovation_real(KALMITE_IS_NARROW(real) ? kalmite_rounded_real(z - x[0]) : z,
+        next[0]);
+    kalmite_correct_flat_real(n, gain, y, next);
+    if (KALMITE_IS_NARROW(real)) {
+        KALMITE_UNROLL for (int i = 0; i < n; i++) {
+            x[i] = kalmite_add_change_real(x[i], change[i], carries + i);
+        }
+    }
+    if (!kalmite_is_finite_flat_real(n, x)) {
+        return 0;
+    }
+    kalmite_keep_carries_real(n, carries, kept);
+    return 1;
 }
 
 /* A position and a velocity. u is a known acceleration.
@@ -135,12 +192,13 @@ KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, 
 typedef struct {
     real x, v, dt, gain[2];
     int started;
+    real carries_[2];
 } kalmite_alpha_beta_real;
 
 KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_init_real(kalmite_alpha_beta_real *kf,
     real alpha, real beta, real dt)
 {
-    const kalmite_alpha_beta_real fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0};
+    const kalmite_alpha_beta_real fresh = {0, 0, dt, {alpha, dt > 0 ? beta / dt : 0}, 0, {0}};
     if (!(alpha > 0 && fresh.gain[1] > 0 && beta < 4 - 2 * alpha &&
           kalmite_is_finite_real(2, fresh.gain))) {
         return KALMITE_BAD_MODEL;
@@ -156,7 +214,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_real(kalmite_alpha_beta_
     if (!kf->started) {
         return kalmite_begin_real(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_real(2, kf->dt, kf->gain, z, u, next)) {
+    if (!kalmite_track_real(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_fault_real(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -169,6 +227,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_real(kalmite_alpha_beta_
 typedef struct {
     real x, v, a, dt, gain[3];
     int started;
+    real carries_[3];
 } kalmite_alpha_beta_gamma_real;
 
 KALMITE_FUNCTION kalmite_status
@@ -176,7 +235,7 @@ kalmite_alpha_beta_gamma_init_real(kalmite_alpha_beta_gamma_real *kf,
     real alpha, real beta, real gamma, real dt)
 {
     const real rate = dt > 0 ? 1 / dt : 0, second = beta * rate, third = gamma * rate * rate;
-    const kalmite_alpha_beta_gamma_real fresh = {0, 0, 0, dt, {alpha, second, third}, 0};
+    const kalmite_alpha_beta_gamma_real fresh = {0, 0, 0, dt, {alpha, second, third}, 0, {0}};
     if (!(alpha > 0 && second > 0 && third > 0 && beta < 4 - 2 * alpha &&
           gamma * (2 - alpha) < 2 * alpha * beta && kalmite_is_finite_real(3, fresh.gain))) {
         return KALMITE_BAD_MODEL;
@@ -193,7 +252,7 @@ kalmite_alpha_beta_gamma_step_real(kalmite_alpha_beta_gamma_real *kf,
     if (!kf->started) {
         return kalmite_begin_real(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_real(3, kf->dt, kf->gain, z, u, next)) {
+    if (!kalmite_track_real(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_fault_real(1, &z, 1, &u);
     }
     kf->x = next[0];
@@ -209,23 +268,53 @@ typedef struct {
     const real *F, *H, *K, *B;
 } kalmite_steady_real;
 
-/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. */
+/* The part of F x that state i takes over from x as it is. */
+KALMITE_INLINE real kalmite_base_real(int n, const real *F, const real *x, int i)
+{
+    return kalmite_persists_real(F[i * n + i]) ? x[i] : 0;
+}
+
+/* x = F x + B u, then x += K (z - H x). work holds n + m numbers. In float it carries rounding
+   errors from step to step, so give each filter its own, starting as zeros. */
 KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_real *model, real *x,
     const real *z, const real *u, real *work)
 {
     const int n = model->n, m = model->m;
-    real *next = work, *y = work + n;
-    kalmite_transform_real(n, n, model->F, x, next);
+    const real *F = model->F;
+    real *next = work, *y = work + n; /* in float, `next` is measured from the bases */
+    if (KALMITE_IS_NARROW(real)) {
+        for (int i = 0; i < n; i++) {
+            const real base = kalmite_base_real(n, F, x, i), own = base != 0 ? 1 : 0;
+            real change = kalmite_carried_real(base, kalmite_rounded_real(next[i]));
+            for (int j = 0; j < n; j++) {
+                change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
+            }
+            next[i] = change;
+        }
+    } else {
+        kalmite_transform_real(n, n, F, x, next);
+    }
     if (model->controls > 0) {
         kalmite_control_real(n, model->controls, model->B, u, next);
     }
     for (int i = 0; i < m; i++) {
-        y[i] = kalmite_innovation_real(z[i], kalmite_inner_real(n, model->H + i * n, next, 0));
+        const real *h = model->H + i * n;
+        real rest = z[i];
+        for (int j = 0; KALMITE_IS_NARROW(real) && j < n; j++) {
+            rest = kalmite_rounded_real(rest - h[j] * kalmite_base_real(n, F, x, j));
+        }
+        y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_real(n, h, next, 0) : 0;
     }
     kalmite_control_real(n, m, model->K, y, next);
-    if (!kalmite_is_finite_real(n, next)) {
-        return kalmite_fault_real(m, z, model->controls, u);
+    for (int i = 0; i < n; i++) {
+        const real sum = KALMITE_IS_NARROW(real) ? kalmite_base_real(n, F, x, i) + next[i] : next[i];
+        if (!kalmite_is_finite_flat_real(1, &sum)) {
+            return kalmite_fault_real(m, z, model->controls, u);
+        }
     }
-    kalmite_copy_real(n, next, x);
+    for (int i = 0; i < n; i++) {
+        x[i] = KALMITE_IS_NARROW(real) ?
+            kalmite_add_change_real(kalmite_base_real(n, F, x, i), next[i], next + i) : next[i];
+    }
     return KALMITE_OK;
 }

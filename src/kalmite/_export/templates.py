@@ -111,7 +111,7 @@ $run
         if (update) {                                                                  @correlated
             kalmite_whiten_$real(&call, white);                                        @correlated
         }                                                                              @correlated
-        if (kalmite_quick_${style}_$real(&call, work, kf->x, ($real *)kf->P, kf->memory_)) {
+        if (kalmite_quick_${style}_$real(&call, work, kf->x, ($real *)kf->P, kf->memory_, NULL)) {
             return KALMITE_OK;
         }
     }
@@ -241,7 +241,7 @@ KALMITE_INLINE int ${name}_try_(const ${name}_filter *kf, const ${name}_group_ *
             kalmite_whiten_$real(&call, white);                                        @correlated
         }                                                                              @correlated
         ${name}_gather_$how(kf, group, block, n, x);
-        if (!kalmite_quick_${style}_$real(&call, work, x, P, low)) {
+        if (!kalmite_quick_${style}_$real(&call, work, x, P, low, NULL)) {
             return 0;
         }
     }
