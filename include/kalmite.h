@@ -32,7 +32,7 @@
 typedef enum {
     KALMITE_OK = 0,
     KALMITE_BAD_READING,   /* z is infinite; a missing reading is NaN */
-    KALMITE_BAD_INPUT,     /* u, dt, f(x) or h(x) is not finite, or dt or a limit is negative */
+    KALMITE_BAD_INPUT,     /* u, dt, f(x) or h(x) is not finite, or dt or a setting is negative */
     KALMITE_BAD_MODEL,     /* a matrix is not finite, or Q or R is not a covariance */
     KALMITE_BAD_STATE,     /* x or P is not finite, or P is not a covariance */
     KALMITE_CONTRADICTION, /* an exact reading denies what is known exactly */
@@ -4013,41 +4013,221 @@ KALMITE_INLINE int kalmite_is_mixed_double(const kalmite_call_double *call)
 
 /* == The gate ==================================================================================
 
-   Each component of a sensor keeps its own counts, so that where z has gaps, the good readings of
-   a fast component never keep a slow one locked out. */
+   Each component of a sensor keeps its own run of rejections, so that where z has gaps, the good
+   readings of a fast component never keep a slow one locked out. */
 
-/* out = the readings whose innovation is that of z less the `previous` rejected one.
+enum {
+    KALMITE_GATE_REJECT,
+    KALMITE_GATE_OPEN,
+    KALMITE_GATE_JUMP
+};
+enum {
+    KALMITE_RUN_LENGTH, /* its rejections, less two for each pass */
+    KALMITE_RUN_AGREEING, /* those that agreed with the one before, less two for each other */
+    KALMITE_RUN_CHANGE, /* the part of the last innovation that the shift did not predict */
+    KALMITE_RUN_DRIFT, /* the sum of those changes, since the last that did not agree */
+    KALMITE_RUN_REJECTED, /* 1 if its last measurement was rejected */
+    KALMITE_RUN_CONTESTED, /* 1 if another sensor of the states that it sees was taken during the run */
+    KALMITE_RUN_OPEN, /* 1 while the gate stands open */
+    KALMITE_RUN_SHIFT /* n numbers: a change of the state that would explain the innovations */
+};
 
-   x is the predicted state. `previous` becomes the innovation of z. Gaps stay NaN. */
-KALMITE_SHARED void kalmite_recentre_float(int n, int m, const float *H, const float *z,
-                                           const float *x, float *previous, float *out)
+/* The shift is followed by the n `reads` as they were at the last rejection. */
+KALMITE_INLINE int kalmite_run_size_float(int n)
 {
+    return KALMITE_RUN_SHIFT + 2 * n;
+}
+
+/* out = F v, where F is n by n and v is zero past its first `length` entries. */
+KALMITE_SHARED void kalmite_transform_float(int n, int length, const float *F, const float *v,
+                                            float *out)
+{
+    for (int i = 0; i < n; i++) {
+        out[i] = kalmite_dot_float(length, F + i * n, v, 1, -0.0f);
+    }
+}
+
+/* Look for a sensor, taken since the last rejection, of a state that h . x correlates with. */
+KALMITE_SHARED void kalmite_note_rivals_float(int n, const float *Ph, float hPh,
+                                              const float *variances, const int *reads, float *run)
+{
+    float *before = run + KALMITE_RUN_SHIFT + n;
+    for (int j = 0; j < n; j++) {
+        if (run[KALMITE_RUN_REJECTED] != 0.0f && before[j] != (float)reads[j]) {
+            if (hPh > 0.0f && Ph[j] / hPh * Ph[j] > 0.05f * variances[j]) {
+                run[KALMITE_RUN_CONTESTED] = 1.0f;
+            }
+        }
+        before[j] = (float)reads[j];
+    }
+}
+
+/* Add `change` to h . shift, by the least move in deviations (Kaczmarz 1937). */
+KALMITE_SHARED void kalmite_explain_float(int n, const float *h, const float *variances,
+                                          float change, float *shift)
+{
+    float total = 0.0f;
+    for (int j = 0; j < n; j++) {
+        total += h[j] * variances[j] * h[j];
+    }
+    if (total > 0.0f) {
+        for (int j = 0; j < n; j++) {
+            shift[j] += h[j] * variances[j] / total * change;
+        }
+    }
+}
+
+/* Lengthen a run by the innovation y, whose square the gate would let reach `bound`.
+
+   Outliers scatter. After a real jump, one shift of the state explains each innovation, whatever
+   its h. After a change of rate, they move away from zero by like steps. */
+KALMITE_SHARED void kalmite_note_rejection_float(int n, const float *h, const float *variances,
+                                                 float y, float bound, float *run)
+{
+    float change = y - kalmite_dot_float(n, h, run + KALMITE_RUN_SHIFT, 1, 0.0f);
+    float ratio = run[KALMITE_RUN_CHANGE] != 0.0f ? change / run[KALMITE_RUN_CHANGE] : 0.0f;
+    int steady = change * change <= 2.0f * bound;
+    int drifting = 0.33f < ratio && ratio < 3.0f && change * y > 0.0f;
+    if (run[KALMITE_RUN_LENGTH] > 0.0f && (steady || drifting)) {
+        run[KALMITE_RUN_AGREEING] += 1.0f;
+        run[KALMITE_RUN_DRIFT] += change;
+    } else {
+        run[KALMITE_RUN_AGREEING] =
+            run[KALMITE_RUN_AGREEING] > 3.0f ? run[KALMITE_RUN_AGREEING] - 2.0f : 1.0f;
+        run[KALMITE_RUN_DRIFT] = 0.0f;
+    }
+    run[KALMITE_RUN_CHANGE] = run[KALMITE_RUN_LENGTH] > 0.0f ? change : 0.0f;
+    run[KALMITE_RUN_LENGTH] += 1.0f;
+    kalmite_explain_float(n, h, variances, change, run + KALMITE_RUN_SHIFT);
+    run[KALMITE_RUN_REJECTED] = 1.0f;
+}
+
+/* Whether a run is too long. An update would correct this `share` of the innovation.
+
+   A patience of 0 waits as long as a filter with no gate would take to follow, which is 1 /
+   share measurements and at least 3. It waits twice as long if they do not agree. */
+KALMITE_INLINE int kalmite_is_due_float(float share, float patience, const float *run)
+{
+    float half = 0.5f * run[KALMITE_RUN_LENGTH];
+    float evidence = run[KALMITE_RUN_AGREEING] > half ? run[KALMITE_RUN_AGREEING] : half;
+    if (patience > 0.0f) {
+        return run[KALMITE_RUN_LENGTH] > patience;
+    }
+    return evidence >= 3.0f && evidence * share >= 1.0f;
+}
+
+/* Whether a run's innovations point to a jump. They may come to while the gate stands open. */
+KALMITE_INLINE int kalmite_agrees_float(float share, const float *run)
+{
+    if (run[KALMITE_RUN_OPEN] != 0.0f) {
+        return run[KALMITE_RUN_AGREEING] >= 6.0f && run[KALMITE_RUN_AGREEING] * share >= 1.0f;
+    }
+    return 1.5f * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
+}
+
+/* Whether component i alone takes more than its share of the limit. */
+KALMITE_SHARED int kalmite_is_off_float(int m, int i, const float *y, const float *hPh,
+                                        const float *r, float limit)
+{
+    float count = 0.0f;
+    for (int k = 0; k < m; k++) {
+        if (KALMITE_IS_READ(y[k])) {
+            count += 1.0f;
+        }
+    }
+    return y[i] * y[i] * count > limit * (hPh[i] + r[i]);
+}
+
+/* Raise the variances in `jump` to make room for a run's shift, which only h's states have.
+
+   The state that shifts by the most deviations gets the most room. One that h hardly reads, as a
+   position sensor on a lever reads the attitude, gets next to none.
+
+   A drift beyond the noise frees the states that drive those too, as far as they are correlated. */
+KALMITE_SHARED void kalmite_add_jump_float(int n, const float *Ph, float hPh, float r,
+                                           const float *variances, const float *run, float *jump)
+{
+    const float *shift = run + KALMITE_RUN_SHIFT;
+    float excess = run[KALMITE_RUN_DRIFT] * run[KALMITE_RUN_DRIFT] - 8.0f * r;
+    float most = 0.0f;
+    float variance;
+    for (int j = 0; j < n; j++) {
+        if (shift[j] * shift[j] > most * variances[j] && variances[j] > 0.0f) {
+            most = shift[j] * shift[j] / variances[j];
+        }
+    }
+    for (int j = 0; j < n; j++) {
+        variance = shift[j] * shift[j];
+        if (variance < most * variances[j]) {
+            variance *= variance / variances[j] / most;
+        }
+        variance *= 10.0f;
+        if (excess > 0.0f && hPh > 0.0f) {
+            variance += 3.0f * Ph[j] / hPh * excess * (Ph[j] / hPh);
+        }
+        if (variance > jump[j]) {
+            jump[j] = variance;
+        }
+    }
+}
+
+/* Count a measurement that did not pass, and say what to do with it.
+
+   Component i has the innovation y[i], or NaN, of variance hPh[i] + r[i]. Row i of PH is P h for
+   row i of H, and `variances` is the diagonal of P. `contested` says that a sensor has been
+   taken without `note_reads`. The component that is furthest out decides.
+
+   A jump needs innovations that agree, and no other sensor that bears the filter out. Any other
+   run opens the gate, so the filter does what it would with none, until three passes. */
+KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float *PH,
+                                       const float *hPh, const float *r, const float *y,
+                                       const float *variances, const int *reads, int contested,
+                                       float limit, float patience, float *runs, float *jump)
+{
+    int size = kalmite_run_size_float(n);
+    int worst = -1;
+    float furthest = 0.0f;
+    float share;
+    float *run;
+    int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
-        out[i] = z[i] - previous[i];
-        previous[i] = -kalmite_dot_float(n, H + i * n, x, 1, -z[i]);
+        if (KALMITE_IS_READ(y[i])) {
+            run = runs + i * size;
+            kalmite_note_rivals_float(n, PH + i * n, hPh[i], variances, reads, run);
+            kalmite_note_rejection_float(n, H + i * n, variances, y[i], limit * (hPh[i] + r[i]),
+                                         run);
+            if (y[i] * y[i] > furthest * (hPh[i] + r[i]) && hPh[i] + r[i] > 0.0f) {
+                furthest = y[i] * y[i] / (hPh[i] + r[i]);
+                worst = i;
+            }
+        }
     }
-}
-
-/* Count a rejection, and say whether the filter must recover instead.
-
-   `apart` is d for the readings from `recentre`. Two innovations agree if their difference,
-   whose covariance is 2 S, passes the gate. Outliers scatter, so three that agree mean that the
-   filter is wrong and not the sensor. So do six in a row of any kind. */
-KALMITE_INLINE int kalmite_count_rejection_float(float apart, float limit, int *counts)
-{
-    counts[1] = apart <= 2.0f * limit ? counts[1] + 1 : 1;
-    counts[0] += 1;
-    return counts[1] >= 3 || counts[0] >= 6;
-}
-
-/* P = d P in `count` rows, which makes room for a reading at the distance d.
-
-   On the careful path, widen D too, as one row. */
-KALMITE_SHARED void kalmite_widen_float(int n, int count, float d, float *P)
-{
-    for (int i = 0; i < count; i++) {
-        kalmite_scale_float(n, d, P + i * n, P + i * n);
+    if (worst < 0) {
+        return KALMITE_GATE_REJECT;
     }
+    run = runs + worst * size;
+    share = hPh[worst] / (hPh[worst] + r[worst]);
+    if (run[KALMITE_RUN_OPEN] == 0.0f && !kalmite_is_due_float(share, patience, run)) {
+        return KALMITE_GATE_REJECT;
+    }
+    if (kalmite_agrees_float(share, run) && run[KALMITE_RUN_CONTESTED] == 0.0f && !contested) {
+        verdict = KALMITE_GATE_JUMP;
+        run[KALMITE_RUN_AGREEING] = 0.0f;
+    }
+    kalmite_clear_float(n, jump);
+    for (int i = 0; i < m; i++) {
+        run = runs + i * size;
+        if (verdict == KALMITE_GATE_JUMP &&
+            (i == worst || kalmite_is_off_float(m, i, y, hPh, r, limit))) {
+            kalmite_add_jump_float(n, PH + i * n, hPh[i], r[i], variances, run, jump);
+        }
+        if (KALMITE_IS_READ(y[i])) {
+            run[KALMITE_RUN_OPEN] = 1.0f;
+            run[KALMITE_RUN_LENGTH] = 6.0f;
+            run[KALMITE_RUN_REJECTED] = 0.0f;
+        }
+    }
+    return verdict;
 }
 
 /* A gate's limit for these readings. By default it is the 99.9% point of chi-squared. */
@@ -4066,94 +4246,257 @@ KALMITE_INLINE float kalmite_limit_float(float given, int m, const float *z)
     return m <= 16 ? (float)millionths[read] / 1000000 : -1;
 }
 
-/* Count a rejected update, and say whether it is time to recover. work holds m numbers, then what
-   kalmite_whiten and kalmite_on_copy need. The filter is only read. */
-KALMITE_SHARED int kalmite_must_recover_float(kalmite_call_float call, float limit, float *work,
-                                              float *belief, int form, int *counts, float *previous)
+/* Count an update that did not pass, and take it after all if the gate gives way. Returns whether
+   it did. work holds KALMITE_GATE_WORK numbers. */
+KALMITE_SHARED int kalmite_gives_way_float(kalmite_call_float call, float limit, float patience,
+                                           const int *reads, int contested, float *runs,
+                                           float *work, float *belief, int *form)
 {
-    const int n = call.n, m = call.m;
-    float *moved = work, *white = moved + m, apart = -1; /* a limit that nothing passes */
-    int recover = 0;
-    for (int i = 0; i < m; i++) {
-        moved[i] = call.z[i];
-        if (KALMITE_IS_READ(moved[i])) {
-            kalmite_recentre_float(n, 1, call.H + i * n, call.z + i, belief, previous + i,
-                                   moved + i);
-        }
-    }
-    const float *z = call.z;
-    call.z = moved;
-    call.distance = &apart;
-    kalmite_whiten_float(&call, white);
-    if (kalmite_on_copy_float(&call, white + KALMITE_WHITE(n, m), belief,
-                              &form) != KALMITE_REJECTED) {
-        apart = 3 * limit;
+    const int n = call.n, m = call.m, size = kalmite_run_size_float(n);
+    const float *P = belief + n;
+    float *jump = work, *variances = jump + n, *PH = variances + n;
+    float *hPh = PH + m * n, *r = hPh + m, *y = r + m;
+    for (int j = 0; j < n; j++) {
+        variances[j] = P[j * n + j];
     }
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            recover |= kalmite_count_rejection_float(apart, limit, counts + 2 * i);
-        }
+        const float *h = call.H + i * n;
+        kalmite_transform_float(n, n, P, h, PH + i * n);
+        hPh[i] = KALMITE_MAX(kalmite_inner_float(n, h, PH + i * n, 0), 0);
+        r[i] = call.R[i * m + i];
+        y[i] = call.z[i] - kalmite_inner_float(n, h, belief, 0);
     }
-    return recover;
-}
-
-/* Widen P by d, then take in the readings. If that overflows, nothing changes. */
-KALMITE_SHARED int kalmite_recover_float(kalmite_call_float call, float d, float *work,
-                                         float *belief, int *form)
-{
-    const int n = call.n, m = call.m;
-    float *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + n;
-    float *white = wide + KALMITE_BELIEF(n), *rest = white + KALMITE_WHITE(n, m);
-    int wide_form = *form;
-    kalmite_copy_float(KALMITE_BELIEF(n), belief, wide);
-    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_float(n, wide_P, low, U)) {
-        wide_form = KALMITE_UNCHECKED;
-    }
-    kalmite_widen_float(n, n, d, wide_P);
-    kalmite_widen_float(n, 1, d, D);
-    kalmite_remember_float(n, wide_P, low, U);
-    call.distance = NULL;
-    kalmite_whiten_float(&call, white);
-    if (kalmite_careful_float(&call, rest, wide, &wide_form) != KALMITE_OK) {
+    const int verdict =
+        kalmite_judge_float(n, m, call.H, PH, hPh, r, y, variances, reads, contested, limit,
+                            patience, runs, jump);
+    if (verdict == KALMITE_GATE_REJECT) {
         return 0;
     }
-    kalmite_copy_float(KALMITE_BELIEF(n), wide, belief);
-    *form = wide_form;
-    return 1;
+    const float *z = call.z;
+    float *F = jump + n, *Q = F + n * n, *white = Q + n * n, *rest = white + KALMITE_WHITE(n, m);
+    kalmite_whiten_float(&call, white);
+    if (verdict == KALMITE_GATE_JUMP && kalmite_is_finite_float(n, jump)) {
+        /* The jump is the noise of a predict that moves nothing. */
+        kalmite_call_float widened = call;
+        kalmite_clear_float(2 * n * n, F);
+        for (int j = 0; j < n; j++) {
+            F[j * n + j] = 1;
+            Q[j * n + j] = jump[j];
+        }
+        widened.F = F;
+        widened.Q = Q;
+        widened.distance = &limit;
+        if (kalmite_on_copy_float(&widened, rest, belief, form) == KALMITE_OK) {
+            for (int i = 0; i < m; i++) {
+                if (KALMITE_IS_READ(z[i])) {
+                    kalmite_clear_float(size, runs + i * size);
+                }
+            }
+            return 1;
+        }
+    }
+    call.distance = NULL;
+    return kalmite_on_copy_float(&call, rest, belief, form) == KALMITE_OK;
 }
 
-/* out = the readings whose innovation is that of z less the `previous` rejected one.
-
-   x is the predicted state. `previous` becomes the innovation of z. Gaps stay NaN. */
-KALMITE_SHARED void kalmite_recentre_double(int n, int m, const double *H, const double *z,
-                                            const double *x, double *previous, double *out)
+/* The shift is followed by the n `reads` as they were at the last rejection. */
+KALMITE_INLINE int kalmite_run_size_double(int n)
 {
+    return KALMITE_RUN_SHIFT + 2 * n;
+}
+
+/* out = F v, where F is n by n and v is zero past its first `length` entries. */
+KALMITE_SHARED void kalmite_transform_double(int n, int length, const double *F, const double *v,
+                                             double *out)
+{
+    for (int i = 0; i < n; i++) {
+        out[i] = kalmite_dot_double(length, F + i * n, v, 1, -0.0);
+    }
+}
+
+/* Look for a sensor, taken since the last rejection, of a state that h . x correlates with. */
+KALMITE_SHARED void kalmite_note_rivals_double(int n, const double *Ph, double hPh,
+                                               const double *variances, const int *reads,
+                                               double *run)
+{
+    double *before = run + KALMITE_RUN_SHIFT + n;
+    for (int j = 0; j < n; j++) {
+        if (run[KALMITE_RUN_REJECTED] != 0.0 && before[j] != (double)reads[j]) {
+            if (hPh > 0.0 && Ph[j] / hPh * Ph[j] > 0.05 * variances[j]) {
+                run[KALMITE_RUN_CONTESTED] = 1.0;
+            }
+        }
+        before[j] = (double)reads[j];
+    }
+}
+
+/* Add `change` to h . shift, by the least move in deviations (Kaczmarz 1937). */
+KALMITE_SHARED void kalmite_explain_double(int n, const double *h, const double *variances,
+                                           double change, double *shift)
+{
+    double total = 0.0;
+    for (int j = 0; j < n; j++) {
+        total += h[j] * variances[j] * h[j];
+    }
+    if (total > 0.0) {
+        for (int j = 0; j < n; j++) {
+            shift[j] += h[j] * variances[j] / total * change;
+        }
+    }
+}
+
+/* Lengthen a run by the innovation y, whose square the gate would let reach `bound`.
+
+   Outliers scatter. After a real jump, one shift of the state explains each innovation, whatever
+   its h. After a change of rate, they move away from zero by like steps. */
+KALMITE_SHARED void kalmite_note_rejection_double(int n, const double *h, const double *variances,
+                                                  double y, double bound, double *run)
+{
+    double change = y - kalmite_dot_double(n, h, run + KALMITE_RUN_SHIFT, 1, 0.0);
+    double ratio = run[KALMITE_RUN_CHANGE] != 0.0 ? change / run[KALMITE_RUN_CHANGE] : 0.0;
+    int steady = change * change <= 2.0 * bound;
+    int drifting = 0.33 < ratio && ratio < 3.0 && change * y > 0.0;
+    if (run[KALMITE_RUN_LENGTH] > 0.0 && (steady || drifting)) {
+        run[KALMITE_RUN_AGREEING] += 1.0;
+        run[KALMITE_RUN_DRIFT] += change;
+    } else {
+        run[KALMITE_RUN_AGREEING] =
+            run[KALMITE_RUN_AGREEING] > 3.0 ? run[KALMITE_RUN_AGREEING] - 2.0 : 1.0;
+        run[KALMITE_RUN_DRIFT] = 0.0;
+    }
+    run[KALMITE_RUN_CHANGE] = run[KALMITE_RUN_LENGTH] > 0.0 ? change : 0.0;
+    run[KALMITE_RUN_LENGTH] += 1.0;
+    kalmite_explain_double(n, h, variances, change, run + KALMITE_RUN_SHIFT);
+    run[KALMITE_RUN_REJECTED] = 1.0;
+}
+
+/* Whether a run is too long. An update would correct this `share` of the innovation.
+
+   A patience of 0 waits as long as a filter with no gate would take to follow, which is 1 /
+   share measurements and at least 3. It waits twice as long if they do not agree. */
+KALMITE_INLINE int kalmite_is_due_double(double share, double patience, const double *run)
+{
+    double half = 0.5 * run[KALMITE_RUN_LENGTH];
+    double evidence = run[KALMITE_RUN_AGREEING] > half ? run[KALMITE_RUN_AGREEING] : half;
+    if (patience > 0.0) {
+        return run[KALMITE_RUN_LENGTH] > patience;
+    }
+    return evidence >= 3.0 && evidence * share >= 1.0;
+}
+
+/* Whether a run's innovations point to a jump. They may come to while the gate stands open. */
+KALMITE_INLINE int kalmite_agrees_double(double share, const double *run)
+{
+    if (run[KALMITE_RUN_OPEN] != 0.0) {
+        return run[KALMITE_RUN_AGREEING] >= 6.0 && run[KALMITE_RUN_AGREEING] * share >= 1.0;
+    }
+    return 1.5 * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
+}
+
+/* Whether component i alone takes more than its share of the limit. */
+KALMITE_SHARED int kalmite_is_off_double(int m, int i, const double *y, const double *hPh,
+                                         const double *r, double limit)
+{
+    double count = 0.0;
+    for (int k = 0; k < m; k++) {
+        if (KALMITE_IS_READ(y[k])) {
+            count += 1.0;
+        }
+    }
+    return y[i] * y[i] * count > limit * (hPh[i] + r[i]);
+}
+
+/* Raise the variances in `jump` to make room for a run's shift, which only h's states have.
+
+   The state that shifts by the most deviations gets the most room. One that h hardly reads, as a
+   position sensor on a lever reads the attitude, gets next to none.
+
+   A drift beyond the noise frees the states that drive those too, as far as they are correlated. */
+KALMITE_SHARED void kalmite_add_jump_double(int n, const double *Ph, double hPh, double r,
+                                            const double *variances, const double *run,
+                                            double *jump)
+{
+    const double *shift = run + KALMITE_RUN_SHIFT;
+    double excess = run[KALMITE_RUN_DRIFT] * run[KALMITE_RUN_DRIFT] - 8.0 * r;
+    double most = 0.0;
+    double variance;
+    for (int j = 0; j < n; j++) {
+        if (shift[j] * shift[j] > most * variances[j] && variances[j] > 0.0) {
+            most = shift[j] * shift[j] / variances[j];
+        }
+    }
+    for (int j = 0; j < n; j++) {
+        variance = shift[j] * shift[j];
+        if (variance < most * variances[j]) {
+            variance *= variance / variances[j] / most;
+        }
+        variance *= 10.0;
+        if (excess > 0.0 && hPh > 0.0) {
+            variance += 3.0 * Ph[j] / hPh * excess * (Ph[j] / hPh);
+        }
+        if (variance > jump[j]) {
+            jump[j] = variance;
+        }
+    }
+}
+
+/* Count a measurement that did not pass, and say what to do with it.
+
+   Component i has the innovation y[i], or NaN, of variance hPh[i] + r[i]. Row i of PH is P h for
+   row i of H, and `variances` is the diagonal of P. `contested` says that a sensor has been
+   taken without `note_reads`. The component that is furthest out decides.
+
+   A jump needs innovations that agree, and no other sensor that bears the filter out. Any other
+   run opens the gate, so the filter does what it would with none, until three passes. */
+KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const double *PH,
+                                        const double *hPh, const double *r, const double *y,
+                                        const double *variances, const int *reads, int contested,
+                                        double limit, double patience, double *runs, double *jump)
+{
+    int size = kalmite_run_size_double(n);
+    int worst = -1;
+    double furthest = 0.0;
+    double share;
+    double *run;
+    int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
-        out[i] = z[i] - previous[i];
-        previous[i] = -kalmite_dot_double(n, H + i * n, x, 1, -z[i]);
+        if (KALMITE_IS_READ(y[i])) {
+            run = runs + i * size;
+            kalmite_note_rivals_double(n, PH + i * n, hPh[i], variances, reads, run);
+            kalmite_note_rejection_double(n, H + i * n, variances, y[i], limit * (hPh[i] + r[i]),
+                                          run);
+            if (y[i] * y[i] > furthest * (hPh[i] + r[i]) && hPh[i] + r[i] > 0.0) {
+                furthest = y[i] * y[i] / (hPh[i] + r[i]);
+                worst = i;
+            }
+        }
     }
-}
-
-/* Count a rejection, and say whether the filter must recover instead.
-
-   `apart` is d for the readings from `recentre`. Two innovations agree if their difference,
-   whose covariance is 2 S, passes the gate. Outliers scatter, so three that agree mean that the
-   filter is wrong and not the sensor. So do six in a row of any kind. */
-KALMITE_INLINE int kalmite_count_rejection_double(double apart, double limit, int *counts)
-{
-    counts[1] = apart <= 2.0 * limit ? counts[1] + 1 : 1;
-    counts[0] += 1;
-    return counts[1] >= 3 || counts[0] >= 6;
-}
-
-/* P = d P in `count` rows, which makes room for a reading at the distance d.
-
-   On the careful path, widen D too, as one row. */
-KALMITE_SHARED void kalmite_widen_double(int n, int count, double d, double *P)
-{
-    for (int i = 0; i < count; i++) {
-        kalmite_scale_double(n, d, P + i * n, P + i * n);
+    if (worst < 0) {
+        return KALMITE_GATE_REJECT;
     }
+    run = runs + worst * size;
+    share = hPh[worst] / (hPh[worst] + r[worst]);
+    if (run[KALMITE_RUN_OPEN] == 0.0 && !kalmite_is_due_double(share, patience, run)) {
+        return KALMITE_GATE_REJECT;
+    }
+    if (kalmite_agrees_double(share, run) && run[KALMITE_RUN_CONTESTED] == 0.0 && !contested) {
+        verdict = KALMITE_GATE_JUMP;
+        run[KALMITE_RUN_AGREEING] = 0.0;
+    }
+    kalmite_clear_double(n, jump);
+    for (int i = 0; i < m; i++) {
+        run = runs + i * size;
+        if (verdict == KALMITE_GATE_JUMP &&
+            (i == worst || kalmite_is_off_double(m, i, y, hPh, r, limit))) {
+            kalmite_add_jump_double(n, PH + i * n, hPh[i], r[i], variances, run, jump);
+        }
+        if (KALMITE_IS_READ(y[i])) {
+            run[KALMITE_RUN_OPEN] = 1.0;
+            run[KALMITE_RUN_LENGTH] = 6.0;
+            run[KALMITE_RUN_REJECTED] = 0.0;
+        }
+    }
+    return verdict;
 }
 
 /* A gate's limit for these readings. By default it is the 99.9% point of chi-squared. */
@@ -4172,61 +4515,57 @@ KALMITE_INLINE double kalmite_limit_double(double given, int m, const double *z)
     return m <= 16 ? (double)millionths[read] / 1000000 : -1;
 }
 
-/* Count a rejected update, and say whether it is time to recover. work holds m numbers, then what
-   kalmite_whiten and kalmite_on_copy need. The filter is only read. */
-KALMITE_SHARED int kalmite_must_recover_double(kalmite_call_double call, double limit, double *work,
-                                               double *belief, int form, int *counts,
-                                               double *previous)
+/* Count an update that did not pass, and take it after all if the gate gives way. Returns whether
+   it did. work holds KALMITE_GATE_WORK numbers. */
+KALMITE_SHARED int kalmite_gives_way_double(kalmite_call_double call, double limit, double patience,
+                                            const int *reads, int contested, double *runs,
+                                            double *work, double *belief, int *form)
 {
-    const int n = call.n, m = call.m;
-    double *moved = work, *white = moved + m, apart = -1; /* a limit that nothing passes */
-    int recover = 0;
-    for (int i = 0; i < m; i++) {
-        moved[i] = call.z[i];
-        if (KALMITE_IS_READ(moved[i])) {
-            kalmite_recentre_double(n, 1, call.H + i * n, call.z + i, belief, previous + i,
-                                    moved + i);
-        }
-    }
-    const double *z = call.z;
-    call.z = moved;
-    call.distance = &apart;
-    kalmite_whiten_double(&call, white);
-    if (kalmite_on_copy_double(&call, white + KALMITE_WHITE(n, m), belief,
-                               &form) != KALMITE_REJECTED) {
-        apart = 3 * limit;
+    const int n = call.n, m = call.m, size = kalmite_run_size_double(n);
+    const double *P = belief + n;
+    double *jump = work, *variances = jump + n, *PH = variances + n;
+    double *hPh = PH + m * n, *r = hPh + m, *y = r + m;
+    for (int j = 0; j < n; j++) {
+        variances[j] = P[j * n + j];
     }
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            recover |= kalmite_count_rejection_double(apart, limit, counts + 2 * i);
-        }
+        const double *h = call.H + i * n;
+        kalmite_transform_double(n, n, P, h, PH + i * n);
+        hPh[i] = KALMITE_MAX(kalmite_inner_double(n, h, PH + i * n, 0), 0);
+        r[i] = call.R[i * m + i];
+        y[i] = call.z[i] - kalmite_inner_double(n, h, belief, 0);
     }
-    return recover;
-}
-
-/* Widen P by d, then take in the readings. If that overflows, nothing changes. */
-KALMITE_SHARED int kalmite_recover_double(kalmite_call_double call, double d, double *work,
-                                          double *belief, int *form)
-{
-    const int n = call.n, m = call.m;
-    double *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + n;
-    double *white = wide + KALMITE_BELIEF(n), *rest = white + KALMITE_WHITE(n, m);
-    int wide_form = *form;
-    kalmite_copy_double(KALMITE_BELIEF(n), belief, wide);
-    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_double(n, wide_P, low, U)) {
-        wide_form = KALMITE_UNCHECKED;
-    }
-    kalmite_widen_double(n, n, d, wide_P);
-    kalmite_widen_double(n, 1, d, D);
-    kalmite_remember_double(n, wide_P, low, U);
-    call.distance = NULL;
-    kalmite_whiten_double(&call, white);
-    if (kalmite_careful_double(&call, rest, wide, &wide_form) != KALMITE_OK) {
+    const int verdict =
+        kalmite_judge_double(n, m, call.H, PH, hPh, r, y, variances, reads, contested, limit,
+                             patience, runs, jump);
+    if (verdict == KALMITE_GATE_REJECT) {
         return 0;
     }
-    kalmite_copy_double(KALMITE_BELIEF(n), wide, belief);
-    *form = wide_form;
-    return 1;
+    const double *z = call.z;
+    double *F = jump + n, *Q = F + n * n, *white = Q + n * n, *rest = white + KALMITE_WHITE(n, m);
+    kalmite_whiten_double(&call, white);
+    if (verdict == KALMITE_GATE_JUMP && kalmite_is_finite_double(n, jump)) {
+        /* The jump is the noise of a predict that moves nothing. */
+        kalmite_call_double widened = call;
+        kalmite_clear_double(2 * n * n, F);
+        for (int j = 0; j < n; j++) {
+            F[j * n + j] = 1;
+            Q[j * n + j] = jump[j];
+        }
+        widened.F = F;
+        widened.Q = Q;
+        widened.distance = &limit;
+        if (kalmite_on_copy_double(&widened, rest, belief, form) == KALMITE_OK) {
+            for (int i = 0; i < m; i++) {
+                if (KALMITE_IS_READ(z[i])) {
+                    kalmite_clear_double(size, runs + i * size);
+                }
+            }
+            return 1;
+        }
+    }
+    call.distance = NULL;
+    return kalmite_on_copy_double(&call, rest, belief, form) == KALMITE_OK;
 }
 
 /* == The extended filter =======================================================================
@@ -4292,18 +4631,104 @@ KALMITE_INLINE kalmite_status kalmite_as_linear_double(int n, int m, const doubl
     return KALMITE_OK;
 }
 
-/* counts holds the rejections in a row, then how many of the latest agree with each other. */
-KALMITE_INLINE void kalmite_forget_rejections_float(int *counts)
+/* A pass ends a run if the patience is given. If it is 0, a pass only shortens the run.
+
+   A filter that is wrong still passes now and then, which must not make it wait all over again. */
+KALMITE_SHARED void kalmite_note_pass_float(int n, float patience, float *run)
 {
-    counts[0] = 0;
-    counts[1] = 0;
+    if (run[KALMITE_RUN_LENGTH] > 2.0f && patience == 0.0f) {
+        run[KALMITE_RUN_LENGTH] -= 2.0f;
+        run[KALMITE_RUN_AGREEING] =
+            run[KALMITE_RUN_AGREEING] > 2.0f ? run[KALMITE_RUN_AGREEING] - 2.0f : 0.0f;
+        run[KALMITE_RUN_REJECTED] = 0.0f;
+    } else if (run[KALMITE_RUN_LENGTH] > 0.0f) {
+        kalmite_clear_float(kalmite_run_size_float(n), run);
+    }
 }
 
-/* counts holds the rejections in a row, then how many of the latest agree with each other. */
-KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
+/* A pass ends a run if the patience is given. If it is 0, a pass only shortens the run.
+
+   A filter that is wrong still passes now and then, which must not make it wait all over again. */
+KALMITE_SHARED void kalmite_note_pass_double(int n, double patience, double *run)
 {
-    counts[0] = 0;
-    counts[1] = 0;
+    if (run[KALMITE_RUN_LENGTH] > 2.0 && patience == 0.0) {
+        run[KALMITE_RUN_LENGTH] -= 2.0;
+        run[KALMITE_RUN_AGREEING] =
+            run[KALMITE_RUN_AGREEING] > 2.0 ? run[KALMITE_RUN_AGREEING] - 2.0 : 0.0;
+        run[KALMITE_RUN_REJECTED] = 0.0;
+    } else if (run[KALMITE_RUN_LENGTH] > 0.0) {
+        kalmite_clear_double(kalmite_run_size_double(n), run);
+    }
+}
+
+/* The number of the next measurement that is taken. An int may have only 16 bits. */
+KALMITE_INLINE int kalmite_next_stamp_float(int stamp)
+{
+    return stamp < 32748 ? stamp + 1 : 0;
+}
+
+/* The number of the next measurement that is taken. An int may have only 16 bits. */
+KALMITE_INLINE int kalmite_next_stamp_double(int stamp)
+{
+    return stamp < 32748 ? stamp + 1 : 0;
+}
+
+KALMITE_INLINE void kalmite_note_reads_flat_float(int n, int m, const float *H, const float *z,
+                                                  int stamp, int *reads)
+{
+    KALMITE_UNROLL for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i])) {
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                if (H[i * n + j] != 0.0f) {
+                    reads[j] = stamp;
+                }
+            }
+        }
+    }
+}
+
+KALMITE_INLINE void kalmite_note_reads_flat_double(int n, int m, const double *H, const double *z,
+                                                   int stamp, int *reads)
+{
+    KALMITE_UNROLL for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i])) {
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                if (H[i * n + j] != 0.0) {
+                    reads[j] = stamp;
+                }
+            }
+        }
+    }
+}
+
+/* Stamp each state that a measurement reads, when it is taken. */
+KALMITE_SHARED void kalmite_note_reads_float(int n, int m, const float *H, const float *z,
+                                             int stamp, int *reads)
+{
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i])) {
+            for (int j = 0; j < n; j++) {
+                if (H[i * n + j] != 0.0f) {
+                    reads[j] = stamp;
+                }
+            }
+        }
+    }
+}
+
+/* Stamp each state that a measurement reads, when it is taken. */
+KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, const double *z,
+                                              int stamp, int *reads)
+{
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i])) {
+            for (int j = 0; j < n; j++) {
+                if (H[i * n + j] != 0.0) {
+                    reads[j] = stamp;
+                }
+            }
+        }
+    }
 }
 
 /* == Filters ===================================================================================
@@ -4333,6 +4758,8 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
    its own, starting as zeros.
 
        name_gate     limit        the largest y' S^-1 y to accept; 0 is the 99.9% point (m <= 16)
+                     patience     how many to reject in a row before it gives way; 0 works that
+                                  out, and INFINITY only ever rejects
                      distance     y' S^-1 y of the last reading
                      rejections   how many readings it has rejected
 
@@ -4406,6 +4833,7 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
         T x[N], P[N][N];                                                                           \
         T memory_[KALMITE_MEMORY(N)];                                                              \
         int form_;                                                                                 \
+        int ungated_, stamp_, reads_[N]; /* which sensors were taken, for the gates */             \
     } name##_filter;                                                                               \
     KALMITE_INLINE kalmite_call_##T name##_call_(const name##_model *model, int predict, int m,    \
                                                  const T *z)                                       \
@@ -4426,7 +4854,11 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
         if (!kalmite_is_valid_##T(call)) {                                                         \
             return KALMITE_BAD_MODEL;                                                              \
         }                                                                                          \
-        return kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_);                               \
+        const kalmite_status status = kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_);        \
+        if (status == KALMITE_OK && call->m > 0) {                                                 \
+            kf->ungated_ = call->distance == NULL;                                                 \
+        }                                                                                          \
+        return status;                                                                             \
     }                                                                                              \
     KALMITE_INLINE kalmite_status name##_run_(name##_filter *kf, kalmite_call_##T call)            \
     {                                                                                              \
@@ -4440,6 +4872,9 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
             KALMITE_WORK(T, work, N, M);                                                           \
             T spare[3 * (N) + (M)];                                                                \
             if (kalmite_quick_##T(&call, work, spare, kf->x, (T *)kf->P, kf->memory_)) {           \
+                if (call.m > 0) {                                                                  \
+                    kf->ungated_ = call.distance == NULL;                                          \
+                }                                                                                  \
                 return KALMITE_OK;                                                                 \
             }                                                                                      \
         }                                                                                          \
@@ -4461,20 +4896,43 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
         return name##_run_(kf, call);                                                              \
     }
 
+#define KALMITE_GATE_WORK(n, m)                                                                    \
+    (2 * (n) * ((n) + 1) + KALMITE_WHITE(n, m) + KALMITE_BELIEF(n) + KALMITE_CAREFUL_WORK(n, m))
+
 #define KALMITE_DEFINE_GATED(name, T, N, M)                                                        \
     typedef struct name##_gate {                                                                   \
         T limit, distance;                                                                         \
         unsigned long rejections;                                                                  \
-        int counts_[2 * (M)];                                                                      \
-        T previous_[M];                                                                            \
+        T patience;                                                                                \
+        int running_;                                                                              \
+        T runs_[M][KALMITE_RUN_SHIFT + 2 * (N)];                                                   \
     } name##_gate;                                                                                 \
-    KALMITE_APART int name##_recovers_(name##_filter *kf, const kalmite_call_##T *call, T limit,   \
-                                       name##_gate *gate)                                          \
+    KALMITE_APART kalmite_status name##_judge_(name##_filter *kf, const kalmite_call_##T *call,    \
+                                               T limit, name##_gate *gate)                         \
     {                                                                                              \
-        T work[(M) + KALMITE_WHITE(N, M) + KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)];        \
-        return kalmite_must_recover_##T(*call, limit, work, (T *)kf, kf->form_,                    \
-                                        gate->counts_, gate->previous_) &&                         \
-               kalmite_recover_##T(*call, gate->distance, work, (T *)kf, &kf->form_);              \
+        T work[KALMITE_GATE_WORK(N, M)];                                                           \
+        if (!(gate->patience >= 0)) {                                                              \
+            return KALMITE_BAD_INPUT;                                                              \
+        }                                                                                          \
+        gate->running_ = 1;                                                                        \
+        if (!kalmite_is_finite_##T(1, &gate->distance) ||                                          \
+            !kalmite_gives_way_##T(*call, limit, gate->patience, kf->reads_, kf->ungated_,         \
+                                   (T *)gate->runs_, work, (T *)kf, &kf->form_)) {                 \
+            gate->rejections++;                                                                    \
+            return KALMITE_REJECTED;                                                               \
+        }                                                                                          \
+        kf->ungated_ = 0;                                                                          \
+        return KALMITE_OK;                                                                         \
+    }                                                                                              \
+    KALMITE_APART void name##_note_passes_(int m, const T *z, name##_gate *gate)                   \
+    {                                                                                              \
+        gate->running_ = 0;                                                                        \
+        for (int i = 0; i < (M); i++) {                                                            \
+            if (i < m && KALMITE_IS_READ(z[i])) {                                                  \
+                kalmite_note_pass_##T(N, gate->patience, gate->runs_[i]);                          \
+            }                                                                                      \
+            gate->running_ |= gate->runs_[i][KALMITE_RUN_LENGTH] > 0;                              \
+        }                                                                                          \
     }                                                                                              \
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call,          \
                                                 name##_gate *gate)                                 \
@@ -4492,15 +4950,17 @@ KALMITE_INLINE void kalmite_forget_rejections_double(int *counts)
         gate->distance = distance;                                                                 \
         if (status == KALMITE_REJECTED) {                                                          \
             const kalmite_call_##T copy = call;                                                    \
-            if (!name##_recovers_(kf, &copy, limit, gate)) {                                       \
-                gate->rejections++;                                                                \
-                return KALMITE_REJECTED;                                                           \
+            if ((status = name##_judge_(kf, &copy, limit, gate)) != KALMITE_OK) {                  \
+                return status;                                                                     \
             }                                                                                      \
+        } else if (gate->running_) {                                                               \
+            name##_note_passes_(call.m, call.z, gate);                                             \
         }                                                                                          \
-        for (int i = 0; i < call.m; i++) {                                                         \
-            if (KALMITE_IS_READ(call.z[i])) {                                                      \
-                kalmite_forget_rejections_##T(gate->counts_ + 2 * i);                              \
-            }                                                                                      \
+        kf->stamp_ = kalmite_next_stamp_##T(kf->stamp_);                                           \
+        if ((N) <= 12 && call.m <= 12) {                                                           \
+            kalmite_note_reads_flat_##T(N, call.m, call.H, call.z, kf->stamp_, kf->reads_);        \
+        } else {                                                                                   \
+            kalmite_note_reads_##T(N, call.m, call.H, call.z, kf->stamp_, kf->reads_);             \
         }                                                                                          \
         return KALMITE_OK;                                                                         \
     }                                                                                              \
@@ -4620,15 +5080,6 @@ KALMITE_INLINE void kalmite_correct_flat_float(int n, const float *gain, float y
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] += gain[i] * y;
-    }
-}
-
-/* out = F v, where F is n by n and v is zero past its first `length` entries. */
-KALMITE_SHARED void kalmite_transform_float(int n, int length, const float *F, const float *v,
-                                            float *out)
-{
-    for (int i = 0; i < n; i++) {
-        out[i] = kalmite_dot_float(length, F + i * n, v, 1, -0.0f);
     }
 }
 
@@ -5002,15 +5453,6 @@ KALMITE_INLINE void kalmite_correct_flat_double(int n, const double *gain, doubl
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] += gain[i] * y;
-    }
-}
-
-/* out = F v, where F is n by n and v is zero past its first `length` entries. */
-KALMITE_SHARED void kalmite_transform_double(int n, int length, const double *F, const double *v,
-                                             double *out)
-{
-    for (int i = 0; i < n; i++) {
-        out[i] = kalmite_dot_double(length, F + i * n, v, 1, -0.0);
     }
 }
 

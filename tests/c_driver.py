@@ -85,11 +85,12 @@ def answers(model, calls, real="double", build="optimised"):
     """Start a filter from x0 and P0, and make each (verb, arguments) call.
 
     Arguments hold for their call only: the model's matrices, z, u, hx, P, v (which is x or f(x)),
-    the gate's limit, and how many times to repeat it.
+    which of four gates to use, its limit and patience, and how many times to repeat the call.
     """
     m, n = model.H.shape
     B = np.zeros((n, 2)) if model.B is None else model.B
-    defaults = {"repeat": 1, "limit": 0, "F": model.F, "H": model.H, "Q": model.Q, "R": model.R}
+    defaults = {"repeat": 1, "limit": 0, "patience": 0, "gate": 0}
+    defaults |= {"F": model.F, "H": model.H, "Q": model.Q, "R": model.R}
     defaults |= {"B": B, "z": np.zeros(m), "u": np.zeros(2), "v": model.x0, "hx": np.zeros(m)}
     defaults |= {"P": model.P0}
     numbers = []

@@ -30,6 +30,26 @@ def _bank():
     return bank
 
 
+def _in_a_run(kf, steps, **arguments):
+    """A filter whose gate has rejected two measurements, and the arguments of a third like them."""
+    _stepped(kf, [np.zeros(np.shape(steps))] * 3, **arguments)
+    return _stepped(kf, [steps] * 2, **arguments), {"z": steps, **arguments}
+
+
+def in_runs():
+    """Like `subjects`, for each way in which a gate knows a sensor."""
+    walk = km.Model.random_walk(q=1.0, r=1.0, axes=2, P0=1.0)
+    curved = km.NonlinearModel(np.eye(2), np.positive, 1.0, 1.0, np.zeros(2), 1.0)
+    linear, extended = km.KalmanFilter, km.ExtendedKalmanFilter
+    return {
+        "whole": _in_a_run(linear(walk, gate=0.999), [100.0, 0.0]),
+        "with a gap": _in_a_run(linear(walk, gate=0.999), [100.0, np.nan]),
+        "another H": _in_a_run(linear(walk, gate=0.999), 200.0, H=[2.0, -0.0], R=1.0),
+        "the model's h": _in_a_run(extended(curved, gate=0.999), [100.0, 0.0]),
+        "another h": _in_a_run(extended(curved, gate=0.999), [-100.0, 0.0], h=np.negative),
+    }
+
+
 def subjects():
     """By name: a fresh object, and the arguments of a valid step."""
     pair, one, floats = {"z": [3.0, 4.0]}, {"z": 3.0}, [1.0, None, 2.5]

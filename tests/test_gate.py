@@ -1,6 +1,7 @@
-"""The gate: its limit, its recovery, and its records of sensors."""
+"""The gate: its limit, how it gives way, and how it tells sensors apart."""
 
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -13,29 +14,6 @@ from scipy.stats import chi2
 
 import kalmite as km
 from kalmite._robust.gate import limit
-
-
-def textbook(model, readings, controls, gate):
-    """The rule in plain NumPy. Yields x, P, whether the reading was rejected, and the update."""
-    x, P, records = model.x0, model.P0, {}
-    for row, z in enumerate(readings):
-        u = None if controls is None else controls[row]
-        x, P = reference.predict(x, P, model.F, model.Q, model.B, u)
-        update, read = reference.update(x, P, z, model.H, model.R), ~np.isnan(z)
-        streak, agreeing, previous = records.pop(read.tobytes(), (0, 0, 0.0))
-        most = chi2.ppf(gate, read.sum())
-        rejected = update.nis > most
-        if rejected:
-            apart = update.y[read] - previous
-            agrees = apart @ np.linalg.solve(2 * update.S[np.ix_(read, read)], apart) <= most
-            streak, agreeing = streak + 1, agreeing + 1 if agrees else 1
-            if agreeing == 3 or streak == 6:
-                rejected, update = False, reference.update(x, update.nis * P, z, model.H, model.R)
-            else:
-                records[read.tobytes()] = streak, agreeing, update.y[read]
-        if not rejected:
-            x, P = update.x, update.P
-        yield x, P, rejected, update
 
 
 def rejections(kf, readings, **keywords):
@@ -54,23 +32,30 @@ def test_limit_is_the_chi_squared_quantile(gate):
 
 
 @given(problems(largest=9), seeds)
-def test_follows_the_rule(problem, seed):
+def test_an_update_is_rejected_or_plain_or_follows_a_jump(problem, seed):
     model, z, u = problem
     rng = np.random.default_rng(seed)
     z = z + 30 * rng.normal(size=z.shape) * (rng.random((len(z), 1)) < 0.2)
-    z[4:] += 20 * rng.normal(size=z.shape[1])
-    kf = km.KalmanFilter(model, gate=0.99)
-    for row, (x, P, rejected, update) in enumerate(textbook(model, z, u, 0.99)):
+    z[4:] += 20 * model.H @ rng.normal(size=len(model.F))
+    kf, series = km.KalmanFilter(model, gate=0.99), km.filter(model, z, u=u, gate=0.99)
+    for row, measurement in enumerate(z):
+        push = None if u is None else u[row]
+        x, P = reference.predict(kf.x, kf.P, model.F, model.Q, model.B, push)
         if row % 2:
-            kf.step(z[row], None if u is None else u[row])
+            kf.step(measurement, push)
         else:
-            kf.predict(None if u is None else u[row])
-            kf.update(z[row])
+            kf.predict(push)
+            kf.update(measurement)
         kf = pickle.loads(pickle.dumps(kf))
-        assert kf.rejected is bool(rejected)
-        want = update._replace(x=x, P=P)
-        if rejected:
-            want = want._replace(K=0 * update.K, log_likelihood=0.0)
+        want = reference.update(x, P, measurement, model.H, model.R)
+        edge = chi2.ppf(0.99, max(1, np.isfinite(measurement).sum()))
+        if kf.rejected:
+            assert want.nis > edge
+            score = want.log_likelihood + (want.nis - edge) / 2
+            want = want._replace(x=x, P=P, K=0 * want.K, log_likelihood=score)
+        elif want.nis > edge:
+            added = np.diag(series.P_prior[row] - P).clip(0)
+            want = reference.update(x, P + np.diag(added), measurement, model.H, model.R)
         for name, value in want._asdict().items():
             assert_close(getattr(kf, name), value, 1e-7)
 
@@ -84,16 +69,171 @@ def test_rejected_before_an_update_and_without_a_gate():
 
 
 @pytest.mark.parametrize("Q", [0, 1])
-def test_takes_the_third_reading_after_a_jump(Q):
+def test_a_quick_filter_takes_the_third_reading_after_a_jump(Q):
     kf = km.KalmanFilter(L.replace(Q=Q), gate=chi2.cdf(9, 1))
     assert rejections(kf, [100, None, 100, 100, 100]) == [True, False, True, False, False]
     assert kf.x == pytest.approx(100, abs=0.1)
     assert kf.rejections == 2
 
 
-def test_takes_the_sixth_of_scattered_readings():
-    kf = km.KalmanFilter(L, gate=0.999)
-    assert rejections(kf, [100, -100] * 3) == [True] * 5 + [False]
+@pytest.mark.parametrize("gain", [0.11, 0.0101])
+def test_a_slow_filter_waits_as_long_as_it_would_take_to_follow(gain):
+    kf = km.KalmanFilter(L.replace(Q=0, P0=gain / (1 - gain)), gate=0.999)
+    waits = math.ceil(1 / gain)
+    assert rejections(kf, [100] * waits) == [True] * (waits - 1) + [False]
+    assert kf.x == pytest.approx(100, abs=0.01)
+
+
+def test_scattered_measurements_open_the_gate_until_three_pass():
+    kf, plain = km.KalmanFilter(L, gate=0.999), km.KalmanFilter(L)
+    assert rejections(kf, [100, -100] * 2 + [100]) == [True] * 5
+    rejections(plain, [None] * 5)
+    for z in [-100, 100, -100] + [0] * 10:
+        assert_close(kf.step(z), plain.step(z))
+    assert rejections(kf, [100]) == [True]
+
+
+@pytest.mark.parametrize("kind", [km.ExtendedKalmanFilter, km.UnscentedKalmanFilter, None])
+@pytest.mark.parametrize("patience", [1, 2, 7, math.inf])
+def test_patience_counts_rejections_in_a_row(kind, patience):
+    gate = km.Gate(0.999, patience)
+    curved = km.NonlinearModel(np.positive, np.positive, 0.01, 1, [0.0], 1)
+    kf = kind(curved, gate=gate) if kind else km.KalmanFilter(L.replace(Q=0.01), gate=gate)
+    most = min(patience, 20)
+    assert rejections(kf, [100] * most + [0]) == [True] * most + [False]
+    kf = pickle.loads(pickle.dumps(kf))
+    assert kf.gate == gate
+    assert rejections(kf, [100] * 20) == [True] * most + [False] * (20 - most)
+    assert kf.x == pytest.approx(100 * (patience < 20), abs=0.01)
+
+
+def test_a_probability_is_short_for_a_gate():
+    z = np.repeat([0.0, 50.0], 8)
+    for run in km.filter, km.smooth:
+        assert_close(run(CV, z, gate=km.Gate(0.99)).x, run(CV, z, gate=0.99).x)
+    assert km.KalmanFilter(L, gate=0.99).gate == 0.99
+    assert km.Gate(0.5, np.float32(3)) == km.Gate(0.5, 3)
+
+
+@pytest.mark.parametrize("P0", [1, 1e12, None, [[1, 0.5], [0.5, 1]]])
+def test_a_jump_leaves_the_variance_of_an_unread_state_alone(P0):
+    model = km.Model.random_walk(0.01, 1, axes=2, P0=P0)
+    kf, idle = km.KalmanFilter(model, gate=0.999), km.KalmanFilter(model)
+    rejections(kf, [[0, 5]] * 40 + [[0, 5]])
+    idle.x, idle.P = kf.x, kf.P
+    for level in [100, 0] * 15:
+        rejections(kf, [[level, None]] * 20)
+        rejections(idle, [None] * 20)
+        assert kf.x[0] == pytest.approx(level, abs=0.01)
+    assert kf.x[1] == pytest.approx(idle.x[1], abs=1e-3)
+    assert kf.P[1, 1] == pytest.approx(idle.P[1, 1], rel=1e-3)
+    assert rejections(kf, [[None, 60]]) == [True]
+
+
+def test_a_jump_in_a_sum_of_unknown_states():
+    kf = km.KalmanFilter(km.Model(np.eye(2), [1, 1], 0.1, 1), gate=0.999)
+    rejections(kf, [0] * 10 + [100] * 5)
+    assert kf.x.sum() == pytest.approx(100, abs=0.01)
+    assert np.isinf(np.diag(kf.P)).all()
+
+
+@pytest.mark.parametrize("model", [km.Model.constant_velocity, km.Model.constant_acceleration])
+@pytest.mark.parametrize(("power", "size"), [(0, 1000), (1, 1), (1, 1000), (2, 0.1), (2, 10)])
+def test_follows_a_manoeuvre_sooner_than_no_gate(model, power, size):
+    since = np.arange(500.0) - 299
+    truth = size * np.where(since > 0, since**power, 0)
+    z = truth + np.random.default_rng(0).normal(size=(10, 500))
+    plain, gated = (
+        km.filter(model(1e-8, 1, P0=100), z[..., None], gate=gate).x[:, 340:, 0] - truth[340:]
+        for gate in (None, 0.999)
+    )
+    assert np.linalg.norm(gated) < np.linalg.norm(plain)
+
+
+@pytest.mark.parametrize("z", [[[100, 0]], [[100, None], [None, 0]]])
+def test_sensors_that_disagree_are_weighed_as_with_no_gate(z):
+    model = km.Model(1, [[1], [1]], 0.01, 1, P0=1)
+    plain, gated = (km.filter(model, [[0, 0]] * 50 + z * 200, gate=g) for g in (None, 0.999))
+    assert_close(gated.x[-20:], plain.x[-20:], 1e-6)
+    assert gated.P.max() < 1
+
+
+def attitude_errors(gate, seconds):
+    """A still body's attitude and gyro bias at 100 Hz, with a magnet near its compass a while."""
+    rng, F = np.random.default_rng(0), np.eye(6) - 0.01 * np.eye(6, k=3)
+    Q, P0 = np.repeat([4e-8, 1e-10], 3), np.repeat([1e-2, 4e-4], 3)
+    kf, errors = km.KalmanFilter(km.Model(F, np.zeros(6), Q, 1, P0=P0), gate=gate), []
+    for row in range(2000):
+        kf.predict()
+        magnet = np.array([0.2, -0.2, 0.1]) * (800 <= row < 800 + 100 * seconds)
+        for vector, std, offset in ([0, 0, -9.8], 0.3, 0), ([0.4, 0, 0.9], 0.02, magnet):
+            turned = vector + 1e-3 * rng.normal(size=3)  # so H is new on each call
+            H = np.pad(np.cross(np.eye(3), turned), [(0, 0), (0, 3)])
+            kf.update(offset + std * rng.normal(size=3), H=H, R=std**2)
+        errors.append(np.linalg.norm(kf.x[:3]))
+    return np.degrees(errors[800:])
+
+
+def test_a_magnet_does_not_turn_the_attitude():
+    assert attitude_errors(0.999, 0.3).max() < 1 < attitude_errors(None, 0.3).max()
+    plain, gated = (attitude_errors(gate, 12) for gate in (None, 0.999))
+    assert gated[-1] == pytest.approx(plain[-1], rel=0.2)
+    assert gated.max() < 1.2 * plain.max()
+
+
+def test_a_barometers_glitch_stays_out_of_the_speed():
+    F = np.eye(3) + np.diag([0.01, -0.01], 1)
+    model = km.Model(F, np.eye(2, 3), [0, 1e-6, 1e-10], [0.25, 0.01], P0=1)
+    z = np.random.default_rng(1).normal(size=(4000, 2)) * [0.5, 0.1]
+    z[np.arange(4000) % 10 > 0, 1] = np.nan
+    z[3000:3040, 0] += 10
+    plain, gated = (abs(km.filter(model, z, gate=g).x[3000:, 1]).max() for g in (None, 0.999))
+    assert gated < plain / 2
+
+
+def test_a_jump_does_not_free_a_state_that_is_hardly_read():
+    kf = km.KalmanFilter(km.Model(np.eye(2), [1, 0.3], [0.01, 0], 1, P0=[1, 1e-4]), gate=0.999)
+    rejections(kf, [0] * 50 + [100] * 20)
+    assert kf.x == pytest.approx([100, 0], abs=0.01)
+    assert kf.P[1, 1] < 1.1e-4
+
+
+@pytest.mark.parametrize(("count", "dense"), [(64, False), (70, True), (700, True)])
+def test_recovers_among_many_sensors(count, dense):
+    """One sensor alone reads the last state, which has jumped."""
+    H = np.random.default_rng(0).uniform(1, 2, (count, 3)) if dense else np.eye(count)
+    H[:-1, -1] = 1e-9 * dense
+    kf = km.KalmanFilter(km.Model(np.eye(H.shape[1]), H[0], 0, 1, P0=0.2), gate=0.999)
+    for _ in range(12):
+        for h in H:
+            kf.update(100 * h[-1], H=h)
+    assert kf.x[-1] > 50
+
+
+def test_recovers_when_more_sensors_jump_than_it_has_room_for():
+    H = np.random.default_rng(0).uniform(1, 2, (1500, 1))
+    kf = km.KalmanFilter(L.replace(Q=1e-3), gate=0.999)
+    for level in 0, 0, 100:
+        for h in H:
+            kf.step(level * h, H=h)
+    assert kf.x == pytest.approx(100)
+
+
+@pytest.mark.parametrize("passed", [False, True])
+def test_recovers_when_components_drop_out(passed):
+    rng, H = np.random.default_rng(3), np.ones((12, 1))
+    z = np.repeat([0, 100], 300)[:, None] + rng.normal(size=(600, 12))
+    z[rng.random(z.shape) < 0.3] = np.nan
+    rows = {"H": np.tile(H, (600, 1, 1))} if passed else {}
+    model = km.Model(1, H + passed, 1e-3, 1)
+    plain, gated = (km.filter(model, z, gate=g, **rows).x[300:] - 100 for g in (None, 0.999))
+    assert (abs(gated) > 1).sum() < (abs(plain) > 1).sum()
+
+
+def test_a_rejection_scores_as_the_edge_of_the_gate():
+    edge = np.sqrt(3 * chi2.ppf(0.999, 1))
+    for z in 1.001 * edge, 1e3, 1e200:
+        assert km.log_likelihood(L, [z], gate=0.999) == pytest.approx(km.log_likelihood(L, [edge]))
 
 
 @pytest.mark.parametrize(("fast", "slow"), [([0, 1], [1, 0]), ([1, 1], [1, -1])])
@@ -108,17 +248,18 @@ def test_a_fast_sensor_does_not_lock_a_slow_one_out(fast, slow):
 
 
 def test_the_models_own_H_is_the_same_sensor_when_passed():
-    kf = km.KalmanFilter(CV.replace(Q=0, P0=0.01), gate=0.999)
+    kf = km.KalmanFilter(CV.replace(Q=0, P0=0.01), gate=km.Gate(0.999, 2))
     found = rejections(kf, [99]) + rejections(kf, [99], H=[1, -0.0]) + rejections(kf, [99], R=2)
     assert found == [True, True, False]
 
 
-def test_recovers_in_bounded_memory_when_H_is_always_new():
+@pytest.mark.parametrize(("repeats", "spread"), [(1, 0), (4, 0), (1, 0.5)])
+def test_recovers_in_bounded_memory_when_H_is_always_new(repeats, spread):
     rng = np.random.default_rng(0)
     kf, sizes = km.KalmanFilter(W.replace(Q=1e-6, H=[1, 1], R=1), gate=0.999), []
     for truth in [1, 2], [300, -200]:
-        for h in rng.normal(size=(1000, 2)):
-            kf.step(h @ truth + rng.normal(), H=h)
+        for h in np.repeat(rng.normal(size=(1000, 2)), repeats, axis=0):
+            kf.step(h @ truth + rng.normal(), H=h, R=1 + spread * rng.random())
         np.testing.assert_allclose(kf.x, truth, atol=0.2)
         sizes.append(len(pickle.dumps(kf)))
     assert sizes[1] < 1.1 * sizes[0]
@@ -163,3 +304,11 @@ def test_a_failed_call_is_not_counted():
 def test_bad_gate(gate):
     with pytest.raises((TypeError, ValueError), match="gate"):
         km.KalmanFilter(L, gate=gate)
+    with pytest.raises((TypeError, ValueError), match="probability"):
+        km.Gate(gate)
+
+
+@pytest.mark.parametrize("patience", [0, -1, 2.5, -math.inf, np.nan, True, "long", [3, 4]])
+def test_bad_patience(patience):
+    with pytest.raises((TypeError, ValueError), match="patience"):
+        km.Gate(0.999, patience)

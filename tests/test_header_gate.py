@@ -35,6 +35,52 @@ def test_outliers_and_jumps_as_in_python(build, seed, correlated, noise):
     assert got.rejections[-1] == (got.status == Status.REJECTED).sum() > 0
 
 
+@settings(max_examples=settings().max_examples // 2)
+@given(seeds, st.booleans(), st.sampled_from([None, None, 1, 4, np.inf]))
+def test_several_sensors_with_gaps_as_in_python(seed, sparse, patience):
+    rng = np.random.default_rng(seed)
+    problems = [random_problem(seed + k, 3, 2, correlated=True).model for k in range(3)]
+    model, sensors = problems[0], [(each.H, each.R) for each in problems]
+    if sparse:
+        model = km.Model(np.eye(3), np.eye(3)[:2], 0.05, model.R, P0=1)
+        sensors = [(np.roll(model.H, k, axis=1), R) for k, (_, R) in enumerate(sensors)]
+    sensors[2] = sensors[2][0][:1], sensors[2][1][:1, :1]
+    x = model.simulate(80, seed)[0]
+    x[20:] += 40 * rng.normal(size=3) * [1, not sparse, not sparse]
+    x[50:, 2] += 10 * np.arange(30)
+    kf, calls, wanted = km.KalmanFilter(model, gate=km.Gate(0.999, patience)), [], []
+    for row, state in enumerate(x):
+        kf.predict()
+        calls.append(("predict", {}))
+        for k, (H, R) in enumerate(sensors):
+            z = H @ state + rng.normal(size=len(H)) * (30 if rng.random() < 0.1 * (row > 2) else 1)
+            z[rng.random(len(H)) < 0.3 * (row > 2)] = np.nan
+            kf.update(z, H=H, R=R)
+            wanted.append((len(calls), kf.rejected, kf.x, kf.P))
+            given = {"z": z, "H": H, "R": R, "gate": k, "patience": patience or 0}
+            calls.append(("gated" if len(H) == 2 else "one_gated", given))
+    got = answers(model, calls, "double", "sanitised")
+    for call, rejected, x, P in wanted:
+        assert got.status[call] == (Status.REJECTED if rejected else Status.OK)
+        assert_close(got.x[call], x, 1e-7)
+        assert_close(got.P[call], P, 1e-7)
+
+
+@pytest.mark.parametrize("verb", ["update", "step"])
+def test_a_sensor_with_no_gate_keeps_a_gated_one_from_jumping(verb):
+    calls = [(verb, {"z": [0, np.nan]}), ("one_gated", {"z": 100, "patience": 4})] * 5
+    got = answers(W.replace(Q=0.01), calls, "double", "sanitised")
+    assert got.rejections[-1] == 4
+    P = got.P[-2, 0, 0]
+    assert got.x[-1, 0] == pytest.approx(100 * P / (P + 1))
+
+
+@pytest.mark.parametrize("patience", [-1, np.nan])
+def test_a_patience_that_is_not_valid(patience):
+    got = answers(CV, [("gated", {"z": 100, "patience": patience})])
+    assert got.status[0] == Status.BAD_INPUT
+
+
 @pytest.mark.parametrize("real", DTYPES)
 @pytest.mark.parametrize("verb", ["gated", "one_gated", "update_extended"])
 def test_the_third_reading_after_a_jump_is_taken(real, verb):

@@ -105,7 +105,7 @@ def test_other_sensors(kind):
 
 @both
 def test_the_gate_counts_each_function_apart(kind):
-    kf = kind(disguised(L.replace(Q=0)), gate=0.999)
+    kf = kind(disguised(L.replace(Q=0)), gate=km.Gate(0.999, patience=2))
     rejected = []
     for _ in range(3):
         kf.update(0.0)

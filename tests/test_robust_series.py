@@ -3,6 +3,7 @@
 import numpy as np
 import posterior
 import pytest
+import reference
 from checks import assert_close
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,26 +58,61 @@ def test_a_long_series_is_gated_to_its_end():
 
 
 @given(seeds, st.integers(1, 5), st.integers(1, 3))
-def test_gated_smoother_is_rauch_tung_striebel_on_the_gated_filter(seed, n, m):
+def test_gated_smoother_leaves_out_what_was_rejected_for_good(seed, n, m):
     model, z, u = spoiled(seed, n, m, correlated=True, steps=20)
-    filtered, smoothed = (run(model, z, u=u, gate=0.99) for run in (km.filter, km.smooth))
+    gate = km.Gate(0.99, np.inf)
+    filtered, smoothed = (run(model, z, u=u, gate=gate) for run in (km.filter, km.smooth))
     np.testing.assert_array_equal(smoothed.rejected, filtered.rejected)
     assert smoothed.log_likelihood == filtered.log_likelihood
-    x, P = filtered.x[-1], filtered.P[-1]
-    for row in range(len(z) - 2, -1, -1):
-        G = np.linalg.solve(filtered.P_prior[row + 1], model.F @ filtered.P[row]).T
-        x = filtered.x[row] + G @ (x - filtered.x_prior[row + 1])
-        P = filtered.P[row] + G @ (P - filtered.P_prior[row + 1]) @ G.T
-        assert_close(smoothed.x[row], x, 1e-6)
-        assert_close(smoothed.P[row], P, 1e-6)
+    z[filtered.rejected] = np.nan
+    x, P, _ = reference.conditioned(model, z, u)
+    assert_close(smoothed.x, x, 1e-6)
+    assert_close(smoothed.P, P, 1e-6)
 
 
-def test_gated_smoother_keeps_a_jump_sharp_at_uneven_times():
-    t = np.cumsum(np.random.default_rng(0).uniform(0.5, 1.5, 60))
+@pytest.mark.parametrize("patience", [None, 2, 10])
+def test_gated_smoother_puts_a_jump_where_it_happened(patience):
+    rng = np.random.default_rng(0)
+    model, t = km.Model.random_walk(0.01, 1), np.cumsum(rng.uniform(0.5, 1.5, 60))
+    z = np.repeat([0.0, 500.0], 30) + rng.normal(size=60)
+    result = km.smooth(model, z, t=t, gate=km.Gate(0.999, patience))
+    assert result.rejected[30:32].all()
+    for part in slice(30), slice(30, None):
+        alone = km.smooth(model, z[part], t=t[part])
+        np.testing.assert_allclose(result.x[part], alone.x, atol=1e-3)
+        np.testing.assert_allclose(result.P[part], alone.P, rtol=1e-3)
+
+
+@pytest.mark.parametrize("outlier", [29, 33])
+def test_gated_smoother_keeps_an_outlier_by_a_jump_out(outlier):
     z = np.repeat([0.0, 500.0], 30)
-    result = km.smooth(km.Model.random_walk(0.01, 1), z, t=t, gate=0.999)
-    assert result.rejected.nonzero()[0].tolist() == [30, 31]
-    np.testing.assert_allclose(np.delete(result.x[:, 0] - z, [30, 31]), 0, atol=0.01)
+    z[outlier] = -300
+    x = km.smooth(km.Model.random_walk(0.005, 1), z, gate=0.999).x[:, 0]
+    np.testing.assert_allclose(np.delete(x - z, outlier), 0, atol=0.01)
+
+
+@pytest.mark.parametrize("start", [{"predict_first": False}, {"t": np.arange(20)}, {}])
+def test_gated_smoother_leaves_a_wrong_prior(start):
+    model = km.Model.random_walk(0.01, 1, P0=1)
+    assert km.smooth(model, np.full(20, 100), gate=0.999, **start).x == pytest.approx(100, abs=0.01)
+
+
+def test_gated_smoother_after_a_junk_first_measurement():
+    z = np.r_[0, 1001:1020]
+    x = km.smooth(km.Model.constant_velocity(0.01, 1), z, gate=0.999).x
+    np.testing.assert_allclose(x[1:, 0], z[1:], atol=0.1)
+
+
+def test_gated_smoother_follows_a_long_manoeuvre():
+    z = 5 * np.arange(-50.0, 50).clip(0) ** 2
+    model = km.Model.constant_velocity(0.01, 1)
+    plain, gated = (abs(km.smooth(model, z, gate=g).x[:90, 0] - z[:90]).max() for g in (None, 0.99))
+    assert gated < plain
+
+
+def test_gated_smoother_is_the_plain_one_where_the_gate_stood_open():
+    z = np.r_[np.zeros(20), [100, -100] * 10, np.zeros(20)]
+    assert_close(km.smooth(L, z, gate=0.999).x, km.smooth(L, z).x)
 
 
 def grid_smoother(z, q, dof):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from checks import assert_close
-from subjects import CURVED, MODEL, PUSHED, subjects
+from subjects import CURVED, MODEL, PUSHED, in_runs, subjects
 
 import kalmite as km
 
@@ -44,6 +44,24 @@ def test_stored_pickles(version):
         assert_close(model.F, MODELS[name].F)
         assert repr(model._timing) == repr(MODELS[name]._timing)
     assert stored["nonlinear"].reading_angles == CURVED.reading_angles
+
+
+@pytest.mark.parametrize("name", in_runs())
+def test_a_gate_of_format_1_carries_on_its_run(name):
+    """The file holds each of `in_runs` as 0.1.0 pickled it, with what it showed then."""
+    subject, then = pickle.loads((FOLDER / "0.1.0-runs.pickle").read_bytes())[name]
+    twin, arguments = in_runs()[name]
+    for opened in pickle.loads(subject), pickle.loads(subject).copy():
+        for field, value in seen(opened).items():
+            assert_close(value, then[field])
+        for now, want in zip(
+            story(opened, arguments)[1:], story(twin.copy(), arguments)[1:], strict=True
+        ):
+            assert not now["rejected"]
+            assert now["rejections"] == 2
+            for field in "x", "P", "log_likelihood":
+                assert_close(now[field], want[field], 1e-7)
+        assert opened.x[0] == pytest.approx(100)
 
 
 if __name__ == "__main__":

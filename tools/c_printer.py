@@ -117,6 +117,15 @@ class Kernel:
         return bool(self.nodes(style, "ForInStat", "WhileStat")) or "stride" in self.callees(style)
 
 
+def enums(path: Path) -> str:
+    """The enums of a kernels' file as C. Each member is on a line of its own."""
+    text = ""
+    for body in re.findall(r"(?m)^cdef enum:\n((?: +.+\n)+)", path.read_text(encoding="utf-8")):
+        body = re.sub(r"(?m)^ +(\w+)", r"    KALMITE_\1,", body)
+        text += "enum {\n" + re.sub(r" # (.*)", r"/* \1 */", body) + "};\n"
+    return re.sub(r",( /\*.*)?\n}", r"\1\n}", text)
+
+
 def read_kernels(paths: list[Path]) -> dict[str, list[Kernel]]:
     """Every kernel by its name, which several files may use."""
     kernels: dict[str, list[Kernel]] = {}
@@ -276,6 +285,8 @@ class Printer:
         match kind(node):
             case "Name" if len(node.name) > 2 and node.name.isalpha() and node.name.isupper():
                 return f"KALMITE_{node.name}_{self.real}", ATOM
+            case "Name" if "_" in node.name and node.name.isupper():
+                return f"KALMITE_{node.name}", ATOM
             case "Name":
                 return node.name, ATOM
             case "Int":
@@ -291,6 +302,8 @@ class Printer:
                 return sign + show(node.operand, ATOM), UNARY
             case "Typecast" if kind(node.declarator) == "CPtrDeclarator":
                 return f"({self.type(node.base_type)} *){show(node.operand, UNARY)}", UNARY
+            case "Typecast":
+                return f"({self.type(node.base_type)}){show(node.operand, UNARY)}", UNARY
             case "BoolBinop" if node.operator == "or" and is_padded(node.operand1):
                 return ("1", ATOM) if self.style == "wide" else self.ranked(node.operand2)
             case "Add" | "Sub" | "Mul" | "Div" | "PrimaryCmp" | "BoolBinop":

@@ -16,7 +16,7 @@ The parts are hand-written C for storage and dispatch, joined in the order of th
 import re
 from pathlib import Path
 
-from c_printer import WIDTH, Kernel, Printer, read_kernels, wrap
+from c_printer import WIDTH, Kernel, Printer, enums, read_kernels, wrap
 
 ROOT = Path(__file__).resolve().parent.parent
 KERNELS = ROOT / "src" / "kalmite" / "kernels"
@@ -55,7 +55,10 @@ class Library:
             return []
         self.printed.add(self.c_name(name, style, real))
         has_rows, callees = self.has_rows(name, style), kernel.callees(style)
-        before = [text for callee in callees for text in self.need(callee, style, real)]
+        constants = "" if kernel.path.name in self.printed else enums(kernel.path)
+        self.printed.add(kernel.path.name)
+        before = [constants] if constants else []
+        before += [text for callee in callees for text in self.need(callee, style, real)]
         names = {each: self.c_name(each, style, real) for each in (name, *callees)}
         storage = "KALMITE_SHARED" if has_rows and not style else "KALMITE_INLINE"
         return [*before, Printer(kernel, real, style if has_rows else "", names).function(storage)]

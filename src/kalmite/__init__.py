@@ -16,6 +16,7 @@ _LATER = {
     "ExtendedKalmanFilter": "_nonlinear.filters",
     "UnscentedKalmanFilter": "_nonlinear.filters",
     "NonlinearModel": "_nonlinear.model",
+    "Gate": "_robust.gating",
     "StudentT": "_robust.noise",
     "filter": "_series.calls",
     "log_likelihood": "_series.calls",

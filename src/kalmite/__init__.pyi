@@ -5,6 +5,7 @@ from kalmite._headers import get_include
 from kalmite._model import Model
 from kalmite._nonlinear.filters import ExtendedKalmanFilter, UnscentedKalmanFilter
 from kalmite._nonlinear.model import NonlinearModel
+from kalmite._robust.gating import Gate
 from kalmite._robust.noise import StudentT
 from kalmite._series.calls import filter, log_likelihood, smooth
 from kalmite._series.fit import Fit, fit
@@ -27,6 +28,7 @@ __all__ = [
     "ExponentialFilter",
     "ExtendedKalmanFilter",
     "Fit",
+    "Gate",
     "KalmanFilter",
     "Model",
     "NonlinearModel",

@@ -1,5 +1,6 @@
 from kalmite._core.online import OnlineFilter
 from kalmite._model import Model
+from kalmite._robust.gating import Gate
 from kalmite._robust.noise import StudentT
 from kalmite._series.result import Result
 from kalmite._types import Array, Numbers
@@ -10,7 +11,7 @@ class KalmanFilter(OnlineFilter):
         model: Model,
         x0: Numbers = None,
         P0: Numbers = None,
-        gate: float | None = None,
+        gate: float | Gate | None = None,
         noise: StudentT | None = None,
     ) -> None: ...
     def predict(

@@ -23,9 +23,9 @@ cdef class KalmanFilter(OnlineFilter):
     model : Model
     x0, P0 : optional
         The state before the first predict and its variance, in place of the model's.
-    gate : float, optional
-        Reject readings outside this probability, such as 0.999. After a real jump, the filter
-        takes the third rejected reading in a row if they agree, and else the sixth.
+    gate : float or Gate, optional
+        Reject readings outside this probability, such as 0.999. The gate gives way to a sensor
+        that it keeps rejecting, so the filter still follows a real jump.
     noise : StudentT, optional
         Heavy-tailed reading noise, in place of Gaussian.
 

@@ -32,7 +32,7 @@
 typedef enum {
     KALMITE_OK = 0,
     KALMITE_BAD_READING,   /* z is infinite; a missing reading is NaN */
-    KALMITE_BAD_INPUT,     /* u, dt, f(x) or h(x) is not finite, or dt or a limit is negative */
+    KALMITE_BAD_INPUT,     /* u, dt, f(x) or h(x) is not finite, or dt or a setting is negative */
     KALMITE_BAD_MODEL,     /* a matrix is not finite, or Q or R is not a covariance */
     KALMITE_BAD_STATE,     /* x or P is not finite, or P is not a covariance */
     KALMITE_CONTRADICTION, /* an exact reading denies what is known exactly */

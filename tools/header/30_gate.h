@@ -1,7 +1,7 @@
 /* == The gate ==================================================================================
 
-   Each component of a sensor keeps its own counts, so that where z has gaps, the good readings of
-   a fast component never keep a slow one locked out. */
+   Each component of a sensor keeps its own run of rejections, so that where z has gaps, the good
+   readings of a fast component never keep a slow one locked out. */
 
 /* A gate's limit for these readings. By default it is the 99.9% point of chi-squared. */
 KALMITE_INLINE real kalmite_limit_real(real given, int m, const real *z)
@@ -19,57 +19,53 @@ KALMITE_INLINE real kalmite_limit_real(real given, int m, const real *z)
     return m <= 16 ? (real)millionths[read] / 1000000 : -1;
 }
 
-/* Count a rejected update, and say whether it is time to recover. work holds m numbers, then what
-   kalmite_whiten and kalmite_on_copy need. The filter is only read. */
-KALMITE_SHARED int kalmite_must_recover_real(kalmite_call_real call, real limit, real *work,
-    real *belief, int form, int *counts, real *previous)
+/* Count an update that did not pass, and take it after all if the gate gives way. Returns whether
+   it did. work holds KALMITE_GATE_WORK numbers. */
+KALMITE_SHARED int kalmite_gives_way_real(kalmite_call_real call, real limit, real patience,
+    const int *reads, int contested, real *runs, real *work, real *belief, int *form)
 {
-    const int n = call.n, m = call.m;
-    real *moved = work, *white = moved + m, apart = -1; /* a limit that nothing passes */
-    int recover = 0;
-    for (int i = 0; i < m; i++) {
-        moved[i] = call.z[i];
-        if (KALMITE_IS_READ(moved[i])) {
-            kalmite_recentre_real(n, 1, call.H + i * n, call.z + i, belief, previous + i, moved + i);
-        }
-    }
-    const real *z = call.z;
-    call.z = moved;
-    call.distance = &apart;
-    kalmite_whiten_real(&call, white);
-    if (kalmite_on_copy_real(&call, white + KALMITE_WHITE(n, m), belief, &form) !=
-        KALMITE_REJECTED) {
-        apart = 3 * limit;
+    const int n = call.n, m = call.m, size = kalmite_run_size_real(n);
+    const real *P = belief + n;
+    real *jump = work, *variances = jump + n, *PH = variances + n;
+    real *hPh = PH + m * n, *r = hPh + m, *y = r + m;
+    for (int j = 0; j < n; j++) {
+        variances[j] = P[j * n + j];
     }
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            recover |= kalmite_count_rejection_real(apart, limit, counts + 2 * i);
-        }
+        const real *h = call.H + i * n;
+        kalmite_transform_real(n, n, P, h, PH + i * n);
+        hPh[i] = KALMITE_MAX(kalmite_inner_real(n, h, PH + i * n, 0), 0);
+        r[i] = call.R[i * m + i];
+        y[i] = call.z[i] - kalmite_inner_real(n, h, belief, 0);
     }
-    return recover;
-}
-
-/* Widen P by d, then take in the readings. If that overflows, nothing changes. */
-KALMITE_SHARED int kalmite_recover_real(kalmite_call_real call, real d, real *work, real *belief,
-    int *form)
-{
-    const int n = call.n, m = call.m;
-    real *wide = work, *wide_P = wide + n, *low = wide_P + n * n, *D = low + n, *U = D + n;
-    real *white = wide + KALMITE_BELIEF(n), *rest = white + KALMITE_WHITE(n, m);
-    int wide_form = *form;
-    kalmite_copy_real(KALMITE_BELIEF(n), belief, wide);
-    if (wide_form == KALMITE_FACTORED && !kalmite_is_remembered_real(n, wide_P, low, U)) {
-        wide_form = KALMITE_UNCHECKED;
-    }
-    kalmite_widen_real(n, n, d, wide_P);
-    kalmite_widen_real(n, 1, d, D);
-    kalmite_remember_real(n, wide_P, low, U);
-    call.distance = NULL;
-    kalmite_whiten_real(&call, white);
-    if (kalmite_careful_real(&call, rest, wide, &wide_form) != KALMITE_OK) {
+    const int verdict = kalmite_judge_real(n, m, call.H, PH, hPh, r, y, variances, reads, contested,
+        limit, patience, runs, jump);
+    if (verdict == KALMITE_GATE_REJECT) {
         return 0;
     }
-    kalmite_copy_real(KALMITE_BELIEF(n), wide, belief);
-    *form = wide_form;
-    return 1;
+    const real *z = call.z;
+    real *F = jump + n, *Q = F + n * n, *white = Q + n * n, *rest = white + KALMITE_WHITE(n, m);
+    kalmite_whiten_real(&call, white);
+    if (verdict == KALMITE_GATE_JUMP && kalmite_is_finite_real(n, jump)) {
+        /* The jump is the noise of a predict that moves nothing. */
+        kalmite_call_real widened = call;
+        kalmite_clear_real(2 * n * n, F);
+        for (int j = 0; j < n; j++) {
+            F[j * n + j] = 1;
+            Q[j * n + j] = jump[j];
+        }
+        widened.F = F;
+        widened.Q = Q;
+        widened.distance = &limit;
+        if (kalmite_on_copy_real(&widened, rest, belief, form) == KALMITE_OK) {
+            for (int i = 0; i < m; i++) {
+                if (KALMITE_IS_READ(z[i])) {
+                    kalmite_clear_real(size, runs + i * size);
+                }
+            }
+            return 1;
+        }
+    }
+    call.distance = NULL;
+    return kalmite_on_copy_real(&call, rest, belief, form) == KALMITE_OK;
 }

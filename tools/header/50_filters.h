@@ -25,6 +25,8 @@
    its own, starting as zeros.
 
        name_gate     limit        the largest y' S^-1 y to accept; 0 is the 99.9% point (m <= 16)
+                     patience     how many to reject in a row before it gives way; 0 works that
+                                  out, and INFINITY only ever rejects
                      distance     y' S^-1 y of the last reading
                      rejections   how many readings it has rejected
 
@@ -98,6 +100,7 @@
         T x[N], P[N][N]; \
         T memory_[KALMITE_MEMORY(N)]; \
         int form_; \
+        int ungated_, stamp_, reads_[N]; /* which sensors were taken, for the gates */ \
     } name##_filter; \
     KALMITE_INLINE kalmite_call_##T name##_call_(const name##_model *model, int predict, int m, \
                                                  const T *z) \
@@ -118,7 +121,11 @@
         if (!kalmite_is_valid_##T(call)) { \
             return KALMITE_BAD_MODEL; \
         } \
-        return kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_); \
+        const kalmite_status status = kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_); \
+        if (status == KALMITE_OK && call->m > 0) { \
+            kf->ungated_ = call->distance == NULL; \
+        } \
+        return status; \
     } \
     KALMITE_INLINE kalmite_status name##_run_(name##_filter *kf, kalmite_call_##T call) \
     { \
@@ -132,6 +139,9 @@
             KALMITE_WORK(T, work, N, M); \
             T spare[3 * (N) + (M)]; \
             if (kalmite_quick_##T(&call, work, spare, kf->x, (T *)kf->P, kf->memory_)) { \
+                if (call.m > 0) { \
+                    kf->ungated_ = call.distance == NULL; \
+                } \
                 return KALMITE_OK; \
             } \
         } \
@@ -153,20 +163,43 @@
         return name##_run_(kf, call); \
     }
 
+#define KALMITE_GATE_WORK(n, m) \
+    (2 * (n) * ((n) + 1) + KALMITE_WHITE(n, m) + KALMITE_BELIEF(n) + KALMITE_CAREFUL_WORK(n, m))
+
 #define KALMITE_DEFINE_GATED(name, T, N, M) \
     typedef struct name##_gate { \
         T limit, distance; \
         unsigned long rejections; \
-        int counts_[2 * (M)]; \
-        T previous_[M]; \
+        T patience; \
+        int running_; \
+        T runs_[M][KALMITE_RUN_SHIFT + 2 * (N)]; \
     } name##_gate; \
-    KALMITE_APART int name##_recovers_(name##_filter *kf, const kalmite_call_##T *call, T limit, \
-                                       name##_gate *gate) \
+    KALMITE_APART kalmite_status name##_judge_(name##_filter *kf, const kalmite_call_##T *call, \
+                                               T limit, name##_gate *gate) \
     { \
-        T work[(M) + KALMITE_WHITE(N, M) + KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)]; \
-        return kalmite_must_recover_##T(*call, limit, work, (T *)kf, kf->form_, \
-                                        gate->counts_, gate->previous_) && \
-               kalmite_recover_##T(*call, gate->distance, work, (T *)kf, &kf->form_); \
+        T work[KALMITE_GATE_WORK(N, M)]; \
+        if (!(gate->patience >= 0)) { \
+            return KALMITE_BAD_INPUT; \
+        } \
+        gate->running_ = 1; \
+        if (!kalmite_is_finite_##T(1, &gate->distance) || \
+            !kalmite_gives_way_##T(*call, limit, gate->patience, kf->reads_, kf->ungated_, \
+                                   (T *)gate->runs_, work, (T *)kf, &kf->form_)) { \
+            gate->rejections++; \
+            return KALMITE_REJECTED; \
+        } \
+        kf->ungated_ = 0; \
+        return KALMITE_OK; \
+    } \
+    KALMITE_APART void name##_note_passes_(int m, const T *z, name##_gate *gate) \
+    { \
+        gate->running_ = 0; \
+        for (int i = 0; i < (M); i++) { \
+            if (i < m && KALMITE_IS_READ(z[i])) { \
+                kalmite_note_pass_##T(N, gate->patience, gate->runs_[i]); \
+            } \
+            gate->running_ |= gate->runs_[i][KALMITE_RUN_LENGTH] > 0; \
+        } \
     } \
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call, \
                                                 name##_gate *gate) \
@@ -184,15 +217,17 @@
         gate->distance = distance; \
         if (status == KALMITE_REJECTED) { \
             const kalmite_call_##T copy = call; \
-            if (!name##_recovers_(kf, &copy, limit, gate)) { \
-                gate->rejections++; \
-                return KALMITE_REJECTED; \
+            if ((status = name##_judge_(kf, &copy, limit, gate)) != KALMITE_OK) { \
+                return status; \
             } \
+        } else if (gate->running_) { \
+            name##_note_passes_(call.m, call.z, gate); \
         } \
-        for (int i = 0; i < call.m; i++) { \
-            if (KALMITE_IS_READ(call.z[i])) { \
-                kalmite_forget_rejections_##T(gate->counts_ + 2 * i); \
-            } \
+        kf->stamp_ = kalmite_next_stamp_##T(kf->stamp_); \
+        if ((N) <= 12 && call.m <= 12) { \
+            kalmite_note_reads_flat_##T(N, call.m, call.H, call.z, kf->stamp_, kf->reads_); \
+        } else { \
+            kalmite_note_reads_##T(N, call.m, call.H, call.z, kf->stamp_, kf->reads_); \
         } \
         return KALMITE_OK; \
     } \

@@ -1,5 +1,6 @@
 from typing_extensions import Self, disjoint_base
 
+from kalmite._robust.gating import Gate
 from kalmite._robust.noise import StudentT
 from kalmite._types import Array, Numbers
 
@@ -31,6 +32,6 @@ class OnlineFilter:
     @property
     def rejections(self) -> int: ...
     @property
-    def gate(self) -> float | None: ...
+    def gate(self) -> float | Gate | None: ...
     @property
     def noise(self) -> StudentT | None: ...

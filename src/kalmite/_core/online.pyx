@@ -83,7 +83,10 @@ cdef class OnlineFilter:
 
     @property
     def log_likelihood(self):
-        """The log of the last reading's density, given those before it; 0 if it was rejected."""
+        """The log of the last reading's density, given those before it.
+
+        A rejected reading scores the density at the edge of the gate.
+        """
         cdef int i
         cdef double logs = 0.0
         with cython.critical_section(self):
@@ -109,7 +112,7 @@ cdef class OnlineFilter:
 
     @property
     def gate(self):
-        """The gate's probability, or None."""
+        """The gate as it was given: a probability, a `Gate` or None."""
         with cython.critical_section(self):
             return None if self.guard is None else self.guard.gate
 

@@ -5,6 +5,7 @@ from typing_extensions import disjoint_base
 
 from kalmite._core.online import OnlineFilter
 from kalmite._nonlinear.model import Angles, NonlinearModel
+from kalmite._robust.gating import Gate
 from kalmite._series.result import Result
 from kalmite._types import Array, Numbers
 
@@ -44,7 +45,7 @@ class ExtendedKalmanFilter(NonlinearFilter):
         model: NonlinearModel,
         x0: Numbers = None,
         P0: Numbers = None,
-        gate: float | None = None,
+        gate: float | Gate | None = None,
         noise: None = None,
     ) -> None: ...
     def __setstate__(self, state: object) -> None: ...
@@ -56,7 +57,7 @@ class UnscentedKalmanFilter(NonlinearFilter):
         model: NonlinearModel,
         x0: Numbers = None,
         P0: Numbers = None,
-        gate: float | None = None,
+        gate: float | Gate | None = None,
         noise: None = None,
         *,
         alpha: float = 1.0,

@@ -13,7 +13,7 @@ from kalmite._core.snapshots cimport snapshot
 from kalmite._core.table cimport Motion
 from kalmite._nonlinear.function cimport Function, route
 from kalmite._nonlinear.halves cimport Halves
-from kalmite._robust.gate cimport Gate
+from kalmite._robust.gate cimport GateGuard
 
 from zlib import crc32
 
@@ -139,7 +139,7 @@ cdef class ExtendedKalmanFilter(NonlinearFilter):
     model : NonlinearModel
     x0, P0 : optional
         The state before the first predict and its variance, in place of the model's.
-    gate : float, optional
+    gate : float or Gate, optional
         As for `KalmanFilter`.
 
     Examples
@@ -171,7 +171,7 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
     model : NonlinearModel
     x0, P0 : optional
         The state before the first predict and its variance, in place of the model's.
-    gate : float, optional
+    gate : float or Gate, optional
         As for `KalmanFilter`.
     alpha, beta, kappa : float
         The scaled sigma points lie ``alpha * sqrt(n + kappa)`` deviations from x. The defaults
@@ -255,7 +255,7 @@ cdef int conclude(NonlinearFilter kf, Engine engine) except -1:
     cdef Halves halves = kf.halves
     halves.observe(kf, engine)
     if kf.guard is not None:
-        (<Gate?>kf.guard).tag = tag_of(halves.h, halves.model_h)
+        (<GateGuard?>kf.guard).tag = tag_of(halves.h, halves.model_h)
     with cython.critical_section(kf):
         advance(kf, engine, NULL, True)
         halves.wrap_state(engine)

@@ -11,9 +11,10 @@ from kalmite._core.inputs import MAX_SIZE, as_floats
 from kalmite._model import step_count
 from kalmite._nonlinear.model import NonlinearModel, refuse_noise
 from kalmite._nonlinear.trail import Trail, implied_readings, locate, reading_size
+from kalmite._robust.smoothing import Verdicts, as_filtered, in_hindsight
 from kalmite._series.job import Job, as_readings, by_row, carried
 from kalmite._series.labels import Labels
-from kalmite._series.passes import Passes, Stack
+from kalmite._series.passes import SMOOTHED, Passes, Stack
 from kalmite._series.result import Result, Source
 from kalmite._types import Array, Numbers
 
@@ -63,6 +64,8 @@ class Linearised:
         arrays = {name: np.empty((rows, *shape)) for name, shape in shapes.items()}
         if callable(model.f) or model.state_angles:
             arrays["push"] = np.zeros((rows + 1, n))
+        if run.gate is not None:
+            arrays |= {"waited": np.zeros(rows), "jump": np.zeros((rows, n))}
         trail = Trail(run, arrays)
         log_likelihood, self.end = trail.finish()
         self.rejected = trail.rejected
@@ -70,8 +73,12 @@ class Linearised:
         self.known["x_prior"] = arrays["x_prior"]
         self.known |= {} if smooth else {"x": arrays["x"], "P": arrays["P"]}
         self.known["rejected"] = np.isin(np.arange(rows), [row for row, *_ in self.rejected])
-        arrays["z"][self.known["rejected"]] = np.nan
-        self.passes = Passes(_linear_job(run, arrays), smooth)
+        filtered = smoothed = job = _linear_job(run, arrays)
+        if run.gate is not None:
+            verdicts = Verdicts(self.known["rejected"], arrays["waited"], arrays["jump"])
+            filtered = as_filtered(job, verdicts)
+            smoothed = in_hindsight(job, verdicts, run.gate) if smooth else filtered
+        self.filtering, self.passes = Passes(filtered), Passes(smoothed, smooth)
 
     @property
     def z(self) -> Array:
@@ -90,7 +97,7 @@ class Linearised:
         return _onward(self.run, self.end, steps, self.z.shape[1], given)
 
     def _follow_trail(self, names: Sequence[str]) -> dict[str, Any]:
-        found = self.passes.compute(names)
+        found = (self.passes if names[0] in SMOOTHED else self.filtering).compute(names)
         if "x" in found:
             angles = list(self.run.model.state_angles)
             turns = np.round(found["x"][:, angles] / (2 * np.pi))

@@ -13,8 +13,8 @@ from kalmite._core.online cimport OnlineFilter, advance, started, was_rejected
 from kalmite._core.table cimport Belief, Motion
 from kalmite._nonlinear.function cimport Function, route, wrap
 from kalmite._nonlinear.halves cimport Halves
-from kalmite._robust.gate cimport Gate
-from kalmite._series.record cimport wanted
+from kalmite._robust.gate cimport GateGuard
+from kalmite._series.record cimport Verdicts, record_giving_way, verdicts_in, wanted
 from kalmite.kernels.algebra cimport dot
 
 from kalmite import _storage
@@ -29,6 +29,7 @@ cdef class Trail:
 
     x, P, x_prior; and the F, Q, push, H and z with which a linear filter would take the same steps.
     That filter never wraps an angle, so the turns that are taken off one go into the next push.
+    A gate also fills the `waited` and `jump` of `Verdicts`.
     """
 
     cdef readonly list rejected  # the row, y, S and nis of each reading that the gate kept out
@@ -38,6 +39,7 @@ cdef class Trail:
     cdef Halves halves
     cdef Entry Q, R
     cdef Score score
+    cdef Verdicts verdicts
     cdef int n, m
     cdef double *x
     cdef double *P
@@ -56,11 +58,11 @@ cdef class Trail:
         if run.start is not None:
             self.kf.engine.load(_storage.fields(run.start), self.kf.engine.now)
         if run.gate is not None:
-            (<Gate?>self.kf.guard).tag = self.halves.h.callee.is_function
+            (<GateGuard?>self.kf.guard).tag = self.halves.h.callee.is_function
         self.n, self.m = self.kf.engine.n, run.z.shape[1]
         as_covariance(run.Q, "Q", self.n, len(run.z), &self.Q)
         as_covariance(run.R, "R", self.m, len(run.z), &self.R)
-        self.score = Score(0.0, 0.0, 1.0, 0.0)
+        self.score, self.verdicts = Score(0.0, 0.0, 1.0, 0.0), verdicts_in(arrays)
         self.x, self.P, self.z = wanted(arrays, "x"), wanted(arrays, "P"), wanted(arrays, "z")
         self.x_prior, self.push = wanted(arrays, "x_prior"), wanted(arrays, "push")
         self.F, self.full_Q, self.H = wanted(arrays, "F"), wanted(arrays, "Q"), wanted(arrays, "H")
@@ -130,10 +132,12 @@ cdef class Trail:
             self.score.scored += kf.last_scored
             for i in range(m):
                 add_variance(&self.score, kf.last.readings.s[i])
-        elif self.z:
-            self.rejected.append((row, kf.y, kf.S, kf.nis))
-        if kf.guard is not None and self.full_Q:
-            self.note_recovery(row, (<Gate>kf.guard).widened)
+        else:
+            self.score.logs -= 2.0 * kf.guard.log_likelihood
+            if self.z:
+                self.rejected.append((row, kf.y, kf.S, kf.nis))
+        if kf.guard is not None:
+            record_giving_way(&self.verdicts, kf.guard, n, row)
         if self.push:
             for i in self.halves.f.angles:
                 self.push[(row + 1) * n + i] = wrap(engine.now.x[i]) - engine.now.x[i]
@@ -142,16 +146,6 @@ cdef class Trail:
         if self.P:
             engine.read_P(engine.now, self.P + row * n * n)
         return 0
-
-    cdef void note_recovery(self, Py_ssize_t row, double widened) noexcept:
-        """What the gate added to the prior's P counts as noise in the motion."""
-        cdef int i, j
-        cdef int n = self.n
-        cdef Engine engine = self.kf.engine
-        for i in range(n if widened > 1.0 else 0):
-            for j in range(n):
-                self.full_Q[(row * n + i) * n + j] += (1.0 - 1.0 / widened) * engine.prior.P[
-                    max(i, j) * engine.stride + min(i, j)]
 
 
 cdef Halves halves_for(run, tuple points):

@@ -1,7 +1,10 @@
 """The gate and Student-t noise.
 
 guard.pyx        what a filter calls to step when it has either
-gate.pyx         the gate, with a record for each sensor
+gating.py        `Gate`
+gate.pyx         the gate around an engine
+runs.pyx         its run of rejections for each component of each sensor
+stored_runs.py   those of a pickle of format 1
 chi_squared.pxd  the quantiles that the gate needs
 noise.py         `StudentT`
 student.pyx      the Student-t update of x and P

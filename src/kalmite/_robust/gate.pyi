@@ -1,10 +1,11 @@
 from typing import final
 
 from kalmite._core.sensor import Sensor
+from kalmite._robust.gating import Gate
 from kalmite._robust.guard import Guard
 
 @final
-class Gate(Guard):
-    def __new__(cls, gate: float, sensor: Sensor) -> Gate: ...
+class GateGuard(Guard):
+    def __new__(cls, gate: float | Gate, sensor: Sensor) -> GateGuard: ...
 
-def limit(gate: float, components: int) -> float: ...
+def limit(gate: float | Gate, components: int) -> float: ...

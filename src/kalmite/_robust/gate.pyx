@@ -1,100 +1,74 @@
-"""The gate of kernels/gate.pxd around an engine, with a record for each sensor."""
+"""The gate of kernels/gate.pxd around an engine."""
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, isfinite, isnan
-from libc.string cimport memcpy
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from libc.math cimport NAN, isfinite, isnan, log
+from libc.string cimport memcpy, memset
 
+from kalmite._core.diagnostics cimport covariance_of, innovation, log_density, spread_of
 from kalmite._core.engine cimport attempt, commit
-from kalmite._core.inputs cimport LARGEST, Entry, as_matrix, as_number, floats, unpadded
-from kalmite._core.memory cimport allocate, release
-from kalmite._core.table cimport OK, Belief, Motion, Readings, Status
+from kalmite._core.inputs cimport LARGEST
+from kalmite._core.memory cimport allocate, carve, release
+from kalmite._core.table cimport OK, Belief, Motion, Status
 from kalmite._robust.chi_squared cimport quantile
-from kalmite.kernels.decorrelate cimport substitute
-from kalmite.kernels.gate cimport count_rejection, forget_rejections, recentre, widen
+from kalmite._robust.runs cimport PLACES, is_running
+from kalmite.kernels.gate cimport (
+    GATE_JUMP, GATE_REJECT, RUN_AGREEING, RUN_LENGTH, RUN_REJECTED, RUN_SHIFT,
+    explain, is_off, judge, next_stamp, note_pass, note_reads,
+)
+
+from kalmite._robust.gating import Gate, as_probability
 
 cnp.import_array()
 
-cdef enum:
-    GRACE = 4096  # updates by which a sensor that has come back outlasts one that was seen once
 
-
-cdef double checked(gate) except -1.0:
-    cdef double probability
-    if isinstance(gate, bool):
-        raise TypeError(f"gate must be a probability such as 0.999, or None, got {gate}")
-    as_number(gate, "gate", &probability)
-    if not 0.0 < probability < 1.0:
-        raise ValueError(
-            f"gate must be a probability between 0 and 1, such as 0.999, got {probability}"
-        )
-    return probability
+cdef double probability_of(gate) except -1.0:
+    return gate.probability if isinstance(gate, Gate) else as_probability(gate, "gate")
 
 
 def limit(gate, int components):
-    """The largest ``y' S^-1 y`` that a gate lets through, for a reading of so many components."""
+    """The largest ``y' S^-1 y`` that a gate lets through, for so many components."""
     if not 1 <= components <= LARGEST:
         raise ValueError(f"components must be from 1 to {LARGEST}, got {components}")
-    return quantile(checked(gate), components)
-
-
-cdef inline uint64_t mixed(uint64_t key, uint64_t word) noexcept nogil:
-    key = (key ^ word) * 0x9E3779B97F4A7C15ULL
-    return key ^ (key >> 32)
-
-
-cdef inline uint64_t key_of(Sensor sensor, const double *z, uint64_t tag,
-                            bint exact) noexcept nogil:
-    """A hash of the gaps in z and of the tag or else H: its values if `exact`, or its zeros."""
-    cdef int i, j
-    cdef double entry
-    cdef uint64_t word
-    cdef uint64_t key = mixed(mixed(1 + exact, tag), sensor.readings.m)
-    for i in range(sensor.readings.m):
-        key = mixed(key, 2 if isnan(z[i]) else 3)
-        for j in range(0 if tag or isnan(z[i]) else sensor.n):
-            entry = sensor.given.H[i * sensor.stride + j]
-            word = entry != 0.0
-            if exact and word:
-                memcpy(&word, &entry, sizeof(word))
-            key = mixed(key, word)
-    return key
+    return quantile(probability_of(gate), components)
 
 
 @cython.final
-cdef class Gate(Guard):
-    """A sensor is an H with a pattern of gaps.
-
-    If H is new on every call, no sensor is ever rejected twice, and the gate would never recover.
-    So a sensor's first reading is judged by the record of its kind: all the first readings whose
-    H had zeros in the same places.
-    """
+cdef class GateGuard(Guard):
+    """One filter's gate."""
 
     def __cinit__(self, gate, Sensor sensor not None):
-        self.probability = checked(gate)
-        self.gate, self.gaussian, self.used = self.probability, True, 1
-        self.resize(sensor.m)
-        self.records[0].key = key_of(sensor, self.scratch, 0, True)
+        self.probability = probability_of(gate)
+        self.gate = gate if isinstance(gate, Gate) else self.probability
+        self.patience = (gate.patience or 0.0) if isinstance(gate, Gate) else 0.0
+        self.n, self.gaussian, self.runs = sensor.n, True, Runs(sensor.n, sensor.m)
+        self.reads = <int *>PyMem_RawCalloc(self.n, sizeof(int))
+        if not self.reads:
+            raise MemoryError()
+        self.reserve(sensor, sensor.m)
 
     def __dealloc__(self):
         release(self.limits)
+        PyMem_RawFree(self.reads)
 
     cdef int reserve(self, Sensor sensor, int m) except -1:
-        return self.resize(m) if m > self.capacity else 0
-
-    cdef int resize(self, int m) except -1:
-        cdef int i
-        cdef double *block = allocate((RECORDS + 3) * m + 1)
-        for i in range(self.used if self.limits else 0):
-            memcpy(block + 1 + (3 + i) * m, self.innovations + i * self.capacity,
-                   self.capacity * sizeof(double))
+        if m <= self.capacity:
+            return 0
+        cdef int n = self.n
+        cdef int row = sensor.stride
+        cdef double *cursor = allocate(1 + m * (4 + 2 * n + 2 * row + self.runs.size) + 5 * row)
         release(self.limits)
-        self.limits, self.scratch, self.innovations = block, block + 1 + m, block + 1 + 3 * m
-        self.capacity = m
+        self.capacity, self.limits = m, carve(&cursor, 1 + m)
+        self.holders = <Component **>carve(&cursor, m)
+        self.H, self.PH = carve(&cursor, m * n), carve(&cursor, m * n)
+        self.hPh, self.y = carve(&cursor, m), carve(&cursor, m)
+        self.variances, self.widening = carve(&cursor, row), carve(&cursor, row)
+        self.counted, self.spreads = carve(&cursor, m * self.runs.size), carve(&cursor, 2 * m * row)
+        self.work = cursor
         return 0
 
     cdef Status advance(self, Engine engine, const Motion *motion, Sensor sensor) noexcept nogil:
-        cdef int judge
         cdef Status status = attempt(engine, motion, NULL if sensor is None else &sensor.readings)
         if status != OK:
             return status
@@ -110,140 +84,194 @@ cdef class Gate(Guard):
                 return status
         if motion or not outside:
             commit(engine)
-
-        cdef int own = self.identify(sensor, &judge)
-        self.widened = 1.0
+        self.runs.updates += 1
+        self.rejected, self.gaussian, self.jump, self.waited = False, True, NULL, 0
+        if self.migrated is not None:
+            with gil:
+                self.resume(engine, sensor)
         if outside:
-            if own != judge:
-                self.count(engine, sensor, own, self.limit(scored))
-            if self.count(engine, sensor, judge, self.limit(scored)):
-                if recover(engine, &sensor.readings, max(distance, 1.0)):
-                    outside, self.widened = False, max(distance, 1.0)
-        if outside:
-            engine.copy_belief(engine.now, engine.prior)
-            engine.step.nis, engine.step.scored = distance, scored
-            self.records[own].total += 1
-        elif scored:
-            forget_rejections(self.records[own].counts)
-            forget_rejections(self.records[judge].counts)
-        self.rejected, self.rejections = outside, self.records[own].total
-        self.gaussian, self.log_likelihood = not outside, 0.0
+            self.consider(engine, sensor, distance, scored)
+        elif self.runs.running or self.tag or sensor.varied:
+            self.rejections = self.runs.identify(sensor, self.tag, 0, False, self.holders)
+            self.note_taken(sensor, True)
+        else:
+            self.rejections = self.runs.components[<int>PLACES].total
         return OK
 
-    cdef double limit(self, int components) noexcept nogil:
+    cdef inline double limit(self, int components) noexcept nogil:
         if self.limits[components] == 0.0:
             self.limits[components] = quantile(self.probability, components)
         return self.limits[components]
 
-    cdef int find(self, uint64_t key) noexcept nogil:
-        """The record with this key, or -1."""
+    cdef inline void note_taken(self, Sensor sensor, bint passed) noexcept nogil:
+        """Tell the runs that are going on of a measurement that the filter took."""
         cdef int i
-        for i in range(self.used):
-            if self.records[i].key == key:
-                self.records[i].expiry = self.updates + GRACE
-                return i
-        return -1
-
-    cdef int admit(self, uint64_t key) noexcept nogil:
-        """A blank record for this key."""
-        cdef int i
-        cdef int place = self.used
-        if self.used < RECORDS:
-            self.used += 1
-        else:
-            place = 1
-            for i in range(2, RECORDS):
-                if self.records[i].expiry < self.records[place].expiry:
-                    place = i
-        self.records[place].key, self.records[place].expiry = key, self.updates
-        self.records[place].total = 0
-        forget_rejections(self.records[place].counts)
-        return place
-
-    cdef int identify(self, Sensor sensor, int *judge) noexcept nogil:
-        """The record of this reading's sensor. `judge` is the one whose counts decide."""
-        cdef int i
-        cdef uint64_t key, kind
-        cdef bint usual = not (self.tag or sensor.varied)
+        if not self.runs.running:
+            return
+        self.stamp = next_stamp(self.stamp)
         for i in range(sensor.readings.m):
-            usual &= not isnan(sensor.z[i])
-        judge[0] = 0
-        if usual:
-            return 0
-        self.updates += 1
-        key = key_of(sensor, sensor.z, self.tag, True)
-        judge[0] = self.find(key)
-        if judge[0] >= 0:
-            return judge[0]
-        kind = key_of(sensor, sensor.z, self.tag, False)
-        judge[0] = self.find(kind)
-        if judge[0] < 0:
-            judge[0] = self.admit(kind)
-            self.records[judge[0]].expiry += GRACE
-        return self.admit(key)
+            note_reads(self.n, 1, sensor.given.H + i * sensor.stride, sensor.z + i, self.stamp,
+                       self.reads)
+            if passed and is_running(self.holders[i]):
+                self.runs.read(self.holders[i], self.counted)
+                if self.counted[<int>RUN_REJECTED] == 0.0:  # no jump precedes two passes in a row
+                    self.holders[i].start = 0
+                note_pass(self.n, self.patience, self.counted)
+                self.runs.write(self.holders[i], self.counted)
 
-    cdef bint count(self, Engine engine, Sensor sensor, int record, double limit) noexcept nogil:
-        """Count a rejection from the predicted state, and say whether it is time to recover."""
+    cdef void consider(self, Engine engine, Sensor sensor, double distance,
+                       int scored) noexcept nogil:
+        """Reject a measurement that did not pass, or give way. The engine is at the prediction."""
         cdef int i
         cdef int m = sensor.readings.m
-        cdef int *counts = self.records[record].counts
-        cdef double *previous = self.innovations + record * self.capacity
-        cdef double apart = INFINITY
-        cdef Readings moved = sensor.readings
-        for i in range(m):  # the kernel's rows are not padded
-            recentre(sensor.n, 1, sensor.given.H + i * sensor.stride, sensor.z + i, engine.now.x,
-                     previous + i, self.scratch + i)
-        moved.z = self.scratch
-        if sensor.given.R:
-            substitute(m, sensor.given.L, moved.r, self.scratch, self.scratch + m)
-            moved.z = self.scratch + m
-        if counts[0] and attempt(engine, NULL, &moved) == OK:
-            apart = engine.step.nis
-        return count_rejection(apart, limit, counts)
+        cdef int verdict = GATE_REJECT
+        cdef double limit = self.limit(scored)
+        cdef double logs = 0.0
+        for i in range(m):
+            logs += log(sensor.readings.s[i])
+        self.rejections = self.runs.identify(sensor, self.tag, 1, True, self.holders)
+        if isfinite(distance):
+            self.describe(engine, sensor)
+            verdict = self.count(sensor, limit)
+        if verdict == GATE_JUMP and self.take_jump(engine, sensor, limit):
+            self.jump = self.widening
+            memset(self.counted, 0, self.runs.size * sizeof(double))
+            for i in range(m):
+                self.runs.write(self.holders[i], self.counted)
+        elif verdict == GATE_REJECT or attempt(engine, NULL, &sensor.readings) != OK:
+            engine.copy_belief(engine.now, engine.prior)
+            engine.step.nis, engine.step.scored = distance, scored
+            self.rejected, self.gaussian, self.waited = True, False, 0
+            self.log_likelihood = log_density(limit, logs, scored)
+            return
+        commit(engine)
+        self.rejections = self.runs.identify(sensor, self.tag, -1, False, self.holders)
+        self.note_taken(sensor, False)
+
+    cdef void describe(self, Engine engine, Sensor sensor) noexcept nogil:
+        """Work out what `judge` takes. A component of infinite variance counts as missing."""
+        cdef int i, j
+        cdef int n = self.n
+        cdef int m = sensor.readings.m
+        cdef int row = engine.stride
+        cdef const Belief *belief = engine.now
+        cdef const double *h
+        cdef double *unit = self.work
+        cdef double *spread = self.work + row
+        cdef double covariance
+        innovation(belief, sensor, self.y)
+        for i in range(m):
+            h = sensor.given.H + i * row
+            memcpy(self.H + i * n, h, n * sizeof(double))
+            spread_of(n, row, belief, h, self.spreads + 2 * i * row)
+            self.hPh[i] = max(0.0, covariance_of(n, belief, h, self.spreads + 2 * i * row,
+                                                 self.spreads + 2 * i * row))
+            if not isfinite(self.hPh[i]):
+                self.y[i] = NAN
+        if not belief.factored:  # then the spread of h is P h
+            for j in range(n):
+                self.variances[j] = belief.P[j * row + j]
+            for i in range(m):
+                memcpy(self.PH + i * n, self.spreads + 2 * i * row, n * sizeof(double))
+            return
+        for j in range(n):
+            unit[j] = 1.0
+            spread_of(n, row, belief, unit, spread)
+            self.variances[j] = covariance_of(n, belief, unit, spread, spread)
+            for i in range(m):
+                covariance = covariance_of(n, belief, unit, spread, self.spreads + 2 * i * row)
+                self.PH[i * n + j] = covariance if isfinite(covariance) else 0.0
+                # A state that is known only in a sum is as free to jump as the whole sum.
+                if not (isfinite(self.variances[j]) or isnan(self.y[i])) and self.H[i * n + j]:
+                    self.variances[j] = self.hPh[i] / self.H[i * n + j] / self.H[i * n + j]
+            if not isfinite(self.variances[j]):
+                self.variances[j] = 0.0
+            unit[j] = 0.0
+
+    cdef int count(self, Sensor sensor, double limit) noexcept nogil:
+        """`judge`, on the holders' runs. If the gate gives way, note how long it has waited."""
+        cdef int i
+        cdef int m = sensor.readings.m
+        cdef int size = self.runs.size
+        cdef int64_t now = self.runs.updates
+        cdef Component *holder
+        for i in range(m):
+            holder = self.holders[i]
+            self.runs.read(holder, self.counted + i * size)
+            if holder and not (is_running(holder) and holder.start):
+                holder.start = now
+        cdef int verdict = judge(self.n, m, self.H, self.PH, self.hPh, sensor.given.variances,
+                                 self.y, self.variances, self.reads, False, limit, self.patience,
+                                 self.counted, self.widening)
+        cdef int64_t latest = 0  # the start that all the components share
+        for i in range(m):
+            holder = self.holders[i]
+            self.runs.write(holder, self.counted + i * size)
+            if holder and verdict != GATE_REJECT:
+                if is_off(m, i, self.y, self.hPh, sensor.given.variances, limit):
+                    self.waited = max(self.waited, now - holder.start)
+                latest, holder.start = max(latest, holder.start), 0
+        if latest:
+            self.waited = max(self.waited, now - latest)
+        return verdict
+
+    cdef bint take_jump(self, Engine engine, Sensor sensor, double limit) noexcept nogil:
+        """Attempt the update with the widening as process noise, and say whether it passes."""
+        cdef int j
+        cdef int size = self.n * engine.stride
+        cdef double *F = <double *>PyMem_RawCalloc(2 * size, sizeof(double))
+        if not F:
+            return False
+        for j in range(self.n):
+            F[j * engine.stride + j] = 1.0
+            F[size + j * engine.stride + j] = self.widening[j]
+        cdef Motion motion
+        memset(&motion, 0, sizeof(motion))
+        motion.F, motion.Q, motion.rank = F, F + size, -1
+        cdef bint passes = True
+        for j in range(self.n):
+            passes &= isfinite(self.widening[j])
+        passes = (passes and attempt(engine, &motion, &sensor.readings) == OK
+                  and engine.step.nis <= limit)
+        PyMem_RawFree(F)
+        return passes
+
+    cdef void resume(self, Engine engine, Sensor sensor) noexcept:
+        """Take over what a pickle of format 1 holds about this sensor."""
+        cdef int i
+        cdef int m = sensor.readings.m
+        cdef double *run = self.counted
+        found = self.migrated.claim(sensor.matrices()[0], [sensor.z[i] for i in range(m)], self.tag)
+        if self.migrated.is_spent():
+            self.migrated = None
+        if found is None:
+            return
+        total, length, agreeing, innovations = found
+        self.runs.identify(sensor, self.tag, total, True, self.holders)
+        self.describe(engine, sensor)
+        for i in range(min(m, len(innovations)) if length else 0):
+            memset(run, 0, self.runs.size * sizeof(double))
+            run[<int>RUN_LENGTH], run[<int>RUN_AGREEING] = length, agreeing
+            explain(self.n, self.H + i * self.n, self.variances, innovations[i], run + RUN_SHIFT)
+            self.runs.write(self.holders[i], run)
 
     cdef dict save(self, Engine engine):
-        cdef int i
+        cdef int j
         saved = Guard.save(self, engine)
-        saved["updates"] = self.updates
-        saved["records"] = [self.records[i] for i in range(self.used)]
-        saved["innovations"] = unpadded(self.innovations, self.used, self.capacity,
-                                        self.capacity, 1)
+        saved["updates"], saved["runs"] = self.runs.updates, self.runs.save()
+        saved["stamp"], saved["reads"] = self.stamp, [self.reads[j] for j in range(self.n)]
+        saved["migrated"] = None if self.migrated is None else self.migrated.save()
         return saved
 
     cdef int load(self, Engine engine, saved) except -1:
-        cdef int i
-        cdef Entry entry
-        cdef list records = list(saved["records"])
+        cdef int j
         Guard.load(self, engine, saved)
-        innovations = floats(saved["innovations"], "innovations")
-        if not 1 <= len(records) <= RECORDS or innovations is None:
-            raise ValueError("the pickled state is damaged: the gate's records are incomplete")
-        cdef int m = as_matrix(innovations, "the pickled state is damaged: innovations",
-                               len(records), -1, -1, &entry)
-        self.reserve(None, m)
-        self.updates, self.used = saved["updates"], len(records)
-        for i in range(self.used):
-            self.records[i] = records[i]
-            memcpy(self.innovations + i * self.capacity, entry.data + i * m, m * sizeof(double))
+        if "records" in saved or saved["migrated"] is not None:
+            from kalmite._robust.stored_runs import StoredRuns
+            self.migrated = StoredRuns.load(saved)
+        if "records" not in saved:
+            self.runs.updates, self.stamp = saved["updates"], saved["stamp"]
+            self.runs.load(saved["runs"])
+            for j in range(self.n):
+                self.reads[j] = saved["reads"][j]
         return 0
-
-
-cdef bint recover(Engine engine, const Readings *readings, double distance) noexcept nogil:
-    """Update from the prediction with its P widened. If that overflows, change nothing."""
-    cdef int i
-    cdef Belief *wide = engine.prior
-    if not isfinite(distance):
-        return False
-    engine.copy_belief(engine.now, wide)
-    widen(engine.stride, engine.n, distance, wide.P)
-    for i in range(engine.n):
-        if not isfinite(wide.P[i * engine.stride + i]):
-            return False
-    if wide.factored:
-        widen(engine.n, 1, distance, wide.D)
-    engine.now, engine.prior = wide, engine.now
-    if attempt(engine, NULL, readings) != OK:
-        engine.now, engine.prior = engine.prior, wide
-        return False
-    commit(engine)
-    return True

@@ -8,7 +8,8 @@ cdef class Guard:
     # About the last update:
     cdef bint rejected
     cdef Py_ssize_t rejections  # of its sensor, so far
-    cdef double widened  # the factor on its prior P: 1 unless the gate recovered
+    cdef const double *jump  # the n variances that a gate added to its prior P, or NULL
+    cdef Py_ssize_t waited  # if a gate gave way, the updates since the first rejection of the run
     cdef bint gaussian  # whether its density is the usual one; if not, this is its logarithm:
     cdef double log_likelihood
     cdef const char *refusal  # what to say about the last bad status, or NULL for the usual words

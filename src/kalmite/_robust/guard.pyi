@@ -1,10 +1,11 @@
 from typing_extensions import disjoint_base
 
+from kalmite._robust.gating import Gate
 from kalmite._robust.noise import StudentT
 
 @disjoint_base
 class Guard:
     @property
-    def gate(self) -> float | None: ...
+    def gate(self) -> float | Gate | None: ...
     @property
     def noise(self) -> StudentT | None: ...

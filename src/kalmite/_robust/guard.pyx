@@ -7,9 +7,6 @@ from kalmite._core.table cimport OK
 cdef class Guard:
     """One filter's defence against outliers, with whatever it remembers between steps."""
 
-    def __cinit__(self):
-        self.widened = 1.0
-
     cdef int reserve(self, Sensor sensor, int m) except -1:
         """Make room for m readings, before the sensor takes them."""
         return 0
@@ -56,8 +53,8 @@ cdef Guard guard_for(gate, noise, Engine engine, Sensor sensor):
             "and StudentT discounts outliers by itself"
         )
     if gate is not None:
-        from kalmite._robust.gate import Gate
-        return Gate(gate, sensor)
+        from kalmite._robust.gate import GateGuard
+        return GateGuard(gate, sensor)
     if noise is not None:
         from kalmite._robust.student import Student
         return Student(noise, engine, sensor)

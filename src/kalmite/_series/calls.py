@@ -19,6 +19,7 @@ from kalmite._types import Numbers
 if TYPE_CHECKING:
     from kalmite._nonlinear.model import NonlinearModel
     from kalmite._nonlinear.series import Run
+    from kalmite._robust.gating import Gate
     from kalmite._robust.noise import StudentT
 
 _NO_LABELS = Labels(0)
@@ -38,7 +39,7 @@ def filter(
     R: Numbers = None,
     predict_first: bool = True,
     covariance: bool = True,
-    gate: float | None = None,
+    gate: float | Gate | None = None,
     noise: StudentT | None = None,
     threads: int | None = None,
 ) -> Result:
@@ -95,7 +96,7 @@ def smooth(
     R: Numbers = None,
     predict_first: bool = True,
     covariance: bool = True,
-    gate: float | None = None,
+    gate: float | Gate | None = None,
     noise: StudentT | None = None,
     threads: int | None = None,
 ) -> Result:
@@ -126,7 +127,7 @@ def log_likelihood(
     H: Numbers = None,
     R: Numbers = None,
     predict_first: bool = True,
-    gate: float | None = None,
+    gate: float | Gate | None = None,
     noise: StudentT | None = None,
     threads: int | None = None,
 ) -> float | Any:
@@ -177,7 +178,7 @@ def prepare(
     t: Any,
     unit: str | None,
     predict_first: bool,
-    gate: float | None,
+    gate: float | Gate | None,
     noise: Any,
 ) -> tuple[Job, Labels, bool]:
     """Return the job, its checked labels, and whether z came without an axis of readings."""
@@ -204,7 +205,7 @@ def _result(
     unit: str | None,
     predict_first: bool,
     covariance: bool,
-    gate: float | None,
+    gate: float | Gate | None,
     noise: Any,
     threads: int | None,
 ) -> Result:

@@ -34,8 +34,9 @@ cdef struct Record:  # each is NULL unless it is wanted
 cdef struct Verdicts:  # of a guard on each row. Each is NULL unless it is wanted
     unsigned char *rejected
     double *K  # the Record's, in which a rejected row has zeros
-    double *widened
-    double *Q  # with the widening counted in
+    double *waited  # it and `jump` start as zeros, and change only where a gate gave way
+    double *jump
+    double *Q
     double *scales  # the diagonal of R as it was given
     double *R  # and as the update had it
 
@@ -60,8 +61,8 @@ cdef inline Record record_in(dict arrays, double *work) except *:
 cdef inline Verdicts verdicts_in(dict arrays) except *:
     """Like `record_in`. "rejected" is an array of bool."""
     return Verdicts(
-        <unsigned char *>wanted(arrays, "rejected"), wanted(arrays, "K"), wanted(arrays, "widened"),
-        wanted(arrays, "Q"), wanted(arrays, "scales"), wanted(arrays, "R"),
+        <unsigned char *>wanted(arrays, "rejected"), wanted(arrays, "K"), wanted(arrays, "waited"),
+        wanted(arrays, "jump"), wanted(arrays, "Q"), wanted(arrays, "scales"), wanted(arrays, "R"),
     )
 
 
@@ -132,6 +133,14 @@ cdef inline void record_update(const Record *record, Engine engine, Log log,
         engine.read_P(prior, record.P_prior + row * n * n)
 
 
+cdef inline void record_giving_way(const Verdicts *verdicts, Guard guard, int n,
+                                   Py_ssize_t row) noexcept nogil:
+    if verdicts.waited:
+        verdicts.waited[row] = guard.waited
+    if verdicts.jump and guard.jump:
+        copy(n, guard.jump, verdicts.jump + row * n)
+
+
 cdef inline void record_verdict(const Verdicts *verdicts, Guard guard, Engine engine, Log log,
                                 Py_ssize_t row) noexcept nogil:
     """What a guard made of the row. Call it after `record_update`."""
@@ -142,8 +151,8 @@ cdef inline void record_verdict(const Verdicts *verdicts, Guard guard, Engine en
         verdicts.rejected[row] = guard.rejected
     for i in range(n * m if verdicts.K and guard.rejected else 0):
         verdicts.K[row * n * m + i] = 0.0
-    if verdicts.widened:
-        verdicts.widened[row] = guard.widened
+    if guard.waited or guard.jump:
+        record_giving_way(verdicts, guard, n, row)
     for i in range(m if verdicts.scales else 0):
         verdicts.scales[row * m + i] = given_variance(log, row, i)
     for i in range(m if verdicts.R else 0):
@@ -154,6 +163,4 @@ cdef inline void record_verdict(const Verdicts *verdicts, Guard guard, Engine en
     for i in range(n):
         for j in range(i + 1):
             Q[i * n + j] = log.motion.Q[i * engine.stride + j] if log.motion else 0.0
-            if guard.widened != 1.0:
-                Q[i * n + j] += (1.0 - 1.0 / guard.widened) * engine.prior.P[i * engine.stride + j]
             Q[j * n + i] = Q[i * n + j]

@@ -1,50 +1,215 @@
 # cython: cdivision=True
-# The gate, which keeps outliers out, and its way back after a real jump. Not for lanes.
+# When a gate gives way, and how. For plain rows only.
 #
-# Update a copy of the predicted state. If d = y' S^-1 y is within the limit, keep the copy and
-# call `forget_rejections`. Otherwise update another copy with the readings from `recentre`, and
-# give its d to `count_rejection`. If that says to recover, `widen` the prediction and take the
-# reading after all. Each sensor needs its own `counts` and `previous`, which start as zeros.
+# A measurement passes if y' S^-1 y is within the limit: call `note_pass` for each component.
+# Otherwise `judge` it. On GATE_JUMP, add `jump` to the diagonal of P and try it again. If it then
+# passes, keep that and clear its components' runs. If not, and on GATE_OPEN, take it with P as it
+# was. Call `note_reads` for whatever is taken.
+#
+# Each component of each sensor has a run: `run_size` numbers, which start as zeros.
 
-from kalmite.kernels.algebra cimport dot, scale
-from kalmite.kernels.target cimport real, stride
+from kalmite.kernels.algebra cimport clear, dot
+from kalmite.kernels.target cimport any_read, real
+
+cdef enum:
+    GATE_REJECT
+    GATE_OPEN
+    GATE_JUMP
+
+cdef enum:
+    RUN_LENGTH  # its rejections, less two for each pass
+    RUN_AGREEING  # those that agreed with the one before, less two for each other
+    RUN_CHANGE  # the part of the last innovation that the shift did not predict
+    RUN_DRIFT  # the sum of those changes, since the last that did not agree
+    RUN_REJECTED  # 1 if its last measurement was rejected
+    RUN_CONTESTED  # 1 if another sensor of the states that it sees was taken during the run
+    RUN_OPEN  # 1 while the gate stands open
+    RUN_SHIFT  # n numbers: a change of the state that would explain the innovations
 
 
-cdef inline void forget_rejections(int *counts) noexcept nogil:
-    """counts holds the rejections in a row, then how many of the latest agree with each other."""
-    counts[0] = 0
-    counts[1] = 0
+cdef inline int run_size(int n) noexcept nogil:
+    """The shift is followed by the n `reads` as they were at the last rejection."""
+    return RUN_SHIFT + 2 * n
 
 
-cdef inline void recentre(int n, int m, const real *H, const real *z, const real *x,
-                          real *previous, real *out) noexcept nogil:
-    """out = the readings whose innovation is that of z less the `previous` rejected one.
+cdef inline int next_stamp(int stamp) noexcept nogil:
+    """The number of the next measurement that is taken. An int may have only 16 bits."""
+    return stamp + 1 if stamp < 32748 else 0
 
-    x is the predicted state. `previous` becomes the innovation of z. Gaps stay NaN.
-    """
-    cdef int i
+
+cdef inline void note_reads(int n, int m, const real *H, const real *z, int stamp,
+                            int *reads) noexcept nogil:
+    """Stamp each state that a measurement reads, when it is taken."""
+    cdef int i, j
     for i in range(m):
-        out[i] = z[i] - previous[i]
-        previous[i] = -dot(n, H + i * stride(n), x, 1, -z[i])
+        if any_read(z[i]):
+            for j in range(n):
+                if H[i * n + j] != 0.0:
+                    reads[j] = stamp
 
 
-cdef inline bint count_rejection(real apart, real limit, int *counts) noexcept nogil:
-    """Count a rejection, and say whether the filter must recover instead.
+cdef inline void note_pass(int n, real patience, real *run) noexcept nogil:
+    """A pass ends a run if the patience is given. If it is 0, a pass only shortens the run.
 
-    `apart` is d for the readings from `recentre`. Two innovations agree if their difference,
-    whose covariance is 2 S, passes the gate. Outliers scatter, so three that agree mean that the
-    filter is wrong and not the sensor. So do six in a row of any kind.
+    A filter that is wrong still passes now and then, which must not make it wait all over again.
     """
-    counts[1] = counts[1] + 1 if apart <= 2.0 * limit else 1
-    counts[0] += 1
-    return counts[1] >= 3 or counts[0] >= 6
+    if run[RUN_LENGTH] > 2.0 and patience == 0.0:
+        run[RUN_LENGTH] -= 2.0
+        run[RUN_AGREEING] = run[RUN_AGREEING] - 2.0 if run[RUN_AGREEING] > 2.0 else 0.0
+        run[RUN_REJECTED] = 0.0
+    elif run[RUN_LENGTH] > 0.0:
+        clear(run_size(n), run)
 
 
-cdef inline void widen(int n, int count, real d, real *P) noexcept nogil:
-    """P = d P in `count` rows, which makes room for a reading at the distance d.
+cdef inline void explain(int n, const real *h, const real *variances, real change,
+                         real *shift) noexcept nogil:
+    """Add `change` to h . shift, by the least move in deviations (Kaczmarz 1937)."""
+    cdef int j
+    cdef real total = 0.0
+    for j in range(n):
+        total += h[j] * variances[j] * h[j]
+    if total > 0.0:
+        for j in range(n):
+            shift[j] += h[j] * variances[j] / total * change
 
-    On the careful path, widen D too, as one row.
+
+cdef inline void note_rejection(int n, const real *h, const real *variances, real y, real bound,
+                                real *run) noexcept nogil:
+    """Lengthen a run by the innovation y, whose square the gate would let reach `bound`.
+
+    Outliers scatter. After a real jump, one shift of the state explains each innovation, whatever
+    its h. After a change of rate, they move away from zero by like steps.
+    """
+    cdef real change = y - dot(n, h, run + RUN_SHIFT, 1, 0.0)
+    cdef real ratio = change / run[RUN_CHANGE] if run[RUN_CHANGE] != 0.0 else 0.0
+    cdef bint steady = change * change <= 2.0 * bound
+    cdef bint drifting = 0.33 < ratio and ratio < 3.0 and change * y > 0.0
+    if run[RUN_LENGTH] > 0.0 and (steady or drifting):
+        run[RUN_AGREEING] += 1.0
+        run[RUN_DRIFT] += change
+    else:
+        run[RUN_AGREEING] = run[RUN_AGREEING] - 2.0 if run[RUN_AGREEING] > 3.0 else 1.0
+        run[RUN_DRIFT] = 0.0
+    run[RUN_CHANGE] = change if run[RUN_LENGTH] > 0.0 else 0.0
+    run[RUN_LENGTH] += 1.0
+    explain(n, h, variances, change, run + RUN_SHIFT)
+    run[RUN_REJECTED] = 1.0
+
+
+cdef inline void note_rivals(int n, const real *Ph, real hPh, const real *variances,
+                             const int *reads, real *run) noexcept nogil:
+    """Look for a sensor, taken since the last rejection, of a state that h . x correlates with."""
+    cdef int j
+    cdef real *before = run + RUN_SHIFT + n
+    for j in range(n):
+        if run[RUN_REJECTED] != 0.0 and before[j] != <real>reads[j]:
+            if hPh > 0.0 and Ph[j] / hPh * Ph[j] > 0.05 * variances[j]:
+                run[RUN_CONTESTED] = 1.0
+        before[j] = <real>reads[j]
+
+
+cdef inline bint is_due(real share, real patience, const real *run) noexcept nogil:
+    """Whether a run is too long. An update would correct this `share` of the innovation.
+
+    A patience of 0 waits as long as a filter with no gate would take to follow, which is 1 / share
+    measurements and at least 3. It waits twice as long if they do not agree.
+    """
+    cdef real half = 0.5 * run[RUN_LENGTH]
+    cdef real evidence = run[RUN_AGREEING] if run[RUN_AGREEING] > half else half
+    if patience > 0.0:
+        return run[RUN_LENGTH] > patience
+    return evidence >= 3.0 and evidence * share >= 1.0
+
+
+cdef inline bint agrees(real share, const real *run) noexcept nogil:
+    """Whether a run's innovations point to a jump. They may come to while the gate stands open."""
+    if run[RUN_OPEN] != 0.0:
+        return run[RUN_AGREEING] >= 6.0 and run[RUN_AGREEING] * share >= 1.0
+    return 1.5 * run[RUN_AGREEING] >= run[RUN_LENGTH]
+
+
+cdef inline void add_jump(int n, const real *Ph, real hPh, real r, const real *variances,
+                          const real *run, real *jump) noexcept nogil:
+    """Raise the variances in `jump` to make room for a run's shift, which only h's states have.
+
+    The state that shifts by the most deviations gets the most room. One that h hardly reads, as
+    a position sensor on a lever reads the attitude, gets next to none.
+
+    A drift beyond the noise frees the states that drive those too, as far as they are correlated.
+    """
+    cdef int j
+    cdef const real *shift = run + RUN_SHIFT
+    cdef real excess = run[RUN_DRIFT] * run[RUN_DRIFT] - 8.0 * r
+    cdef real most = 0.0
+    cdef real variance
+    for j in range(n):
+        if shift[j] * shift[j] > most * variances[j] and variances[j] > 0.0:
+            most = shift[j] * shift[j] / variances[j]
+    for j in range(n):
+        variance = shift[j] * shift[j]
+        if variance < most * variances[j]:
+            variance *= variance / variances[j] / most
+        variance *= 10.0
+        if excess > 0.0 and hPh > 0.0:
+            variance += 3.0 * Ph[j] / hPh * excess * (Ph[j] / hPh)
+        if variance > jump[j]:
+            jump[j] = variance
+
+
+cdef inline bint is_off(int m, int i, const real *y, const real *hPh, const real *r,
+                        real limit) noexcept nogil:
+    """Whether component i alone takes more than its share of the limit."""
+    cdef int k
+    cdef real count = 0.0
+    for k in range(m):
+        if any_read(y[k]):
+            count += 1.0
+    return y[i] * y[i] * count > limit * (hPh[i] + r[i])
+
+
+cdef inline int judge(int n, int m, const real *H, const real *PH, const real *hPh, const real *r,
+                      const real *y, const real *variances, const int *reads, bint contested,
+                      real limit, real patience, real *runs, real *jump) noexcept nogil:
+    """Count a measurement that did not pass, and say what to do with it.
+
+    Component i has the innovation y[i], or NaN, of variance hPh[i] + r[i]. Row i of PH is P h for
+    row i of H, and `variances` is the diagonal of P. `contested` says that a sensor has been taken
+    without `note_reads`. The component that is furthest out decides.
+
+    A jump needs innovations that agree, and no other sensor that bears the filter out.
+    Any other run opens the gate, so the filter does what it would with none, until three passes.
     """
     cdef int i
-    for i in range(count):
-        scale(n, d, P + i * stride(n), P + i * stride(n))
+    cdef int size = run_size(n)
+    cdef int worst = -1
+    cdef real furthest = 0.0
+    cdef real share
+    cdef real *run
+    cdef int verdict = GATE_OPEN
+    for i in range(m):
+        if any_read(y[i]):
+            run = runs + i * size
+            note_rivals(n, PH + i * n, hPh[i], variances, reads, run)
+            note_rejection(n, H + i * n, variances, y[i], limit * (hPh[i] + r[i]), run)
+            if y[i] * y[i] > furthest * (hPh[i] + r[i]) and hPh[i] + r[i] > 0.0:
+                furthest = y[i] * y[i] / (hPh[i] + r[i])
+                worst = i
+    if worst < 0:
+        return GATE_REJECT
+    run = runs + worst * size
+    share = hPh[worst] / (hPh[worst] + r[worst])
+    if run[RUN_OPEN] == 0.0 and not is_due(share, patience, run):
+        return GATE_REJECT
+    if agrees(share, run) and run[RUN_CONTESTED] == 0.0 and not contested:
+        verdict = GATE_JUMP
+        run[RUN_AGREEING] = 0.0
+    clear(n, jump)
+    for i in range(m):
+        run = runs + i * size
+        if verdict == GATE_JUMP and (i == worst or is_off(m, i, y, hPh, r, limit)):
+            add_jump(n, PH + i * n, hPh[i], r[i], variances, run, jump)
+        if any_read(y[i]):
+            run[RUN_OPEN] = 1.0
+            run[RUN_LENGTH] = 6.0
+            run[RUN_REJECTED] = 0.0
+    return verdict
