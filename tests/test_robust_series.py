@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from problems import CT, L, random_problem, seeds
 
 import kalmite as km
+from kalmite._robust import smoothing
 
 DEFENCES = [{"gate": 0.99}, {"noise": km.StudentT(3)}, {"noise": km.StudentT(1, log_scale=0)}]
 
@@ -158,6 +159,22 @@ def test_student_smoother_ends_on_the_filter_and_tends_to_the_gaussian():
     nearly, plain = (km.smooth(model, z, u=u, R=R, noise=t) for t in (km.StudentT(1e12), None))
     for name in "x", "P", "z_std", "log_likelihood":
         assert_close(getattr(nearly, name), getattr(plain, name), 1e-5)
+
+
+@pytest.mark.parametrize("dof", [1, 4, 30])
+def test_student_smoother_converges_across_a_jump(dof, monkeypatch):
+    """A swing between two answers would show as a change with the cap on passes."""
+    model = km.Model.constant_velocity(0.01, 1)
+    z = np.repeat([0, 1000], 150) + np.random.default_rng(0).standard_t(dof, 300)
+    first = km.smooth(model, z, noise=km.StudentT(dof))
+    monkeypatch.setattr(smoothing, "_PASSES", smoothing._PASSES + 1)
+    assert_close(km.smooth(model, z, noise=km.StudentT(dof)).x, first.x)
+
+
+def test_student_smoother_says_when_it_has_not_converged(monkeypatch):
+    monkeypatch.setattr(smoothing, "_PASSES", 2)
+    with pytest.warns(RuntimeWarning, match="not converged in 2 passes"):
+        km.smooth(L, np.repeat([0, 30], 50), noise=km.StudentT(4))
 
 
 def test_z_std_follows_the_learned_scale():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from kalmite._series.many import run_one
 from kalmite._series.smoother import Smoother
 from kalmite._types import Array
 
-_PASSES = 30
+_PASSES = 500
+_UNDAMPED = 10  # most series settle in these, and sooner than with damping
 
 
 def smooth_robustly(job: Job, arrays: dict[str, Array]) -> float | Array:
@@ -126,10 +128,21 @@ def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
     ends = {name: array[last:].copy() for name, array in arrays.items()}
 
     plain = job._replace(z=job.z.copy(), R=R[..., None], noise=None)
-    for _ in range(_PASSES):
+    steps = np.zeros_like(R)
+    for count in range(_PASSES):
+        if count < _UNDAMPED:
+            steps[:] = 0
         Smoother(plain, {"z_mean": mean, "z_spread": spread}).finish()
-        if reweigh(job.noise.dof, job.z, scales, mean, spread, plain.z, R) < 0.01:
+        change = reweigh(job.noise.dof, job.z, scales, mean, spread, plain.z, R, steps)
+        if change < 0.01:
             break
+    else:
+        warnings.warn(
+            f"smooth with StudentT noise has not converged in {_PASSES} passes: an estimate is "
+            f"still moving by {change:.2g} deviations. If the state jumps, use gate= or a larger Q",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     Smoother(plain, arrays | {"z_spread": spread}).finish()
     if "z_variance" in arrays:
         np.add(spread, scales, out=arrays["z_variance"])

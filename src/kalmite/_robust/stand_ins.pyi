@@ -1,5 +1,12 @@
 from kalmite._types import Array
 
 def reweigh(
-    dof: float, z: Array, scales: Array, mean: Array, spread: Array, stand_in: Array, R: Array
+    dof: float,
+    z: Array,
+    scales: Array,
+    mean: Array,
+    spread: Array,
+    stand_in: Array,
+    R: Array,
+    steps: Array,
 ) -> float: ...
