@@ -5356,9 +5356,10 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
     const float *F = model->F;
     float *next = work, *y = work + n; /* in float, `next` is measured from the bases */
     if (KALMITE_IS_NARROW(float)) {
+        const float *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
             const float base = kalmite_base_float(n, F, x, i), own = base != 0 ? 1 : 0;
-            float change = kalmite_carried_float(base, kalmite_rounded_float(next[i]));
+            float change = kalmite_carried_float(base, carries[i]);
             for (int j = 0; j < n; j++) {
                 change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
@@ -5379,16 +5380,21 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
         y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_float(n, h, next, 0) : 0;
     }
     kalmite_control_float(n, m, model->K, y, next);
+    if (!KALMITE_IS_NARROW(float)) {
+        if (!kalmite_is_finite_float(n, next)) {
+            return kalmite_fault_float(m, z, model->controls, u);
+        }
+        kalmite_copy_float(n, next, x);
+        return KALMITE_OK;
+    }
     for (int i = 0; i < n; i++) {
-        const float sum = KALMITE_IS_NARROW(float) ? kalmite_base_float(n, F, x, i) + next[i] :
-            next[i];
+        const float sum = kalmite_base_float(n, F, x, i) + next[i];
         if (!kalmite_is_finite_flat_float(1, &sum)) {
             return kalmite_fault_float(m, z, model->controls, u);
         }
     }
     for (int i = 0; i < n; i++) {
-        x[i] = KALMITE_IS_NARROW(float) ?
-            kalmite_add_change_float(kalmite_base_float(n, F, x, i), next[i], next + i) : next[i];
+        x[i] = kalmite_add_change_float(kalmite_base_float(n, F, x, i), next[i], next + i);
     }
     return KALMITE_OK;
 }
@@ -5730,9 +5736,10 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
     const double *F = model->F;
     double *next = work, *y = work + n; /* in float, `next` is measured from the bases */
     if (KALMITE_IS_NARROW(double)) {
+        const double *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
             const double base = kalmite_base_double(n, F, x, i), own = base != 0 ? 1 : 0;
-            double change = kalmite_carried_double(base, kalmite_rounded_double(next[i]));
+            double change = kalmite_carried_double(base, carries[i]);
             for (int j = 0; j < n; j++) {
                 change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
@@ -5753,16 +5760,21 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
         y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_double(n, h, next, 0) : 0;
     }
     kalmite_control_double(n, m, model->K, y, next);
+    if (!KALMITE_IS_NARROW(double)) {
+        if (!kalmite_is_finite_double(n, next)) {
+            return kalmite_fault_double(m, z, model->controls, u);
+        }
+        kalmite_copy_double(n, next, x);
+        return KALMITE_OK;
+    }
     for (int i = 0; i < n; i++) {
-        const double sum = KALMITE_IS_NARROW(double) ? kalmite_base_double(n, F, x, i) + next[i] :
-            next[i];
+        const double sum = kalmite_base_double(n, F, x, i) + next[i];
         if (!kalmite_is_finite_flat_double(1, &sum)) {
             return kalmite_fault_double(m, z, model->controls, u);
         }
     }
     for (int i = 0; i < n; i++) {
-        x[i] = KALMITE_IS_NARROW(double) ?
-            kalmite_add_change_double(kalmite_base_double(n, F, x, i), next[i], next + i) : next[i];
+        x[i] = kalmite_add_change_double(kalmite_base_double(n, F, x, i), next[i], next + i);
     }
     return KALMITE_OK;
 }

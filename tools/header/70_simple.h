@@ -283,9 +283,10 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_re
     const real *F = model->F;
     real *next = work, *y = work + n; /* in float, `next` is measured from the bases */
     if (KALMITE_IS_NARROW(real)) {
+        const real *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
             const real base = kalmite_base_real(n, F, x, i), own = base != 0 ? 1 : 0;
-            real change = kalmite_carried_real(base, kalmite_rounded_real(next[i]));
+            real change = kalmite_carried_real(base, carries[i]);
             for (int j = 0; j < n; j++) {
                 change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
@@ -306,15 +307,21 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_re
         y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_real(n, h, next, 0) : 0;
     }
     kalmite_control_real(n, m, model->K, y, next);
+    if (!KALMITE_IS_NARROW(real)) {
+        if (!kalmite_is_finite_real(n, next)) {
+            return kalmite_fault_real(m, z, model->controls, u);
+        }
+        kalmite_copy_real(n, next, x);
+        return KALMITE_OK;
+    }
     for (int i = 0; i < n; i++) {
-        const real sum = KALMITE_IS_NARROW(real) ? kalmite_base_real(n, F, x, i) + next[i] : next[i];
+        const real sum = kalmite_base_real(n, F, x, i) + next[i];
         if (!kalmite_is_finite_flat_real(1, &sum)) {
             return kalmite_fault_real(m, z, model->controls, u);
         }
     }
     for (int i = 0; i < n; i++) {
-        x[i] = KALMITE_IS_NARROW(real) ?
-            kalmite_add_change_real(kalmite_base_real(n, F, x, i), next[i], next + i) : next[i];
+        x[i] = kalmite_add_change_real(kalmite_base_real(n, F, x, i), next[i], next + i);
     }
     return KALMITE_OK;
 }

@@ -14,12 +14,13 @@ from kalmite._core.memory cimport allocate, release
 from kalmite._core.table cimport Belief
 from kalmite._lanes.pack cimport P_at, state_size
 from kalmite._series.convoy cimport factors_at, state_at
+from kalmite.kernels.target cimport ROUNDING
 
 # How closely two lanes must agree: P as correlations, and x in deviations, or of its `error_scale`.
 cdef double CLOSE = 5e-14
 # Far from zero that admits more than this many deviations, which rounding need not explain. Such
 # lanes must agree at two marks in a row: by the second, little but rounding is left of a guess.
-cdef double NEGLIGIBLE = 1e-9
+cdef double NEGLIGIBLE = 1e-7
 
 cdef enum:
     FIRST_LENGTH = 2039  # a power of two would put every lane in the same sets of the cache
@@ -131,14 +132,14 @@ cdef class Relay:
     cdef double distance(self, int mark) noexcept nogil:
         """The most deviations by which a lane's x differs from what the next one held at a mark.
 
-        It is infinite unless x and P are both `CLOSE`.
+        Plain rounding is left out. It is infinite unless x and P are both `CLOSE`.
         """
         cdef int i, j, lane, at
         cdef int n = self.n
         cdef int width = self.convoy.width
         cdef const double *now
         cdef const double *then
-        cdef double std, difference
+        cdef double std, scale, difference
         cdef double most = 0.0
         if not (self.plain[mark] and self.all_plain()):
             return INFINITY
@@ -148,8 +149,10 @@ cdef class Relay:
             for i in range(n):
                 std = sqrt(now[P_at(n, i, i) * width])
                 difference = fabs(now[i * width] - then[i * width])
-                if difference > CLOSE * fmax(std, error_scale(n, width, now, i)):
+                scale = error_scale(n, width, now, i)
+                if difference > CLOSE * fmax(std, scale):
                     return INFINITY
+                difference -= ROUNDING * scale
                 if difference > 0.0:
                     most = fmax(most, difference / std if std > 0.0 else INFINITY)
                 for j in range(i + 1):
