@@ -44,7 +44,7 @@ def test_small_corrections(name, build):
 def test_small_corrections_in_vectors():
     model = km.Model.random_walk(1e-6, 1, axes=4, x0=[PRESSURE] * 4, P0=1e-3)
     model, z = model.replace(H=np.eye(2, 4), R=1), [PRESSURE + 2, PRESSURE - 1]
-    got = answers(model, [("step", {"z": z, "repeat": ROWS})], "float", "sanitised vectors")
+    got = answers(model, [("step", {"z": z, "repeat": ROWS})], "float")
     assert_last_digit(got, model, [z] * ROWS)
 
 
