@@ -2,6 +2,17 @@ cimport cython
 from libc.math cimport M_PI, fabs, remainder
 
 
+cdef struct Estimate:  # of one output's slope along one direction, while the steps shrink
+    double rise, bend  # at the last step
+    double gap  # between the last two steps' slopes
+    double scale  # the size of the slopes at the first
+    double error  # of the best slope so far
+    bint flat  # whether the output stands still near x
+    bint converged
+    bint precise  # whether float64's rounding explains most of that error
+    bint done
+
+
 @cython.final
 cdef class Callee:
     cdef object target  # a callable, a matrix or None
@@ -31,6 +42,7 @@ cdef class Function:
     cdef double *value
     cdef double *slope  # m by n
     cdef double *residue  # m by m
+    cdef bint jumps  # whether the slope grows without bound as the step shrinks
 
     # Probes go both ways from x along each of n directions. Direction k is 1 at k and 0 before it.
     cdef double *directions
@@ -39,7 +51,11 @@ cdef class Function:
     cdef double *rises  # n by m: the slope of each output along each direction
     cdef double *bends  # n by m: the second differences
     cdef double *noise  # the rounding error of each output
-    cdef double *spare  # 4 m numbers
+    cdef bint *resolved  # whether a probe has moved each output to a number that is no float32
+    cdef double *rise  # of the last trial
+    cdef double *bend
+    cdef Estimate *estimates  # m of them
+    cdef double *spare  # m numbers
     cdef double *work  # 3 n + 2 rows of n
 
     cdef str space  # what an output is like: "x" or "z"
@@ -50,11 +66,19 @@ cdef class Function:
 
     cdef void forget_arguments(self) noexcept
     cdef int resize(self, int m) except -1
+    cdef void centre(self, const double *x, const double *P, int stride) noexcept
     cdef object invoke(self, Callee callee, const double *x)
     cdef int evaluate(self, const double *x, double *out) except -1
     cdef int differentiate(self) except -1
-    cdef double probe(self, int k, double step, double *rise, double *bend) except -1.0
-    cdef double venture(self, int k, double step, double *rise, double *bend) except -1.0
+    cdef int change(self, int k, double step, double *out) except -1
+    cdef double probe(self, int k, double step, double *rise, double *bend,
+                      double back) except -1.0
+    cdef double probe_unevenly(self, int k, double step) except -1.0
+    cdef double trial(self, int k, double step) except -1.0
+    cdef double trial_within_domain(self, int k, double step) except -1.0
+    cdef double shortest_step(self, int k) noexcept
+    cdef double reach(self, int k) noexcept
+    cdef bint is_coarse(self) except -1
 
 
 cdef int route(dict arguments, Function f, Function h) except -1

@@ -3,11 +3,12 @@
 cimport cython
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport isfinite, isnan
+from libc.math cimport isfinite, isnan, sqrt
 
 from kalmite._core.inputs cimport Entry, as_matrix, as_vector, floats, is_clean
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.snapshots cimport snapshot
+from kalmite.kernels.target cimport ROUNDING
 
 import numpy as np
 
@@ -95,21 +96,32 @@ cdef class Function:
     cdef int resize(self, int m) except -1:
         """Expect m outputs."""
         cdef double *cursor
+        cdef int room = sizeof(Estimate) // sizeof(double) + 1
         if m > self.capacity:
-            cursor = allocate((3 * self.n + m + 9) * m)
+            cursor = allocate((3 * self.n + m + 9 + room) * m)
             release(self.value)
             self.value = carve(&cursor, m)
             self.z = carve(&cursor, m)
             self.variances = carve(&cursor, m)
             self.noise = carve(&cursor, m)
             self.behind = carve(&cursor, m)
-            self.spare = carve(&cursor, 4 * m)
+            self.spare = carve(&cursor, m)
+            self.rise = carve(&cursor, m)
+            self.bend = carve(&cursor, m)
+            self.resolved = <bint *>carve(&cursor, m)
+            self.estimates = <Estimate *>carve(&cursor, room * m)
             self.slope = carve(&cursor, m * self.n)
             self.rises = carve(&cursor, m * self.n)
             self.bends = carve(&cursor, m * self.n)
             self.residue, self.capacity = cursor, m
         self.m = m
         return 0
+
+    cdef void centre(self, const double *x, const double *P, int stride) noexcept:
+        """Set x and its deviations."""
+        cdef int i
+        for i in range(self.n):
+            self.x[i], self.deviations[i] = x[i], sqrt(P[i * stride + i])
 
     cdef object invoke(self, Callee callee, const double *x):
         """Call a function on an array that it may change or keep. Returns what `floats` makes."""
@@ -150,38 +162,124 @@ cdef class Function:
         as_matrix(matrix, self.jacobian.name, self.m, self.n, -1, &entry)
         return keep(self, entry.data, self.n, self.jacobian.name, self.x, self.slope)
 
-    cdef double probe(self, int k, double step, double *rise, double *bend) except -1.0:
-        """Take central differences along direction k. Returns the step as float64 could make it."""
+    cdef int change(self, int k, double step, double *out) except -1:
+        """How far the outputs move from their value over a step along direction k."""
+        cdef int i
+        for i in range(self.n):
+            self.point[i] = self.x[i] + step * self.directions[k * self.n + i]
+        self.evaluate(self.point, out)
+        for i in range(self.m):
+            self.resolved[i] |= (out[i] != self.value[i]) & (out[i] != <float>out[i])
+            out[i] -= self.value[i]
+        return 0
+
+    @cython.cdivision(True)
+    cdef double probe(self, int k, double step, double *rise, double *bend,
+                      double back) except -1.0:
+        """Fit a parabola to x, a step along direction k, and `back` times that step the other way.
+
+        Returns the step as float64 could make it.
+        """
         cdef int i
         cdef double ahead, behind
-        cdef double size = fabs(self.x[k])
-        cdef const double *direction = self.directions + k * self.n
-        step = (size + max(step, DBL_EPSILON * size)) - size
-        for i in range(self.n):
-            self.point[i] = self.x[i] + step * direction[i]
-        self.evaluate(self.point, rise)
-        for i in range(self.n):
-            self.point[i] = self.x[i] - step * direction[i]
-        self.evaluate(self.point, self.behind)
-        for i in range(self.m):
-            rise[i] -= self.value[i]
-            self.behind[i] -= self.value[i]
+        step = representable(step, self.x[k])
+        cdef double retreat = representable(back * step, self.x[k])
+        cdef double stretch = step / retreat
+        cdef double weight = 2.0 * step / (step + retreat)
+        self.change(k, step, rise)
+        self.change(k, -retreat, self.behind)
         for i in self.angles:
             # A cut between the probes shows as a bend. Without one, even many turns are real.
-            if fabs(rise[i] + self.behind[i]) > M_PI:
+            if fabs(rise[i] + stretch * self.behind[i]) > M_PI:
                 rise[i], self.behind[i] = wrap(rise[i]), wrap(self.behind[i])
         for i in range(self.m):
-            ahead, behind = rise[i], self.behind[i]
-            rise[i], bend[i] = (ahead - behind) / (2.0 * step), ahead + behind
+            ahead, behind = rise[i], stretch * self.behind[i]
+            rise[i] = weight * (ahead * (retreat / step) - behind) / (2.0 * step)
+            bend[i] = weight * (ahead + behind)
         return step
 
-    cdef double venture(self, int k, double step, double *rise, double *bend) except -1.0:
-        """A `probe` so far out that the function may not be defined. Returns 0 if it is not."""
+    cdef double probe_unevenly(self, int k, double step) except -1.0:
+        """Fill in direction k's step, rises and bends. Returns 0 if the function fails there.
+
+        Rounding and points of inflection can hide from equal steps, but show as a bend in these.
+        """
+        cdef double *rise = self.rises + k * self.m
+        cdef double *bend = self.bends + k * self.m
+        if step == 0.0:
+            return 0.0
         try:
-            with np.errstate(all="ignore"):
-                return self.probe(k, step, rise, bend)
+            if step < fabs(self.x[k]):
+                self.steps[k] = self.probe(k, step, rise, bend, 0.786)
+            else:
+                with np.errstate(all="ignore"):  # many functions end at zero
+                    self.steps[k] = self.probe(k, step, rise, bend, 0.786)
         except Exception:
             return 0.0
+        return self.steps[k]
+
+    cdef double trial(self, int k, double step) except -1.0:
+        """A `probe` into `rise` and `bend` that makes do with one side. 0 if neither is defined."""
+        cdef int i
+        cdef double side
+        with np.errstate(all="ignore"):
+            try:
+                return self.probe(k, step, self.rise, self.bend, 1.0)
+            except Exception:
+                step = representable(step, self.x[k])
+            for side in (step, -step):
+                try:
+                    self.change(k, side, self.rise)
+                except Exception:
+                    continue
+                for i in self.angles:
+                    self.rise[i] = wrap(self.rise[i])
+                for i in range(self.m):
+                    self.rise[i], self.bend[i] = self.rise[i] / side, 0.0
+                return step
+        return 0.0
+
+    cdef double trial_within_domain(self, int k, double step) except -1.0:
+        """The longest `trial` up to this step that works. With none, the function's error."""
+        cdef double taken
+        while step > self.shortest_step(k):
+            taken = self.trial(k, step)
+            if taken:
+                return taken
+            step /= 12.0
+        return self.probe(k, step, self.rise, self.bend, 1.0)
+
+    cdef double shortest_step(self, int k) noexcept:
+        return max(1e3 * ROUNDING * fabs(self.x[k]), 1e-30 * min(self.widths[k], 1.0))
+
+    cdef double reach(self, int k) noexcept:
+        """State k's deviation, but not so far that a loop which wraps an angle would never end."""
+        return min(self.widths[k], 1e6 * max(fabs(self.x[k]), 1.0))
+
+    cdef bint is_coarse(self) except -1:
+        """Whether an output that no probe has resolved moves over a long step, as in float32."""
+        cdef int i
+        cdef bint resolved = True
+        for i in range(self.m):
+            resolved &= self.resolved[i] or isnan(self.z[i])
+        if resolved:
+            return False
+        for i in range(self.n):  # in unequal shares, which do not cancel
+            self.point[i] = self.x[i] + (1.0 + 1.0 / (i + M_PI)) * (
+                max(self.reach(i), fabs(self.x[i]) / 16.0) if self.widths[i] else 0.0)
+        try:
+            with np.errstate(all="ignore"):
+                self.evaluate(self.point, self.rise)
+        except Exception:
+            return True
+        for i in range(self.m):
+            if not self.resolved[i] and self.rise[i] != self.value[i]:
+                return True
+        return False
+
+
+cdef inline double representable(double step, double x) noexcept:
+    """About `step`, such that adding it to x or taking it away is exact."""
+    return (fabs(x) + max(step, DBL_EPSILON * fabs(x))) - fabs(x)
 
 
 cdef int keep(Function function, const double *rows, int width, str name, const double *x,

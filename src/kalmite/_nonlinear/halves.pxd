@@ -5,7 +5,7 @@ from kalmite._core.engine cimport Engine
 from kalmite._core.inputs cimport Entry
 from kalmite._core.online cimport OnlineFilter
 from kalmite._core.sensor cimport Sensor
-from kalmite._core.table cimport Belief, Motion
+from kalmite._core.table cimport Motion
 from kalmite._nonlinear.function cimport Function
 
 
@@ -20,7 +20,7 @@ cdef class Halves:
     cdef Sensor sensor  # the model's
     cdef Entry H, R  # for this update, where they are not the model's
 
-    cdef bint linearise(self, Function g, const Belief *belief, int stride) except -1
+    cdef bint linearise(self, Function g, Engine engine) except -1
     cdef const Motion *motion(self, Engine engine, Entry Q) except NULL
     cdef int predict(self, Engine engine, const Motion *motion) except -1
     cdef void wrap_state(self, Engine engine) noexcept
@@ -29,3 +29,6 @@ cdef class Halves:
     cdef int expect(self, int m, Entry R, const double *z) except -1
     cdef void note_variances(self, Entry R) noexcept
     cdef int observe(self, OnlineFilter kf, Engine engine) except -1
+    cdef bint iterate(self, OnlineFilter kf, Engine engine) except -1
+    cdef int hold_linear(self, OnlineFilter kf, const double *x, bint curved) except -1
+    cdef double period(self, int i, const double *row) except -1.0

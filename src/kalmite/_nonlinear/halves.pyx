@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, M_PI, fabs, isfinite, isinf, isnan, sqrt
+from libc.math cimport INFINITY, M_PI, fabs, isfinite, isinf, isnan, remainder
 from libc.string cimport memcpy
 
 from kalmite._core.dynamics cimport Change
@@ -18,6 +18,8 @@ from kalmite._nonlinear.tangent cimport find_tangent
 from kalmite._nonlinear.unscented cimport cholesky_directions, transform
 from kalmite.kernels.algebra cimport difference, dot
 from kalmite.kernels.target cimport ROUNDING
+
+import numpy as np
 
 from kalmite._nonlinear.model import angle_indices
 
@@ -48,25 +50,25 @@ cdef class Halves:
         for i in range(self.sensor.m):
             self.f.exact |= self.sensor.readings.r[i] == 0.0
 
-    cdef bint linearise(self, Function g, const Belief *belief, int stride) except -1:
-        """Set g's value and slope around a belief. Returns whether it has a residue too."""
-        cdef int i, k
-        cdef int unknown = belief.unknown if belief.factored else 0
-        for i in range(g.n):
-            g.x[i], g.deviations[i] = belief.x[i], sqrt(belief.P[i * stride + i])
-            for k in range(unknown):
-                if belief.A[k * stride + i] != 0.0:
-                    g.deviations[i] = INFINITY
-        g.careful = belief.factored
+    cdef bint linearise(self, Function g, Engine engine) except -1:
+        """Set g's value and slope at the engine's belief. Returns whether it has a residue too."""
+        cdef int i
+        g.careful = engine.now.factored
+        if g.careful:
+            engine.read_P(engine.now, g.work)
+            g.centre(engine.now.x, g.work, g.n)
+        else:
+            g.centre(engine.now.x, engine.now.P, engine.stride)
         if not self.reach:
             find_tangent(g)
             return False
-        if unknown:
-            raise ValueError(
-                f"the sigma points of {g.callee.name} need a finite P, but some states are "
-                f"unknown: give them large variances, or use ExtendedKalmanFilter"
-            )
-        cholesky_directions(g, belief, stride)
+        for i in range(g.n):
+            if isinf(g.deviations[i]):
+                raise ValueError(
+                    f"the sigma points of {g.callee.name} need a finite P, but some states are "
+                    f"unknown: give them large variances, or use ExtendedKalmanFilter"
+                )
+        cholesky_directions(g, engine.now, engine.stride)
         return transform(g, self.reach, self.excess, self.f.angles)
 
     cdef const Motion *motion(self, Engine engine, Entry Q) except NULL:
@@ -77,7 +79,7 @@ cdef class Halves:
         cdef bint curved = False
         cdef Change change = Change(left_out(), left_out(), Q, left_out(), left_out())
         if f.callee.is_function:
-            curved = self.linearise(f, engine.now, engine.stride)
+            curved = self.linearise(f, engine)
             change.F = Entry(f.slope, n * n, 0)
         elif not Q.data:
             return &self.dynamics.motion
@@ -183,29 +185,86 @@ cdef class Halves:
             h.exact |= h.variances[i] == 0.0
 
     cdef int observe(self, OnlineFilter kf, Engine engine) except -1:
-        """Give kf's spare sensor the linear reading that stands for z at the engine's belief.
-
-        That is the innovation plus H x, so that the kernels find the same innovation again.
-        """
+        """Give kf's spare sensor the linear reading that stands for z at the engine's belief."""
         cdef int i
         cdef Function h = self.h
         cdef bint curved = False
         cdef bint any_read = False
-        cdef double y, expected
-        cdef double *z = h.spare
-        cdef const double *H = self.H.data or data_of(self.model_h)
         for i in range(h.m):
             any_read |= not isnan(h.z[i])
         if h.callee.is_function and any_read:
-            curved = self.linearise(h, engine.now, engine.stride)
+            curved = self.linearise(h, engine)
+            if h.jumps:
+                if self.iterate(kf, engine):
+                    return 0
+                self.linearise(h, engine)
+        return self.hold_linear(kf, engine.now.x, curved)
+
+    cdef bint iterate(self, OnlineFilter kf, Engine engine) except -1:
+        """Hold h's tangent at the updated x, as the iterated filter does (Bell and Cathey 1993).
+
+        This serves where h has none at the prior's x. Returns whether the iteration converged.
+        """
+        cdef int i
+        cdef Function h = self.h
+        cdef double moved, total
+        cdef const double *x
+        for i in range(h.n):  # off the jump, in no special direction
+            h.x[i] += 1e-6 * h.reach(i) / (i + M_PI)
+        try:
+            with np.errstate(all="ignore"):
+                for _ in range(30):
+                    find_tangent(h)
+                    self.hold_linear(kf, h.x, False)
+                    check(attempt(engine, NULL, &kf.sensor.readings), NULL)
+                    x, moved, total = engine.step.new.x, 0.0, 0.0
+                    for i in range(h.n):
+                        if h.widths[i]:
+                            moved += fabs(x[i] - h.x[i]) / h.widths[i]
+                            total += fabs(x[i] - engine.now.x[i]) / h.widths[i]
+                        h.x[i] = x[i]
+                    if moved < 1e-6 * total:
+                        return True
+        except Exception:  # an iterate has left h's domain
+            pass
+        return False
+
+    cdef double period(self, int i, const double *row) except -1.0:
+        """What a whole turn adds to reading i, whose row of H this is. 0 if it is not an angle.
+
+        A matrix reads an angle if it adds whole state angles to other states, or scales them alone.
+        """
+        cdef int j
+        cdef double scale = 0.0
+        cdef bint alone = True
+        if i in self.h.angles:
+            return 2.0 * M_PI
+        for j in range(0 if self.h.callee.is_function else self.h.n):
+            if row[j] and j not in self.f.angles:
+                alone = False
+            elif row[j] and scale and fabs(row[j]) != scale:
+                return 0.0
+            elif row[j]:
+                scale = fabs(row[j])
+        return 2.0 * M_PI * scale if alone or scale == 1.0 else 0.0
+
+    cdef int hold_linear(self, OnlineFilter kf, const double *x, bint curved) except -1:
+        """Hold the innovation at x plus H x, so that the kernels find the same innovation again."""
+        cdef int i
+        cdef Function h = self.h
+        cdef double y, expected, period
+        cdef double *z = h.spare
+        cdef const double *H = self.H.data or data_of(self.model_h)
+        cdef bint wraps = h.angles or (self.f.angles and not h.callee.is_function)
         memcpy(z, h.z, h.m * sizeof(double))
-        for i in range(h.m if h.callee.is_function or h.angles else 0):
+        for i in range(h.m if h.callee.is_function or wraps else 0):
             if isnan(z[i]):
                 continue
-            expected = dot(h.n, H + i * h.n, engine.now.x, 1, 0.0)
+            expected = dot(h.n, H + i * h.n, x, 1, 0.0)
             y = difference(z[i], h.value[i] if h.callee.is_function else expected, ROUNDING)
-            if fabs(y) > M_PI and i in h.angles:
-                z[i] = wrap(y) + expected
+            period = self.period(i, H + i * h.n) if wraps else 0.0
+            if 0.0 < period < 2.0 * fabs(y):
+                z[i] = remainder(y, period) + expected
             elif h.callee.is_function:
                 z[i] = y + expected
             if not isfinite(z[i]):

@@ -124,7 +124,7 @@ def prepare_run(
     given, z = _supported(given, t, unit), as_floats(z, "z")
     # Where the model leaves m open, z tells it, unless it is all gaps or may be columns.
     if model._m or z.shape[2:] == (1,) or (z.ndim == 1 and np.isnan(z).all()):
-        m = reading_size(Run(model, {}))
+        m = reading_size(Run(model, {}, u=given.get("u")))
     else:
         m = min(max(z.shape[-1], 1), MAX_SIZE) if z.ndim > 1 else 1
     z, flat = as_readings(z, m)
@@ -135,8 +135,8 @@ def future(run: Run, start: dict[str, Array], steps: int, u: Numbers, Q: Numbers
     """A filter's `forecast`, from the belief that its engine has saved."""
     steps = step_count(steps)
     labels, given = Labels(0).ahead(steps, None, None, {"u": u, "Q": Q}), by_row(u=u, Q=Q)
-    source = _onward(run, start, steps, reading_size(run._replace(start=start)), given)
-    return Result(source, labels, True, carried({}, given, steps))
+    m = reading_size(run._replace(start=start, u=given.get("u")))
+    return Result(_onward(run, start, steps, m, given), labels, True, carried({}, given, steps))
 
 
 def _onward(run: Run, start: Any, steps: int, m: int, given: dict[str, Any]) -> Source:

@@ -1,55 +1,39 @@
 # cython: cdivision=True
-# A function's tangent at x, by central differences whose steps come from x and its deviation, so
-# that units do not matter. Most columns take one pair of calls. No one step suits every origin and
-# prior, so a column is tried again: narrower if it may be curved, wider if rounding drowns it.
+# A function's tangent at x, by differences whose steps come from x and its deviation, so that units
+# do not matter. Most columns take one pair of calls. A doubtful one is checked by a second pair,
+# and if the two disagree, by a sequence of shrinking steps. Where that does not converge there is
+# no tangent, and the secant over one deviation stands in for it.
 
 from libc.math cimport INFINITY, fabs, isinf
 
-from kalmite._nonlinear.function cimport Function
+from kalmite._nonlinear.function cimport Estimate, Function
 from kalmite.kernels.target cimport EXACT, LIMIT, ROUNDING
 
 cdef extern from *:
     """
-    #define KALMITE_FIRST_STEP 6e-6 /* the cube root of epsilon balances rounding and curvature */
     #define KALMITE_SLOPE_ERROR 2e-9 /* the relative error of a slope that is left alone */
+    #define KALMITE_STEP_RATIO 12.0 /* not a power of two, so that rounding errors do not repeat */
     """
-    const double FIRST_STEP "KALMITE_FIRST_STEP"
     const double SLOPE_ERROR "KALMITE_SLOPE_ERROR"
+    const double STEP_RATIO "KALMITE_STEP_RATIO"
 
 
 cdef inline int probe_first(Function g, int k, double step) except -1:
     """Fill in direction k's step, rises and bends. A step of zero leaves them all zero."""
     cdef int i
-    if step > 0.0:
-        g.steps[k] = g.probe(k, step, g.rises + k * g.m, g.bends + k * g.m)
-        return 0
-    g.steps[k] = 0.0
-    for i in range(k * g.m, (k + 1) * g.m):
-        g.rises[i] = g.bends[i] = 0.0
+    g.steps[k] = g.probe(k, step, g.rises + k * g.m, g.bends + k * g.m, 1.0) if step > 0.0 else 0.0
+    for i in range(0 if g.steps[k] else g.m):
+        g.rises[k * g.m + i] = g.bends[k * g.m + i] = 0.0
     return 0
 
 
 cdef inline double tangent_step(Function g, int k) noexcept:
     """The first step for state k. One known exactly matters only to an exact sensor."""
-    cdef double size = fabs(g.x[k])
-    cdef double step = FIRST_STEP * max(size, g.deviations[k])
-    step = max(step, min(1e-4 * size, 1e-3 * g.deviations[k]))  # so that few need widening
     if g.widths[k] == 0.0 and not g.exact:
         return 0.0
-    # Many functions end at zero, so stay on this side of it unless x is as good as zero.
-    return min(step, 0.5 * size) if size > 1e-10 * g.deviations[k] else step
-
-
-cdef inline int probe_within_domain(Function g, int k, double step) except -1:
-    """`probe_first`, but draw back from where the function fails if a vague prior led there."""
-    for _ in range(8):
-        if step <= 1e-3 * fabs(g.x[k]):
-            break
-        g.steps[k] = g.venture(k, step, g.rises + k * g.m, g.bends + k * g.m)
-        if g.steps[k]:
-            return 0
-        step /= 32.0
-    return probe_first(g, k, step)
+    # 6e-6, the cube root of epsilon, balances rounding and curvature. Longer steps spare `widen`.
+    return max(6e-6 * fabs(g.x[k]), 1e-5 * g.deviations[k],
+               min(1e-4 * fabs(g.x[k]), 1e-3 * g.deviations[k]))
 
 
 cdef inline void solve_slope(Function g) noexcept:
@@ -73,51 +57,111 @@ cdef inline void solve_slope(Function g) noexcept:
             g.noise[i] += ROUNDING * fabs(column[i] * g.x[k])
 
 
-cdef inline bint may_be_curved(Function g, int k) noexcept:
+cdef inline double tolerance(Function g, int i) noexcept:
+    """The change in output i that is too small to matter beside those that the first steps made."""
+    cdef int k
+    cdef double largest = 0.0
+    for k in range(g.n):
+        largest = max(largest, g.steps[k] * fabs(g.rises[k * g.m + i]), fabs(g.bends[k * g.m + i]))
+    return g.noise[i] + 5.0 * SLOPE_ERROR * largest
+
+
+cdef inline bint is_doubtful(Function g, int k) noexcept:
     cdef int i
     cdef double bend
-    if g.steps[k] == 0.0:
-        return False
-    # A bend hides at a point of inflection, so also doubt a step that x or its deviation belies.
-    if g.steps[k] > g.widths[k] or g.widths[k] > 100.0 * fabs(g.x[k]):
+    # A guard such as `if abs(w) < 1e-3` shows no bend from within, and such guards lie around zero.
+    if not 0.0 < g.steps[k] <= g.widths[k] <= 100.0 * fabs(g.x[k]):
         return True
     for i in range(g.m):
-        bend = fabs(g.bends[k * g.m + i]) - 2.0 * g.noise[i]
-        if bend > 3e-4 * g.steps[k] * fabs(g.rises[k * g.m + i]):
+        bend = fabs(g.bends[k * g.m + i]) - 3e-4 * g.steps[k] * fabs(g.rises[k * g.m + i])
+        if bend > 2.0 * g.noise[i] and bend > 2.0 * tolerance(g, i):
             return True
     return False
 
 
-cdef inline int narrow(Function g, int k) except -1:
-    """Keep shortening the step. Each output keeps the rise that the next one repeats best."""
+cdef inline bint is_confirmed(Function g, int k, double step) noexcept:
+    """Whether the first pair and the last trial could both come from one smooth curve."""
     cdef int i
-    cdef int unsettled = g.m
-    cdef double gap
-    cdef double step = g.steps[k]
-    cdef double *best = g.rises + k * g.m
-    cdef double *rise = g.spare
-    cdef double *before = g.spare + g.m
-    cdef double *doubt = g.spare + 2 * g.m  # the relative error of the best; 0 once it is settled
+    cdef double gap, slack, bend
+    cdef double q = g.steps[k] / step
+    for i in range(g.m if q else 0):
+        gap, bend = g.steps[k] * fabs(g.rise[i] - g.rises[k * g.m + i]), g.bends[k * g.m + i]
+        slack = tolerance(g, i) * max(q * q, 1.0)
+        if (gap > slack + 0.25 * (g.steps[k] * fabs(g.rise[i]) + fabs(bend) / q)
+                or q * q * gap > slack
+                or fabs(bend - q * q * g.bend[i]) > 2.0 * slack + 0.25 * fabs(bend)):
+            return False
+        if gap <= g.noise[i] + ROUNDING * fabs(bend):
+            g.rises[k * g.m + i] = g.rise[i]
+    return q > 0.0
+
+
+cdef inline void refine(Function g, int k, int i, double step, double q) noexcept:
+    """Offer output i the last trial, whose step was q times the one before."""
+    cdef Estimate *e = &g.estimates[i]
+    cdef double *best = &g.rises[k * g.m + i]
+    cdef double rise = g.rise[i]
+    cdef double gap = fabs(rise - e.rise) + fabs(g.bend[i] - q * q * e.bend) / step
+    cdef double size = fabs(g.value[i]) + fabs(rise * g.x[k])
+    cdef double noise = ROUNDING * (size / step + fabs(rise))
+    cdef double error = gap + noise
+    cdef bint straight = gap <= 4.0 * noise
+    cdef double unit = min(g.widths[k], 1.0)
+    cdef bint faint = (step < 1e-3 * max(fabs(g.x[k]), unit)
+                       and gap * step < 1e-6 * (size + e.scale * unit))
+    # Once it has converged, a short and faint ripple is hidden rounding, and a piece that is
+    # suddenly straight is the inside of a guard.
+    if e.converged and step < g.widths[k] and (
+            q * q * e.gap > 40.0 * noise if straight else faint and gap > e.gap):
+        e.precise, e.done = False, True
+        return
+    # A flat piece may be that too. Any other slope counts if it is surer than the best, or rules
+    # the best out.
+    if (rise or g.bend[i]) and (error < e.error or 100.0 * error < fabs(rise - best[0])):
+        best[0], e.error = rise if fabs(rise) > error else 0.0, error
+        e.converged = error <= 0.01 * max(fabs(rise), e.scale)
+        straight |= q * q * gap <= SLOPE_ERROR * fabs(rise) + noise
+        e.precise = e.converged and (straight or error <= 1e-6 * max(fabs(rise), e.scale))
+    e.rise, e.bend, e.gap = rise, g.bend[i], gap
+    e.done = straight and step < 2.0 * tangent_step(g, k)
+
+
+cdef inline bint search(Function g, int k, double step) except -1:
+    """Find column k with steps from this one down. Returns whether it seems free of noise."""
+    cdef int i
+    cdef bint finished = False
+    cdef bint clean = True
+    cdef bint jumps
+    cdef double wider
+    cdef Estimate *e = g.estimates
+    step = g.trial_within_domain(k, step)
+    if is_confirmed(g, k, step):
+        return True
     for i in range(g.m):
-        before[i], doubt[i] = best[i], INFINITY
-    for _ in range(16):
-        if not unsettled or step < 1e3 * ROUNDING * fabs(g.x[k]):
-            break
-        step = g.probe(k, step / 32.0, rise, g.spare + 3 * g.m)
-        unsettled = 0
+        e[i] = Estimate(
+            rise=g.rise[i], bend=g.bend[i], gap=0.0, scale=fabs(g.rise[i]) + fabs(g.bend[i]) / step,
+            error=INFINITY, converged=False, precise=False, done=False,
+            flat=g.steps[k] and not (g.rises[k * g.m + i] or g.bends[k * g.m + i]))
+    while not finished and step > STEP_RATIO * g.shortest_step(k):
+        wider, step, finished = step, g.trial_within_domain(k, step / STEP_RATIO), True
         for i in range(g.m):
-            gap = fabs(rise[i] - before[i])
-            if gap <= SLOPE_ERROR * fabs(before[i]) + g.noise[i] / step:
-                gap = 0.0
-            else:
-                gap /= max(fabs(rise[i]), fabs(before[i]))
-            if gap < doubt[i]:
-                best[i], doubt[i] = before[i], gap
-            elif doubt[i] < 0.01:  # it had begun to converge, so this is rounding
-                doubt[i] = 0.0
-            before[i] = rise[i]
-            unsettled += doubt[i] > 0.0
-    return 0
+            if not e[i].done:
+                refine(g, k, i, step, step / wider)
+            finished &= e[i].done
+    step = 0.0
+    for i in range(g.m):
+        clean &= e[i].precise or e[i].flat
+        if e[i].converged:
+            continue
+        step = step or g.trial_within_domain(k, max(g.widths[k], tangent_step(g, k)))
+        jumps = fabs(e[i].rise) > 1e3 * e[i].scale
+        if jumps or e[i].error > min(0.1 * fabs(g.rise[i]), fabs(g.rise[i] - g.rises[k * g.m + i])):
+            # A flat that reaches a deviation to one side, as in saturation, is truly flat.
+            e[i].flat &= fabs(g.bend[i]) >= 2.0 * step * fabs(g.rise[i])
+            g.rises[k * g.m + i] = 0.0 if e[i].flat else g.rise[i]
+            g.jumps |= jumps
+    solve_slope(g)
+    return clean
 
 
 cdef inline int widen(Function g) except -1:
@@ -130,8 +174,7 @@ cdef inline int widen(Function g) except -1:
     cdef bint careful, bent
     cdef bint changed = False
     cdef double step, spread, wish
-    cdef double *rise = g.spare
-    cdef double *allowed = g.spare + m
+    cdef double *allowed = g.spare
     for i in range(m):
         spread = 0.0
         for k in range(g.n):
@@ -147,18 +190,11 @@ cdef inline int widen(Function g) except -1:
                 bent = fabs(g.bends[k * m + i]) > 2.0 * g.noise[i]
                 step = max(step, min(wish, g.widths[k]) if bent else wish)
         step = min(step, max(fabs(g.x[k]), g.widths[k]) / 16.0)
-        if not step > 2.0 * g.steps[k] > 0.0:
-            continue
-        # The function may fail beyond the deviation, or across zero if the prior is vague.
-        if step <= (min(g.widths[k], 0.5 * fabs(g.x[k])) if g.careful else g.widths[k]):
-            step = g.probe(k, step, rise, g.spare + 2 * m)
-        else:
-            step = g.venture(k, step, rise, g.spare + 2 * m)
-        if step:
+        if step > 2.0 * g.steps[k] > 0.0 and g.trial(k, step):
             changed = True
             for i in range(m):
-                if fabs(rise[i] - g.rises[k * m + i]) * g.steps[k] <= g.noise[i]:
-                    g.rises[k * m + i] = rise[i]
+                if fabs(g.rise[i] - g.rises[k * m + i]) * g.steps[k] <= g.noise[i]:
+                    g.rises[k * m + i] = g.rise[i]
     if changed:
         solve_slope(g)
     return 0
@@ -167,19 +203,31 @@ cdef inline int widen(Function g) except -1:
 cdef inline int find_tangent(Function g) except -1:
     """Set the value and the slope. The directions must be the axes."""
     cdef int k
+    cdef bint clean
+    cdef double step
+    g.jumps = False
     g.evaluate(g.x, g.value)
     if g.jacobian.target is not None:
         return g.differentiate()
+    for k in range(g.m):
+        g.resolved[k] = False
     for k in range(g.n):
-        # An unknown state has no scale, so `narrow` and `widen` must find one. Its x may be no more
-        # than the rounding error of a placeholder, so a small x says nothing.
+        # An unknown state has no scale. Its x may be a placeholder's rounding error.
         if isinf(g.deviations[k]):
             g.deviations[k] = 1e3 * max(fabs(g.x[k]), 1.0)
         g.widths[k] = g.deviations[k]
-        probe_within_domain(g, k, tangent_step(g, k))
+        if not g.probe_unevenly(k, tangent_step(g, k)):
+            probe_first(g, k, 0.0)
     solve_slope(g)
+    clean = not g.is_coarse()
     for k in range(g.n):
-        if may_be_curved(g, k):
-            narrow(g, k)
-            solve_slope(g)
+        step = tangent_step(g, k)
+        if clean and step and is_doubtful(g, k):
+            step = step / STEP_RATIO if step > g.widths[k] else max(g.reach(k), STEP_RATIO * step)
+            clean = search(g, k, step)
+    # Noise may hide in any column, and only long steps rise above it.
+    for k in range(0 if clean else g.n):
+        if tangent_step(g, k):
+            search(g, k, max(g.reach(k), STEP_RATIO * tangent_step(g, k), fabs(g.x[k]) / 16.0))
+    solve_slope(g)
     return widen(g)

@@ -10,12 +10,15 @@ from kalmite._core.diagnostics cimport Score, add_variance, total_of
 from kalmite._core.engine cimport Engine
 from kalmite._core.inputs cimport Entry, as_covariance, at, data_of, new_array
 from kalmite._core.online cimport OnlineFilter, advance, started, was_rejected
-from kalmite._core.table cimport Belief, Motion
-from kalmite._nonlinear.function cimport Function, route, wrap
+from kalmite._core.table cimport Motion
+from kalmite._nonlinear.function cimport Callee, Function, route, wrap
 from kalmite._nonlinear.halves cimport Halves
+from kalmite._nonlinear.tangent cimport find_tangent
 from kalmite._robust.gate cimport GateGuard
 from kalmite._series.record cimport Verdicts, record_giving_way, verdicts_in, wanted
 from kalmite.kernels.algebra cimport dot
+
+import numpy as np
 
 from kalmite import _storage
 from kalmite._nonlinear.function import add_note
@@ -51,6 +54,10 @@ cdef class Trail:
     cdef double *z
 
     def __cinit__(self, run, dict arrays not None):
+        if getattr(run.u, "ndim", 0) and len(run.u) not in (1, len(run.z)):
+            raise ValueError(
+                f"u must have one entry for each of the {len(run.z)} rows, got shape {run.u.shape}"
+            )
         self.run, self.arrays, self.rejected = run, arrays, []
         self.kf = OnlineFilter()
         self.kf.adopt(started(run.model, run.model._linear, None, None, run.gate, None))
@@ -70,23 +77,11 @@ cdef class Trail:
     def finish(self):
         """Filter every row. Returns the log-likelihood, and the last belief as a `Run`'s start."""
         cdef Py_ssize_t row = 0
-        cdef Function f = self.halves.f
         cdef bint predict_first = self.run.predict_first
         cdef const double *z = data_of(self.run.z)
-        u = self.run.u
-        if u is not None:
-            if getattr(u, "ndim", 0) and len(u) not in (1, len(self.run.z)):
-                raise ValueError(
-                    f"u must have one entry for each of the {len(self.run.z)} rows, got shape "
-                    f"{u.shape}"
-                )
-            route({"u": None}, f, None)
-        takers = [keywords for keywords in (f.callee.arguments, f.jacobian.arguments)
-                  if keywords and "u" in keywords]
         try:
             for row in range(len(self.run.z)):
-                for keywords in takers:
-                    keywords["u"] = u[row % len(u)].copy() if getattr(u, "ndim", 0) else float(u)
+                pass_input(self.halves, self.run.u, row)
                 if row or predict_first:
                     self.predict(row)
                 self.update(row, z + row * self.m)
@@ -151,8 +146,19 @@ cdef class Trail:
 cdef Halves halves_for(run, tuple points):
     cdef Halves halves = Halves(run.model, *points)
     halves.choose(None, None)
-    route(run.arguments, halves.f, halves.h)
+    route(run.arguments if run.u is None else run.arguments | {"u": None}, halves.f, halves.h)
     return halves
+
+
+cdef int pass_input(Halves halves, u, Py_ssize_t row) except -1:
+    """Give a row's u to the functions that take it."""
+    cdef Callee callee
+    if u is not None:
+        by_row = getattr(u, "ndim", 0)
+        for callee in (halves.f.callee, halves.f.jacobian, halves.h.callee, halves.h.jacobian):
+            if callee.arguments and "u" in callee.arguments:
+                callee.arguments["u"] = u[row % len(u)].copy() if by_row else float(u)
+    return 0
 
 
 def reading_size(run):
@@ -161,6 +167,7 @@ def reading_size(run):
         return run.model._m
     cdef Halves halves = halves_for(run, ())
     x = run.model.x0 if run.start is None else run.start["x"]
+    pass_input(halves, run.u if np.size(run.u) else 0.0, 0)
     halves.measure(None, None, None, data_of(x))
     return halves.h.m
 
@@ -173,7 +180,7 @@ def implied_readings(run, x, P):
     cdef Function h = halves.h
     cdef int n = h.n
     cdef int m = run.z.shape[1]
-    cdef Belief belief
+    cdef const double *covariance
     cdef Entry R
     means, variances = new_array(2, len(x), m), new_array(2, len(x), m)
     if not h.callee.is_function:
@@ -181,17 +188,18 @@ def implied_readings(run, x, P):
         h.callee.aim(h.callee.target.dot)
     as_covariance(run.R, "R", m, len(x), &R)
     h.resize(m)
-    belief.factored = False
     try:
         for row in range(len(x)):
-            belief.x, belief.P = data_of(x) + row * n, data_of(P) + row * n * n
+            covariance = data_of(P) + row * n * n
+            h.centre(data_of(x) + row * n, covariance, n)
+            pass_input(halves, run.u, row)
             halves.note_variances(at(R, row))
-            halves.linearise(h, &belief, n)
+            find_tangent(h)
             for i in h.angles:
                 h.value[i] = wrap(h.value[i])
             keep(data_of(means), row, h.value, m)
             for i in range(m):
-                h.variances[i] += quadratic(n, h.slope + i * n, belief.P)
+                h.variances[i] += quadratic(n, h.slope + i * n, covariance)
             keep(data_of(variances), row, h.variances, m)
             PyErr_CheckSignals()
     except Exception as error:
