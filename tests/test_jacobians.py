@@ -175,6 +175,8 @@ ROUGH = {  # f, x, its deviation and the slope
     "at a jump, in large units": (lambda v: 1e12 * friction(v / 1e12), 0, 1e12, 0.9),
     "at a jump, far out": (lambda v: np.sign(v - 1e4), 1e4, 2, 0.5),
     "beside a jump": (friction, 1e-6, 1, 1),
+    "degrees that wrap": (lambda x: x % 360, 0, 5, 1),
+    "an angle that wraps": (lambda x: (x + np.pi) % (2 * np.pi) - np.pi, np.pi, 0.1, 1),
     "a staircase": (np.round, 20.3, 5, 1),
     "a stair's edge": (np.floor, 20, 5, 1),
     "a table by index": (lambda x: np.arange(0, 300, 3)[int(x[0])], 40.5, 4, 3),
@@ -204,6 +206,12 @@ def test_kinks_jumps_and_edges(name):
     assert jacobian(f, x, std)[0, 0] == pytest.approx(slope, rel=1e-5, abs=1e-9)
 
 
+@pytest.mark.parametrize("edge", [0, 1, 100])
+def test_probes_beyond_an_edge_do_not_warn(edge, recwarn):
+    assert_close(jacobian(lambda x: x + (edge - x) ** 2.5, edge, 1), [[1]], 1e-6)
+    assert not recwarn
+
+
 def test_a_function_that_is_defined_nowhere_near_x_raises_its_own_error():
     with pytest.raises(KeyError):
         jacobian(lambda x: {2.0: 1.0}[x[0]], 2, 1)
@@ -228,7 +236,7 @@ def test_a_switch_is_read_by_its_secant():
 def test_a_stationary_point_says_nothing_of_an_unknown_state(h):
     kf = km.ExtendedKalmanFilter(km.NonlinearModel(1, h, 0, 1, 0, np.inf))
     assert kf.step(0.5) == 0
-    assert kf.P == np.inf
+    assert np.isinf(kf.P).all()
 
 
 def test_a_smooth_function_takes_one_pair_of_calls_for_each_uncertain_state():

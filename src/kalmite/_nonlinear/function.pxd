@@ -5,7 +5,8 @@ from libc.math cimport M_PI, fabs, remainder
 cdef struct Estimate:  # of one output's slope along one direction, while the steps shrink
     double rise, bend  # at the last step
     double gap  # between the last two steps' slopes
-    double scale  # the size of the slopes at the first
+    double side  # the gentler of the forward and the backward slope, or 0 if that is flat
+    double scale  # the size of the slopes at the longest step
     double error  # of the best slope so far
     bint flat  # whether the output stands still near x
     bint converged

@@ -208,10 +208,11 @@ cdef class Function:
         if step == 0.0:
             return 0.0
         try:
-            if step < fabs(self.x[k]):
+            # A domain mostly ends at zero or a round number. Elsewhere, spare errstate's cost.
+            if step < fabs(self.x[k]) and self.x[k] != <float>self.x[k]:
                 self.steps[k] = self.probe(k, step, rise, bend, 0.786)
             else:
-                with np.errstate(all="ignore"):  # many functions end at zero
+                with np.errstate(all="ignore"):
                     self.steps[k] = self.probe(k, step, rise, bend, 0.786)
         except Exception:
             return 0.0

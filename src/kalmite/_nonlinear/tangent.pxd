@@ -4,7 +4,7 @@
 # and if the two disagree, by a sequence of shrinking steps. Where that does not converge there is
 # no tangent, and the secant over one deviation stands in for it.
 
-from libc.math cimport INFINITY, fabs, isinf
+from libc.math cimport INFINITY, copysign, fabs, isinf
 
 from kalmite._nonlinear.function cimport Estimate, Function
 from kalmite.kernels.target cimport EXACT, LIMIT, ROUNDING
@@ -122,8 +122,33 @@ cdef inline void refine(Function g, int k, int i, double step, double q) noexcep
         e.converged = error <= 0.01 * max(fabs(rise), e.scale)
         straight |= q * q * gap <= SLOPE_ERROR * fabs(rise) + noise
         e.precise = e.converged and (straight or error <= 1e-6 * max(fabs(rise), e.scale))
+    if step > q * tangent_step(g, k):
+        e.side = rise - copysign(0.5 * g.bend[i] / step, rise)
+        e.side *= fabs(e.side) > 1e-12 * fabs(rise)
     e.rise, e.bend, e.gap = rise, g.bend[i], gap
     e.done = straight and step < 2.0 * tangent_step(g, k)
+
+
+cdef inline int take_secants(Function g, int k) except -1:
+    """Give a slope to each output whose search has not converged."""
+    cdef int i
+    cdef bint jumps
+    cdef Estimate *e
+    cdef double *best = g.rises + k * g.m
+    cdef double step = g.trial_within_domain(k, max(g.widths[k], tangent_step(g, k)))
+    for i in range(g.m):
+        e = &g.estimates[i]
+        if e.converged:
+            continue
+        jumps = fabs(e.rise) > 1e3 * e.scale
+        if jumps and 0.0 < fabs(e.side) <= e.scale:  # x ends a smooth piece, as 0 does in x % 360
+            best[i] = e.side
+        elif e.flat and fabs(g.bend[i]) >= 2.0 * step * fabs(g.rise[i]):  # as in saturation
+            best[i] = 0.0
+        elif jumps or e.error > min(0.1 * fabs(g.rise[i]), fabs(g.rise[i] - best[i])):
+            best[i] = g.rise[i]
+            g.jumps |= jumps
+    return 0
 
 
 cdef inline bint search(Function g, int k, double step) except -1:
@@ -131,7 +156,7 @@ cdef inline bint search(Function g, int k, double step) except -1:
     cdef int i
     cdef bint finished = False
     cdef bint clean = True
-    cdef bint jumps
+    cdef bint converged = True
     cdef double wider
     cdef Estimate *e = g.estimates
     step = g.trial_within_domain(k, step)
@@ -139,8 +164,8 @@ cdef inline bint search(Function g, int k, double step) except -1:
         return True
     for i in range(g.m):
         e[i] = Estimate(
-            rise=g.rise[i], bend=g.bend[i], gap=0.0, scale=fabs(g.rise[i]) + fabs(g.bend[i]) / step,
-            error=INFINITY, converged=False, precise=False, done=False,
+            rise=g.rise[i], bend=g.bend[i], gap=0.0, side=0.0, error=INFINITY, converged=False,
+            scale=fabs(g.rise[i]) + fabs(g.bend[i]) / step, precise=False, done=False,
             flat=g.steps[k] and not (g.rises[k * g.m + i] or g.bends[k * g.m + i]))
     while not finished and step > STEP_RATIO * g.shortest_step(k):
         wider, step, finished = step, g.trial_within_domain(k, step / STEP_RATIO), True
@@ -148,18 +173,11 @@ cdef inline bint search(Function g, int k, double step) except -1:
             if not e[i].done:
                 refine(g, k, i, step, step / wider)
             finished &= e[i].done
-    step = 0.0
     for i in range(g.m):
         clean &= e[i].precise or e[i].flat
-        if e[i].converged:
-            continue
-        step = step or g.trial_within_domain(k, max(g.widths[k], tangent_step(g, k)))
-        jumps = fabs(e[i].rise) > 1e3 * e[i].scale
-        if jumps or e[i].error > min(0.1 * fabs(g.rise[i]), fabs(g.rise[i] - g.rises[k * g.m + i])):
-            # A flat that reaches a deviation to one side, as in saturation, is truly flat.
-            e[i].flat &= fabs(g.bend[i]) >= 2.0 * step * fabs(g.rise[i])
-            g.rises[k * g.m + i] = 0.0 if e[i].flat else g.rise[i]
-            g.jumps |= jumps
+        converged &= e[i].converged
+    if not converged:
+        take_secants(g, k)
     solve_slope(g)
     return clean
 
