@@ -52,7 +52,7 @@ cdef class Function:
     cdef double *rises  # n by m: the slope of each output along each direction
     cdef double *bends  # n by m: the second differences
     cdef double *noise  # the rounding error of each output
-    cdef bint *resolved  # whether a probe has moved each output to a number that is no float32
+    cdef bint *resolved  # whether an uneven probe has moved each output to a number that is no float32
     cdef double *rise  # of the last trial
     cdef double *bend
     cdef Estimate *estimates  # m of them
@@ -74,7 +74,8 @@ cdef class Function:
     cdef int change(self, int k, double step, double *out) except -1
     cdef double probe(self, int k, double step, double *rise, double *bend,
                       double back) except -1.0
-    cdef double probe_unevenly(self, int k, double step) except -1.0
+    cdef double try_probe(self, int k, double step, double *rise, double *bend,
+                          double back) except -1.0
     cdef double trial(self, int k, double step) except -1.0
     cdef double trial_within_domain(self, int k, double step) except -1.0
     cdef double shortest_step(self, int k) noexcept

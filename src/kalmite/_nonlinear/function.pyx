@@ -169,7 +169,6 @@ cdef class Function:
             self.point[i] = self.x[i] + step * self.directions[k * self.n + i]
         self.evaluate(self.point, out)
         for i in range(self.m):
-            self.resolved[i] |= (out[i] != self.value[i]) & (out[i] != <float>out[i])
             out[i] -= self.value[i]
         return 0
 
@@ -186,37 +185,36 @@ cdef class Function:
         cdef double retreat = representable(back * step, self.x[k])
         cdef double stretch = step / retreat
         cdef double weight = 2.0 * step / (step + retreat)
+        cdef double span = step + retreat
+        cdef bint even = back == 1.0
+        back = retreat / step
         self.change(k, step, rise)
         self.change(k, -retreat, self.behind)
+        for i in range(0 if even else self.m):
+            ahead = self.value[i] + rise[i]
+            self.resolved[i] |= rise[i] != 0.0 and ahead != <float>ahead
         for i in self.angles:
             # A cut between the probes shows as a bend. Without one, even many turns are real.
             if fabs(rise[i] + stretch * self.behind[i]) > M_PI:
                 rise[i], self.behind[i] = wrap(rise[i]), wrap(self.behind[i])
         for i in range(self.m):
             ahead, behind = rise[i], stretch * self.behind[i]
-            rise[i] = weight * (ahead * (retreat / step) - behind) / (2.0 * step)
+            rise[i] = (ahead * back - behind) / span
             bend[i] = weight * (ahead + behind)
         return step
 
-    cdef double probe_unevenly(self, int k, double step) except -1.0:
-        """Fill in direction k's step, rises and bends. Returns 0 if the function fails there.
-
-        Rounding and points of inflection can hide from equal steps, but show as a bend in these.
-        """
-        cdef double *rise = self.rises + k * self.m
-        cdef double *bend = self.bends + k * self.m
-        if step == 0.0:
-            return 0.0
+    cdef double try_probe(self, int k, double step, double *rise, double *bend,
+                          double back) except -1.0:
+        """A `probe` that returns 0 if the function fails on either side."""
+        cdef double size = fabs(self.x[k])
         try:
             # A domain mostly ends at zero or a round number. Elsewhere, spare errstate's cost.
-            if step < fabs(self.x[k]) and self.x[k] != <float>self.x[k]:
-                self.steps[k] = self.probe(k, step, rise, bend, 0.786)
-            else:
-                with np.errstate(all="ignore"):
-                    self.steps[k] = self.probe(k, step, rise, bend, 0.786)
+            if step < min(size, self.widths[k] + 1e-5 * size) and size != <float>size:
+                return self.probe(k, step, rise, bend, back)
+            with np.errstate(all="ignore"):
+                return self.probe(k, step, rise, bend, back)
         except Exception:
             return 0.0
-        return self.steps[k]
 
     cdef double trial(self, int k, double step) except -1.0:
         """A `probe` into `rise` and `bend` that makes do with one side. 0 if neither is defined."""

@@ -208,7 +208,7 @@ cdef inline int widen(Function g) except -1:
                 bent = fabs(g.bends[k * m + i]) > 2.0 * g.noise[i]
                 step = max(step, min(wish, g.widths[k]) if bent else wish)
         step = min(step, max(fabs(g.x[k]), g.widths[k]) / 16.0)
-        if step > 2.0 * g.steps[k] > 0.0 and g.trial(k, step):
+        if step > 2.0 * g.steps[k] > 0.0 and g.try_probe(k, step, g.rise, g.bend, 1.0):
             changed = True
             for i in range(m):
                 if fabs(g.rise[i] - g.rises[k * m + i]) * g.steps[k] <= g.noise[i]:
@@ -234,7 +234,10 @@ cdef inline int find_tangent(Function g) except -1:
         if isinf(g.deviations[k]):
             g.deviations[k] = 1e3 * max(fabs(g.x[k]), 1.0)
         g.widths[k] = g.deviations[k]
-        if not g.probe_unevenly(k, tangent_step(g, k)):
+        # Rounding and points of inflection hide from equal steps, but bend uneven ones.
+        step = tangent_step(g, k)
+        g.steps[k] = step and g.try_probe(k, step, g.rises + k * g.m, g.bends + k * g.m, 0.786)
+        if not g.steps[k]:
             probe_first(g, k, 0.0)
     solve_slope(g)
     clean = not g.is_coarse()
