@@ -52,7 +52,7 @@ cdef class Function:
     cdef double *rises  # n by m: the slope of each output along each direction
     cdef double *bends  # n by m: the second differences
     cdef double *noise  # the rounding error of each output
-    cdef bint *resolved  # whether an uneven probe has moved each output to a number that is no float32
+    cdef bint *resolved  # whether an uneven probe has moved each output off float32's numbers
     cdef double *rise  # of the last trial
     cdef double *bend
     cdef Estimate *estimates  # m of them

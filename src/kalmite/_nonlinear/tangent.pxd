@@ -13,7 +13,9 @@ cdef extern from *:
     """
     #define KALMITE_SLOPE_ERROR 2e-9 /* the relative error of a slope that is left alone */
     #define KALMITE_STEP_RATIO 12.0 /* not a power of two, so that rounding errors do not repeat */
+    #define KALMITE_UNEVEN 1.128 /* a first step is this much longer ahead, and shorter behind */
     """
+    const double UNEVEN "KALMITE_UNEVEN"
     const double SLOPE_ERROR "KALMITE_SLOPE_ERROR"
     const double STEP_RATIO "KALMITE_STEP_RATIO"
 
@@ -79,6 +81,11 @@ cdef inline bint is_doubtful(Function g, int k) noexcept:
     return False
 
 
+cdef inline double extrapolate(double rise, double other, double q) noexcept:
+    """Richardson's limit of two rises, where the first one's step is q times the other's."""
+    return (rise - q * q * other) / (1.0 - q * q)
+
+
 cdef inline bint is_confirmed(Function g, int k, double step) noexcept:
     """Whether the first pair and the last trial could both come from one smooth curve."""
     cdef int i
@@ -91,8 +98,8 @@ cdef inline bint is_confirmed(Function g, int k, double step) noexcept:
                 or q * q * gap > slack
                 or fabs(bend - q * q * g.bend[i]) > 2.0 * slack + 0.25 * fabs(bend)):
             return False
-        if gap <= g.noise[i] + ROUNDING * fabs(bend):
-            g.rises[k * g.m + i] = g.rise[i]
+        g.rises[k * g.m + i] = g.rise[i] if gap <= g.noise[i] + ROUNDING * fabs(bend) else (
+            extrapolate(g.rises[k * g.m + i], g.rise[i], q / UNEVEN))
     return q > 0.0
 
 
@@ -118,7 +125,8 @@ cdef inline void refine(Function g, int k, int i, double step, double q) noexcep
     # A flat piece may be that too. Any other slope counts if it is surer than the best, or rules
     # the best out.
     if (rise or g.bend[i]) and (error < e.error or 100.0 * error < fabs(rise - best[0])):
-        best[0], e.error = rise if fabs(rise) > error else 0.0, error
+        best[0] = extrapolate(rise, e.rise, q) if fabs(rise) > error else 0.0
+        e.error = error
         e.converged = error <= 0.01 * max(fabs(rise), e.scale)
         straight |= q * q * gap <= SLOPE_ERROR * fabs(rise) + noise
         e.precise = e.converged and (straight or error <= 1e-6 * max(fabs(rise), e.scale))
@@ -161,6 +169,7 @@ cdef inline bint search(Function g, int k, double step) except -1:
     cdef Estimate *e = g.estimates
     step = g.trial_within_domain(k, step)
     if is_confirmed(g, k, step):
+        solve_slope(g)
         return True
     for i in range(g.m):
         e[i] = Estimate(
@@ -235,8 +244,9 @@ cdef inline int find_tangent(Function g) except -1:
             g.deviations[k] = 1e3 * max(fabs(g.x[k]), 1.0)
         g.widths[k] = g.deviations[k]
         # Rounding and points of inflection hide from equal steps, but bend uneven ones.
-        step = tangent_step(g, k)
-        g.steps[k] = step and g.try_probe(k, step, g.rises + k * g.m, g.bends + k * g.m, 0.786)
+        step = UNEVEN * tangent_step(g, k)
+        g.steps[k] = step and g.try_probe(k, step, g.rises + k * g.m, g.bends + k * g.m,
+                                          1.0 / (UNEVEN * UNEVEN))
         if not g.steps[k]:
             probe_first(g, k, 0.0)
     solve_slope(g)
@@ -250,5 +260,4 @@ cdef inline int find_tangent(Function g) except -1:
     for k in range(0 if clean else g.n):
         if tangent_step(g, k):
             search(g, k, max(g.reach(k), STEP_RATIO * tangent_step(g, k), fabs(g.x[k]) / 16.0))
-    solve_slope(g)
     return widen(g)

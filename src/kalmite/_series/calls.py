@@ -48,7 +48,7 @@ def filter(
     Parameters
     ----------
     model : Model or NonlinearModel
-        The latter gets the extended filter, and takes only u (as ``f(x, u=...)``), Q and R by row.
+        The latter gets the extended filter, and takes only u (for f and h), Q and R by row.
     z : (rows, m), (rows,) if m is 1, or (series, rows, m)
         NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
     u, F, Q, B : optional
