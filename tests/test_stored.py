@@ -36,9 +36,15 @@ def story(subject, arguments):
 def test_stored_pickles(version):
     stored = pickle.loads((FOLDER / f"{version}.pickle").read_bytes())
     for subject, arguments, then in stored["filters"].values():
-        for now, shown in zip(story(pickle.loads(subject), arguments), then, strict=True):
+        opened = pickle.loads(subject)
+        for shown in then:
+            now = seen(opened)
             for name in shown:
                 assert_close(now[name], shown[name], 1e-7)  # numerical Jacobians are among them
+            if isinstance(opened, km.ExtendedKalmanFilter):
+                # Its model magnifies a Jacobian's last digits a hundredfold over these steps.
+                opened.x, opened.P = shown["x"], shown["P"]
+            opened.step(**arguments)
     for name, model in stored["models"].items():
         assert_close(model.Q, MODELS[name].Q)
         assert_close(model.F, MODELS[name].F)
