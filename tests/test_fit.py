@@ -3,7 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from checks import assert_close
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
+from scipy.signal import lfilter
 
 import kalmite as km
 
@@ -112,10 +114,159 @@ def test_many_series_share_one_model():
     np.testing.assert_allclose(fitted.parameters, BEST, rtol=2e-5)
 
 
-@pytest.mark.parametrize("z", [np.full(50, 3.0), np.zeros(50), 0.1 * np.arange(50), [1, 2]])
-def test_a_likelihood_with_no_maximum_is_reported(z):
-    with pytest.warns(RuntimeWarning, match="did not converge"):
-        assert not km.fit(km.Model.constant_velocity(1, 1), z).converged
+def swings(seed, rows=150):
+    """A fast and a slow wave in noise. A trend may follow both, one or neither."""
+    rng = np.random.default_rng(seed)
+    phases = 2 * np.pi * np.arange(rows)[:, None] / [rng.uniform(6, 14), rng.uniform(80, 300)]
+    return np.sin(phases) @ rng.uniform([1.5, 3], [4, 9]) + rng.normal(size=rows)
+
+
+def smooth_trend(variances):
+    return km.Model([[1, 1], [0, 1]], [1, 0], [0, variances[0]], variances[1])
+
+
+def highest_peak(z):
+    """Of `smooth_trend`, whose second differences have the covariance q I + r D D'."""
+    D = np.diff(np.eye(len(z)), 2, axis=0)
+    values, vectors = np.linalg.eigh(D @ D.T)
+    variances = np.geomspace(1e-10, 1e6, 8000)[:, None] + values
+    r = np.mean((D @ z @ vectors) ** 2 / variances, axis=1, keepdims=True)
+    return -0.5 * (np.log(2 * np.pi * r * variances) + 1).sum(1).min()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_highest_of_several_peaks(seed):
+    z = swings(seed)
+    fits = [
+        km.fit(smooth_trend([1, 1]), z),
+        km.fit(smooth_trend, z, [1e-5, 1]),
+        km.fit(smooth_trend, z, [10, 1e-3]),
+        km.fit(lambda p: smooth_trend(np.exp(p)), z, [-20, 3]),
+    ]
+    assert all(fitted.converged for fitted in fits)
+    np.testing.assert_allclose([it.log_likelihood for it in fits], highest_peak(z), atol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1 / 12, 86_400])
+def test_the_unit_of_time_changes_only_the_unit_of_q(unit):
+    z, trend = swings(1), km.Model.constant_velocity
+    want = np.array(km.fit(trend(1, 1), z)[3:]) / [unit**3, 1]
+    np.testing.assert_allclose(km.fit(trend(1, 1, dt=unit), z)[3:], want, rtol=1e-3)
+    np.testing.assert_allclose(km.fit(trend(1, 1), z, t=unit * np.arange(150))[3:], want, rtol=1e-3)
+
+
+def test_far_from_the_origin():
+    z = 1e-5 * FLOW
+    want = km.fit(km.Model(1, 1, 1, 1), z)[3:]
+    for fitted, rtol in [
+        (km.fit(km.Model.random_walk(1, 1), z + 1.7e9), 1e-3),
+        (km.fit(km.Model(1, 1, 1, 1), z + 6e6, H=np.ones(100)), 0.01),
+        (km.fit(lambda p: km.Model(1, 1, *p), z + 6e6, [1, 1]), 0.01),
+    ]:
+        assert fitted.converged
+        np.testing.assert_allclose(fitted[3:], want, rtol=rtol)
+
+
+def test_independent_axes_in_different_units():
+    columns = [1e-9 * swings(0), swings(1), 1e9 * swings(2)]
+    alone = [km.fit(km.Model.constant_velocity(1, 1), z) for z in columns]
+    model = km.Model.constant_velocity([1, 1, 1], [1, 1, 1], axes=3)
+    fitted = km.fit(model, np.column_stack(columns))
+    assert fitted.log_likelihood == pytest.approx(sum(it.log_likelihood for it in alone))
+    np.testing.assert_allclose(fitted.parameters, np.ravel([it[3] for it in alone], "F"), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "start"),
+    [
+        (km.Model(np.eye(2), [1, 1], 1, 1), None),
+        (lambda p: km.Model(np.eye(2), [1, 1], p[:2], p[2]), [1, 0, 1]),
+        (lambda p: km.Model(1, 1, p[0] + p[1], p[2]), [1, 1, 1]),
+        (lambda p: km.Model(1, 1, p[0] * p[1], p[2]), [1, 2, 1]),
+    ],
+)
+def test_parameters_that_count_only_together_have_no_errors(model, start):
+    fitted, level = km.fit(model, FLOW, start), km.fit(km.Model(1, 1, 1, 1), FLOW)
+    assert fitted.converged
+    assert fitted.model.Q.trace() == pytest.approx(BEST[0], rel=1e-4)
+    want = [np.nan, np.nan, level.standard_errors[1]]
+    np.testing.assert_allclose(fitted.standard_errors, want, rtol=1e-3)
+
+
+def test_a_seasonal_model_beats_a_search_from_many_starts():
+    F = block_diag([[1, 1], [0, 1]], [[-1, -1, -1], [1, 0, 0], [0, 1, 0]])
+
+    def model(variances):
+        return km.Model(F, [1, 0, 1, 0, 0], [*variances[:3], 0, 0], variances[3])
+
+    z = swings(3, 80)
+    others = [
+        minimize(lambda s: -km.log_likelihood(model(s * s), z), start).fun
+        for start in 10 ** np.random.default_rng(0).uniform(-3, 0.5, (6, 4))
+    ]
+    assert km.fit(model(np.ones(4)), z).log_likelihood > -min(others) - 1e-6
+
+
+def level_within(allowed):
+    def build(variances):
+        if not allowed(*variances):
+            raise ValueError("not allowed")
+        return km.Model(1, 1, *variances)
+
+    return build
+
+
+def test_a_maximum_on_a_bound_of_the_function():
+    fitted = km.fit(level_within(lambda q, r: q <= 500), FLOW, [1, 1])
+    held = km.fit(km.Model(1, 1, 1, 1), FLOW, Q=np.full(100, 500))
+    assert fitted.converged
+    np.testing.assert_allclose(fitted.parameters, [500, *held.parameters], rtol=1e-5)
+    np.testing.assert_allclose(fitted.standard_errors, [np.nan, *held.standard_errors], rtol=1e-3)
+
+
+def overflows_past_500(variances):
+    """The second state is never measured, and only makes the filter fail."""
+    growth = 1e100 if variances[0] > 500 else 1
+    return km.Model(np.diag([1, growth]), [1, 0], [variances[0], 1], variances[1], P0=1e7)
+
+
+def autoregression(p):
+    return km.Model([p[:2], [1, 0]], [1, 0], [p[2], 0], 0)
+
+
+TREND = km.Model.constant_velocity(1, 1)
+TWICE = np.repeat(np.arange(100), np.tile([2, 1], 50))
+ECHO = lfilter([1], [1, -0.3], np.random.default_rng(0).normal(size=100))
+
+
+@pytest.mark.parametrize(
+    ("model", "z", "keywords", "cause"),
+    [
+        (TREND, np.full(50, 3.0), {}, "without bound as the noise"),
+        (TREND, np.zeros(50), {}, "without bound as the noise"),
+        (TREND, 0.1 * np.arange(50), {}, "without bound as the noise"),
+        (smooth_trend, np.full(50, 3.0), {"start": [1, 1]}, "without bound as the noise"),
+        (km.Model.random_walk(1, 1), FLOW[TWICE], {"t": TWICE}, "without bound as the noise"),
+        (km.Model(1, [[1], [1]], 1, 1), np.c_[FLOW, FLOW], {}, "without bound as the noise"),
+        (autoregression, ECHO, {"start": [0.3, 0.1, 1]}, "without bound as parameter 1"),
+        (TREND, [1, 2], {}, "too few measurements: 0"),
+        (TREND, [1, 2, 4], {}, "too few measurements: 1"),
+        (lambda p: TREND, FLOW, {"start": [1]}, "does not depend"),
+        (level_within(lambda q, r: q + r < 9000), FLOW, {"start": [1, 1]}, "model raised.*allowed"),
+        (level_within(lambda q, r: q == 1), FLOW, {"start": [1, 1]}, "model raised.*allowed"),
+        (overflows_past_500, FLOW, {"start": [1, 1]}, "filter raised.*overflow"),
+    ],
+)
+def test_a_warning_names_why_there_is_no_maximum(model, z, keywords, cause):
+    with pytest.warns(RuntimeWarning, match=f"did not converge.*{cause}"):
+        assert not km.fit(model, z, **keywords).converged
+
+
+def test_a_proper_peak_is_returned_beside_an_unbounded_one():
+    rows = np.sort([*range(100), 7])
+    with pytest.warns(RuntimeWarning, match="without bound.*highest peak elsewhere"):
+        fitted = km.fit(km.Model.random_walk(1, 1), FLOW[rows], t=rows)
+    np.testing.assert_allclose(fitted.parameters, BEST, rtol=0.2)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +275,7 @@ def test_a_likelihood_with_no_maximum_is_reported(z):
         (km.Model(1, 1, 0, 0), FLOW, None, "nothing to fit"),
         (km.Model(1, 1, 1, 1), [None, 1], None, "at least two readings"),
         (km.Model(1, 1, 1, 1), [1, np.inf, 2], None, "row 1: z must be finite"),
+        (km.Model(1, 1, 1, 1), 1e200 * FLOW, None, "overflow"),
         (km.Model(1, 1, 1, 1), FLOW, [1], "start is for a function"),
         (lambda p: km.Model(1, 1, *p), FLOW, None, "start is required"),
         (lambda p: km.Model(1, 1, *p), FLOW, [1, np.nan], "start must hold"),

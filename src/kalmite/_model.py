@@ -262,6 +262,15 @@ class Model:
         model._set_start(x0, P0)
         return model
 
+    def _with_noise(self, Q: Array, R: Array) -> Model:
+        """``replace(Q=Q, R=R)`` with less overhead, for `fit`."""
+        model = object.__new__(Model)
+        F, _, B = self._dynamics.matrices()
+        model._dynamics, model._timing = dynamics.from_matrices(F, Q, B), None
+        model._sensor = sensor.from_matrices(len(F), self._sensor.matrices()[0], R)
+        model._prior, model._has_x0 = self._prior, self._has_x0
+        return model
+
     def _arguments(self) -> dict[str, Any]:
         """The keywords that would make this model's matrices again."""
         arguments = {name: getattr(self, name) for name in _FIELDS}

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmite._blocks import lowest_linked
 from kalmite._core.inputs import as_floats
 from kalmite._core.threads import checked_threads
 from kalmite._model import Model, require_model
 from kalmite._series.calls import prepare
-from kalmite._series.forward import Forward
 from kalmite._series.job import Job, passed
-from kalmite._series.passes import Passes
-from kalmite._series.search import Minimum, minimise
+from kalmite._series.likelihood import Likelihood, log_likelihood
+from kalmite._series.search import search
+from kalmite._series.variances import Variances
 from kalmite._types import Array, Numbers
 
 MAX_PARAMETERS = 100
@@ -28,7 +26,8 @@ class Fit(NamedTuple):
 
     Fitting a Model, the `parameters` are its q and then its r, or else the first variance of each
     block of Q and then of R; those that were zero are left out. `standard_errors` come from the
-    curvature of the likelihood, and are NaN on an edge, such as a variance of zero.
+    curvature of the likelihood. They are NaN on a bound, such as a variance of zero, and for
+    parameters that the measurements do not determine. `converged` is true only at a maximum.
     """
 
     model: Model
@@ -56,7 +55,7 @@ def fit(
     noise: Any = None,
     threads: int | None = None,
 ) -> Fit:
-    """Find the parameters that make the readings most likely. Warns if it does not converge.
+    """Find the parameters that make the readings most likely, or warn why there are none.
 
     Parameters
     ----------
@@ -85,37 +84,32 @@ def fit(
         )
     if isinstance(model, Model):
         if start is not None:
-            raise ValueError("start is for a function: a Model's own noise is the first guess")
+            raise ValueError("start is for a function: a Model needs no first guess")
         job = prepare(model, z, given, t, unit, predict_first, None, noise)[0]
-        found = _fit_noise(job, threads)
+        variances = Variances(job)
+        if not len(variances.guess):
+            raise ValueError("there is nothing to fit: Q and R are zero, or given for each row")
+        _check(job, len(variances.guess), threads)
+        with np.errstate(all="ignore"):
+            parameters, errors, doubt = variances.fit(threads)
+        fitted = variances.whole(parameters)
     else:
         first = _first_guess(model, start)
-        guess = require_model(model(first.copy()))
-        job = prepare(guess, z, given, t, unit, predict_first, None, noise)[0]
-        best = minimise(_cost(job, lambda point: model(point.copy()), first, threads), first)
-        found = Fit(model(best.point.copy()), -best.cost, best.converged, best.point, best.errors)
-    if _has_collapsed(job, found.model):
-        found = found._replace(converged=False)
-    if np.isnan(found.standard_errors).all() and found.parameters.all():
-        found = found._replace(converged=False)  # the readings do not depend on any of them
-    if not found.converged:
-        warnings.warn(
-            f"fit did not converge; it stopped at {found.parameters}. The likelihood may have no "
-            "maximum, as when the readings are too few, or the model explains them exactly.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    found.parameters.flags.writeable = found.standard_errors.flags.writeable = False
-    return found
 
+        def build(point: Array) -> Model:
+            return require_model(model(point.copy()))
 
-def _has_collapsed(job: Job, fitted: Model) -> bool:
-    """Whether a reading's noise fell to its rounding error, which alone then stopped the search."""
-    if job.H is not None or job.R is not None or job.Q is not None:
-        return False
-    before, after = (np.diag(it.H @ it.Q @ it.H.T + it.R) for it in (job.model, fitted))
-    sizes = np.fmax.reduce(np.abs(job.z).reshape(-1, len(after)))
-    return bool(((before > 0) & (np.sqrt(after) < 1e-14 * sizes + 1e-145)).any())
+        job = prepare(build(first), z, given, t, unit, predict_first, None, noise)[0]
+        _check(job, len(first), threads)
+        with np.errstate(all="ignore"):
+            found = search(Likelihood(job, build, threads, job.z), first)
+        parameters, errors, doubt = found.point, found.errors, found.doubt
+        fitted = build(parameters)
+    if doubt:
+        warnings.warn(f"fit did not converge: {doubt}", RuntimeWarning, stacklevel=2)
+    parameters.flags.writeable = errors.flags.writeable = False
+    value = log_likelihood(Job(fitted, *job[1:]), threads)
+    return Fit(fitted, value, not doubt, parameters, errors)
 
 
 def _first_guess(build: object, start: Numbers) -> Array:
@@ -131,110 +125,10 @@ def _first_guess(build: object, start: Numbers) -> Array:
     return first
 
 
-def _cost(
-    job: Job, build: Callable[[Array], Model], first: Array, threads: int | None
-) -> Callable[[Array], float]:
-    """The negative log-likelihood. Bad input is raised here, and not taken for a bad parameter."""
-    if len(first) > MAX_PARAMETERS:
-        raise ValueError(f"there are {len(first)} parameters, but the limit is {MAX_PARAMETERS}")
+def _check(job: Job, parameters: int, threads: int | None) -> None:
+    """Filter once, so that bad input is raised and not taken for bad parameters."""
+    if parameters > MAX_PARAMETERS:
+        raise ValueError(f"there are {parameters} parameters, but the limit is {MAX_PARAMETERS}")
     if np.count_nonzero(job.z == job.z) < 2:
         raise ValueError("z must hold at least two readings to fit anything")
-
-    rest, single = job[1:], job.z.ndim == 2
-
-    def log_likelihood(point: Array) -> float:
-        trial = Job(require_model(build(point)), *rest)
-        if single:
-            return Forward(trial, {}).finish()
-        return float(Passes(trial, False, threads).compute(())["log_likelihood"].sum())
-
-    def cost(point: Array) -> float:
-        try:
-            value = -log_likelihood(point)
-        except (ValueError, ArithmeticError):
-            return math.inf
-        return value if math.isfinite(value) else math.inf
-
-    if not math.isfinite(log_likelihood(first)):
-        raise ValueError("the first guess is so far off that its likelihood overflows")
-    return cost
-
-
-def _fit_noise(job: Job, threads: int | None) -> Fit:
-    """Search over deviations, whose squares scale the blocks, so that zero is no edge."""
-    model, timing = job.model, job.model._timing
-    Q, R, x0 = model.Q, model.R, model._arguments()["x0"]
-    W = Q if timing is None else timing.W
-    Q_blocks = _blocks(W * (job.Q is None), timing is not None and timing.one_q)
-    R_blocks = _blocks(R * (job.R is None), timing is not None and timing.one_r)
-    count = Q_blocks.shape[2]
-    diagonals = (*Q_blocks.diagonal(), *R_blocks.diagonal())
-    leading = np.array([diagonal[diagonal > 0][0] for diagonal in diagonals])
-    if not len(leading):
-        raise ValueError("there is nothing to fit: Q and R are zero, or given for each row")
-
-    def scaled(C: Array, blocks: Array, variances: Array) -> Array:
-        return blocks.dot(variances) if len(variances) else C
-
-    def whole(point: Array) -> Model:
-        variances = point * point
-        new_W, new_R = (
-            scaled(W, Q_blocks, variances[:count]),
-            scaled(R, R_blocks, variances[count:]),
-        )
-        if timing is None:
-            return model.replace(Q=new_W, R=new_R)
-        return Model._timed(timing._replace(W=new_W), model.H, new_R, x0, model.P0)
-
-    # At the model's own time step, Q is linear in W, which spares each trial the dynamics in time.
-    step_blocks = Q[..., None] if count == 1 else Q_blocks
-    if timing is not None and job.t is None and count > 1:
-        step_blocks = np.dstack([whole(point).Q for point in np.eye(len(leading))[:count]])
-
-    def trial(point: Array) -> Model:
-        variances = point * point
-        return model.replace(
-            Q=scaled(Q, step_blocks, variances[:count]), R=scaled(R, R_blocks, variances[count:])
-        )
-
-    first = np.ones(len(leading))
-    cost = _cost(job, trial if job.t is None else whole, first, threads)
-    best = _tidied(cost, minimise(cost, first))
-    for index in np.flatnonzero(best.point == 0):  # a variance of zero may be only a local maximum
-        other = _tidied(cost, minimise(cost, _raised(cost, best, int(index))))
-        best = other if other.cost < best.cost - 1e-6 else best
-    errors = np.where(best.point == 0, np.nan, 2 * np.abs(best.point) * best.errors * leading)
-    return Fit(whole(best.point), -best.cost, best.converged, best.point**2 * leading, errors)
-
-
-def _blocks(C: Array, one: bool) -> Array:
-    """Matrices that sum to C, along a last axis: one for each diagonal block, or just `one`."""
-    labels = np.zeros(len(C), int) if one or len(C) == 1 else lowest_linked(C != 0)
-    chosen = labels[:, None] == sorted(set(labels[C.diagonal() > 0].tolist()))
-    blocks: Array = C[..., None] * (chosen & chosen[:, None])
-    return blocks
-
-
-def _tidied(cost: Callable[[Array], float], best: Minimum) -> Minimum:
-    """Zero the deviations that are as good as zero, and put back those that never matter."""
-    for chosen in np.eye(len(best.point), dtype=bool):
-        point = np.where(chosen, 0.0, best.point)
-        tolerance = 1e-7 + 1e-12 * abs(best.cost)
-        if abs(cost(point) - best.cost) < tolerance:
-            point[chosen] = abs(cost(np.where(chosen, 1e100, point)) - best.cost) < tolerance
-            best = best._replace(point=point, cost=cost(point))
-    return best
-
-
-def _raised(cost: Callable[[Array], float], best: Minimum, index: int) -> Array:
-    """The best point with a zero deviation raised until it dominates its part of the noise."""
-    point = best.point.copy()
-    low, high = -150.0, 150.0
-    for _ in range(12):
-        point[index] = 10 ** ((low + high) / 2)
-        if cost(point) > best.cost + 10:
-            high = (low + high) / 2
-        else:
-            low = (low + high) / 2
-    point[index] = 10**low
-    return point
+    log_likelihood(job, threads)

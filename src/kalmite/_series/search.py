@@ -1,196 +1,216 @@
-"""Minimise a smooth cost from a first guess that may be wrong by any factor.
+"""The search for the highest peak of a likelihood, from a guess that may be wrong by any factor.
 
-The cost is a negative log-likelihood, so its differences have no units, and it is infinite
-where the parameters are invalid. Parameters may have any size, so every step is scaled by the
-cost itself. Scans along the axes cross plateaus, and Newton's method finishes.
+Scans along the axes cross plateaus, and Newton's method finishes. Then longer scans through that
+peak show where to start again, until no start leads higher.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._types import Array, Mask
+from kalmite._series.likelihood import Likelihood
+from kalmite._series.newton import Minimum, Newton
+from kalmite._types import Array
 
-Cost = Callable[[Array], float]
+_ROUNDS = 6
+_FAR_STARTS = 16  # in a round
+_FACTOR = 5.0  # between the points of a scan
+_REACH = 400.0  # in such factors, which span float64
 
-_ROUNDS = 12
-_NEWTON_STEPS = 60
-_SCAN_STEPS = 130
 
-
-class Minimum(NamedTuple):
-    point: Array
+class _Sample(NamedTuple):
     cost: float
-    converged: bool
-    errors: Array  # standard errors; NaN on an edge, or where the cost is flat
+    point: Array
 
 
-class _Local(NamedTuple):
-    """The slope and curvature in the coordinates that are free, in units of their `steps`."""
+class _Path(NamedTuple):
+    """The point after k factors, and which parameters are left if the others tend to zero."""
 
-    free: list[int]
-    steps: Array
-    slope: Array
-    curvature: Array
+    at: Callable[[float], Array]
+    left: "Array | None" = None
 
 
-def minimise(cost: Cost, start: Array) -> Minimum:
-    """Search from `start`, where the cost must be finite."""
-    with np.errstate(all="ignore"):
-        return _Search(cost, start).run()
+def search(likelihood: Likelihood, start: Array, variances: bool = False) -> Minimum:
+    """The highest true peak, with a doubt if there is none, or the likelihood is higher elsewhere.
+
+    `variances` says that the parameters are variances, each of its own part of the noise.
+    Trials may overflow, so the caller silences NumPy's warnings.
+    """
+    return _Search(likelihood, variances, len(start)).run(start)
 
 
 class _Search:
-    def __init__(self, cost: Cost, start: Array) -> None:
-        self.cost = cost
-        self.point, self.value = start, cost(start)
-        self.steps = np.where(start == 0, 1e-3, 1e-3 * np.abs(start))
+    def __init__(self, likelihood: Likelihood, variances: bool, size: int) -> None:
+        self.likelihood, self.cost, self.variances = likelihood, likelihood.cost, variances
+        job, self.count = likelihood.job, max(likelihood.scored, 1)
+        self.concentrates = variances and size > 1 and job.Q is None and job.R is None
+        self.margin = 10.0 + 2.0 * self.count  # the deepest valley that a scan crosses
+        self.axes = list(np.eye(size))
+        self.peak: Minimum | None = None  # the best that is beyond doubt
+        self.best: Minimum | None = None
 
-    @property
-    def noise(self) -> float:
-        """A change in the cost that rounding could make."""
-        return 1e-10 + 1e-13 * abs(self.value)
-
-    def run(self) -> Minimum:
-        size = len(self.point)
-        converged, errors = False, np.full(size, np.nan)
-        if size > 1:
-            self.scan_by_factors(np.ones(size, bool))
-        for attempt in range(_ROUNDS):
-            before = self.value
-            for chosen in np.eye(size, dtype=bool):
-                self.scan_by_factors(chosen)
-                if attempt and np.isnan(errors[chosen]):
-                    self.scan_by_steps(chosen)
-            if converged and self.value > before - 100 * self.noise:
-                return Minimum(self.point, self.value, True, errors)
-            converged, errors = self.newton()
-        return Minimum(self.point, self.value, False, errors)
-
-    def visit(self, point: Array, margin: float = 0.0) -> float:
-        """The cost at a point, which becomes the best if it wins by the margin."""
-        value = self.cost(point)
-        if value < self.value - margin:
-            self.point, self.value = point, value
-        return value
-
-    def scan_by_factors(self, chosen: Mask) -> None:
-        origin = self.point
-        if not origin[chosen].any():
-            return
-        self.scan(lambda k: origin * np.where(chosen, 3.0**k, 1.0), math.nan)
-        if self.point is origin:
-            floor = self.cost(np.where(chosen, 0.0, origin))
-            self.scan(lambda k: origin * np.where(chosen, 3.0**-k, 1.0), floor)
-
-    def scan_by_steps(self, chosen: Mask) -> None:
-        """For a parameter, such as a logarithm, that must cross zero to leave its plateau."""
-        origin = self.point
-        step = np.where(chosen, 0.1 * np.where(origin == 0, 1.0, np.abs(origin)), 0.0)
-        self.scan(lambda k: origin + step * (3.0**k - 1), math.nan, 12)
-        self.scan(lambda k: origin - step * (3.0**k - 1), math.nan, 12)
-
-    def scan(self, path: Callable[[float], Array], floor: float, reach: int = _SCAN_STEPS) -> None:
-        """Follow a path until the cost rises, or comes as near as it can to `floor`."""
-        previous = self.value
-        flat = False
-        for k in range(1, reach + 1):
-            value = self.visit(path(k), self.noise)
-            if abs(value - floor) <= self.noise:
-                return
-            if value > self.value + 1:
-                break
-            flat = abs(value - previous) < 1e-3
-            previous = value
+    def run(self, start: Array) -> Minimum:
+        sample = self.sample(start, self.concentrates)
+        if not math.isfinite(sample.cost):
+            raise ValueError(f"there is no likelihood to start from: {self.likelihood.error}")
+        if not self.concentrates and len(start) > 1 and start.any():
+            for path in _Path(lambda k: start * _FACTOR**k), _Path(lambda k: start / _FACTOR**k):
+                sample = _lowest(self.scan(sample, path, 1.0))
+        steps = np.array([1e-2 * abs(value) or 1e-3 for value in sample.point.tolist()])
+        if self.concentrates and len(start) == 2:
+            self.climb_every_ratio(sample, steps)
         else:
+            self.climb(self.sweep(sample, steps), steps)
+            self.climb_other_peaks()
+        assert self.best is not None
+        if self.peak is None or self.peak is self.best:
+            return self.best
+        doubt = f"{self.best.doubt}. The result is the highest peak elsewhere"
+        return self.peak._replace(doubt=doubt)
+
+    def climb_every_ratio(self, origin: _Sample, steps: Array) -> None:
+        """With the scale concentrated out, one line holds all the peaks of two variances."""
+        paths = self.paths(origin.point, 0, steps)
+        scans = [self.scan(origin, path, self.margin, concentrate=True) for path in paths]
+        starts = [dip for samples in scans for dip in _dips(samples)]
+        if all(_lowest(samples[:2]) is origin for samples in scans) or not starts:
+            starts.append(origin)
+        for start in sorted(starts, key=lambda sample: sample.cost):
+            sizes = np.where(start.point == 0, steps, start.point) / math.sqrt(self.count)
+            self.climb(start, 0.1 * sizes)
+
+    def climb_other_peaks(self) -> None:
+        centre = None
+        for _ in range(_ROUNDS):
+            previous, centre = centre, self.peak or self.best
+            if centre is None or centre is previous:
+                break
+            for start in self.other_starts(centre):
+                self.climb(start, centre.steps)
+
+    def climb(self, start: _Sample, steps: Array) -> None:
+        newton = Newton(self.cost, start.point, steps)
+        newton.descend(0.03 if self.peak is None else 1e-3)
+        if self.peak is not None and not newton.value < self.peak.cost - 1e-4:
             return
-        # A plateau that ends in a wall may hide a narrow valley at its foot.
-        low, high = k - 1.0, float(k)
-        for _ in range(8 * flat):
-            middle = (low + high) / 2
-            if self.visit(path(middle), self.noise) > self.value + 1:
-                high = middle
-            else:
-                low = middle
+        found = self.likelihood.explained(newton.finish(), self.variances)
+        if not found.doubt:
+            self.peak = found
+        # A doubtful point must win clearly, since it may be a true peak seen through noise.
+        if self.best is None or found.cost < self.best.cost + (-0.01 if found.doubt else 0.01):
+            self.best = found
 
-    def newton(self) -> tuple[bool, Array]:
-        """Descend. Returns whether that converged, and the standard errors."""
-        errors = np.full(len(self.point), np.nan)
-        for _ in range(_NEWTON_STEPS):
-            origin, before = self.point, self.value
-            local = self.differences()
-            if not local.free:
-                return True, errors
-            values, vectors = np.linalg.eigh(local.curvature)
-            along = vectors.T @ local.slope
-            moves = along / np.maximum(np.abs(values), self.noise)
-            step = np.zeros(len(origin))
-            step[local.free] = vectors @ -moves * local.steps
-            promised = 0.5 * along @ moves
-            self.line_search(origin, step, promised)
-            if promised < 100 * self.noise and values[0] > -self.noise:
-                flat = np.abs(values) < self.noise
-                variances = np.square(vectors[:, ~flat]) @ (1 / values[~flat])
-                variances[np.square(vectors[:, flat]).sum(1) > 1e-4] = np.nan
-                errors[local.free] = np.sqrt(variances) * local.steps
-                return True, errors
-            if self.value >= before:
-                break
-        return False, errors
-
-    def line_search(self, origin: Array, step: Array, promised: float) -> None:
-        before = self.value
-        for _ in range(40 if promised > 100 * self.noise else 1):
-            if self.visit(origin + step) < before:
-                break
-            step = step / 3
-        # Far from the minimum, a variance's cost falls further than a parabola says.
-        if before - self.value > 1.2 * promised > 1e-3:
-            for _ in range(40):
-                step, before = 2 * step, self.value
-                if not self.visit(origin + step) < before:
+    def sweep(self, sample: _Sample, steps: Array, held: int | None = None) -> _Sample:
+        """Go downhill along each axis in turn, by whole factors."""
+        for index in range(len(steps)):
+            origin = sample
+            for path in self.paths(origin.point, index, steps) if index != held else ():
+                sample = _lowest(self.scan(origin, path, 1.0))
+                if sample is not origin:
                     break
+        return sample
 
-    def differences(self) -> _Local:
-        origin, centre = self.point, self.value
-        sides = [self.bracket(index) for index in range(len(origin))]
-        free = [index for index, side in enumerate(sides) if side]
-        pairs = [side for side in sides if side]
-        steps = self.steps[free]
-        shifts = np.zeros((len(free), len(origin)))
-        curvature = np.empty((len(free), len(free)))
-        for i, (up, down) in enumerate(pairs):
-            shifts[i, free[i]], curvature[i, i] = steps[i], up + down - 2 * centre
-            for j in range(i):
-                both = shifts[i] + shifts[j]
-                total = self.cost(origin + both) + self.cost(origin - both) - 2 * centre
-                cross = (total - curvature[i, i] - curvature[j, j]) / 2
-                curvature[i, j] = curvature[j, i] = cross if math.isfinite(cross) else 0.0
-        return _Local(free, steps, np.array([(up - down) / 2 for up, down in pairs]), curvature)
+    def other_starts(self, centre: Minimum) -> Iterator[_Sample]:
+        """Every dip in the scans through a peak, and then their far ends."""
+        origin, size = _Sample(centre.cost, centre.point), len(centre.point)
+        ends = []
+        for index in np.argsort(abs(centre.point) / centre.steps).tolist():
+            for path in self.paths(centre.point, index, centre.steps):
+                samples = self.scan(origin, path, self.margin, self.concentrates)
+                yield from _dips(samples)
+                end = [it for it in samples if it.cost <= origin.cost + self.margin][-1]
+                if abs(end.cost - origin.cost) > 1e-3 and size > 1:
+                    ends.append((end, index))
+        for end, index in ends[:_FAR_STARTS]:
+            yield self.sweep(end, centre.steps, index)
 
-    def bracket(self, index: int) -> tuple[float, float] | None:
-        """The costs a step up and down an axis, with the step sized to stand well above noise.
+    def paths(self, point: Array, index: int, steps: Array) -> Iterator[_Path]:
+        """Lines along one axis, on which each step is a factor longer or shorter than the last."""
+        axis, value = self.axes[index], point.item(index)
+        own = axis * value
+        rest = point - own
+        if value:
+            yield _Path(lambda k: rest + own * _FACTOR**-k, 1 - axis)
+        if self.variances:
+            base = axis * max(value, steps[index])
+            yield _Path(lambda k: rest + base * _FACTOR**k, axis if self.concentrates else None)
+        else:
+            step = axis * 30 * steps[index]
+            yield _Path(lambda k: point + step * (2.0**k - 1))
+            yield _Path(lambda k: point - step * (2.0**k - 1))
 
-        None if the parameter is on an edge of the valid region, or makes no difference.
+    def scan(
+        self, origin: _Sample, path: _Path, margin: float, concentrate: bool = False
+    ) -> list[_Sample]:
+        """Follow a path until the cost is a margin above its lowest, or has reached its limit.
+
+        The stride grows while the cost keeps to a straight line, and shrinks to find where it
+        leaves it: a plateau that ends in a wall may have a narrow valley at its foot.
         """
-        wanted = 1e4 * self.noise
-        ceiling = math.inf
-        for _ in range(24):
-            shift = np.zeros(len(self.point))
-            shift[index] = step = self.steps.item(index)
-            up, down = self.cost(self.point + shift), self.cost(self.point - shift)
-            bend = abs(up + down - 2 * self.value)
-            if wanted / 30 < bend < 30 * wanted:
-                return up, down
-            if bend > wanted:
-                ceiling = step
-                self.steps[index] *= max(1e-2, math.sqrt(wanted / bend))
-            elif step > ceiling / 3:  # the edge comes before any curvature shows
-                return (up, down) if abs(up - down) > 100 * self.noise else None
-            else:
-                grown = step * math.sqrt(wanted / max(bend, 1e-4 * wanted))
-                self.steps[index] = min(grown, math.sqrt(step * ceiling))
-        self.steps[index] = 1e-3 * (abs(self.point[index]) or 1.0)
-        return None
+        samples, lowest = [origin], origin.cost
+        k, stride, slope, scale = 0.0, 1.0, 0.0, 1.0
+        while k + stride <= _REACH:
+            point = path.at(k + stride)
+            sample = self.sample(point * scale if concentrate else point, concentrate)
+            change = sample.cost - samples[-1].cost
+            surprise = abs(change - slope * stride)
+            # Variances have a natural stride. Other parameters must find theirs.
+            sudden = not (self.variances or change < (0.05 + 6 * abs(slope) * stride if k else 3))
+            if (stride > 1 and not surprise < 0.02) or (stride > 1e-3 and sudden):
+                stride /= 2
+                continue
+            if not math.isfinite(sample.cost):
+                break
+            samples.append(sample)
+            lowest = min(lowest, sample.cost)
+            if sample.cost > lowest + margin:
+                break
+            if path.left is not None and abs(change) < 0.2:
+                limit = self.sample(sample.point * path.left, False)
+                if abs(sample.cost - limit.cost) < 0.05:
+                    return [*samples, limit]
+            if concentrate:
+                scale = max(sample.point.tolist()) / max(point.tolist())
+            k, slope = k + stride, change / stride
+            stride = 2 * stride if surprise < 0.005 else min(2 * stride, 1.0)
+        return samples
+
+    def sample(self, point: Array, concentrate: bool) -> _Sample:
+        """The cost at a point or, to `concentrate` the scale out, at its best multiple.
+
+        With no prior, variances times c cost ``(nis / c + count * log c) / 2`` plus a constant,
+        so two costs give the best c. A prior or heavy tails make that an approximation.
+        """
+        cost, count = self.cost(point), self.count
+        for _ in range(8 * concentrate):
+            slope = (self.cost(1.01 * point) - cost) / count
+            scale = max(202.0 * (0.5 * math.log(1.01) - slope), 1e-4)
+            if not count * (scale - 1) * (scale - 1) > 0.01:
+                break
+            scaled = scale * point
+            if 0.6 < scale < 1.6:
+                return _Sample(cost + count / 2 * (1 - scale + math.log(scale)), scaled)
+            if not (lower := self.cost(scaled)) < cost:
+                break
+            point, cost = scaled, lower
+            if 0.2 < scale < 5:
+                break
+        return _Sample(cost, point)
+
+
+def _dips(samples: list[_Sample]) -> Iterator[_Sample]:
+    """The local minima after the first sample, but for ripples."""
+    costs = [sample.cost for sample in samples] + [math.inf]
+    for k in range(1, len(samples)):
+        if costs[k - 1] > costs[k] <= costs[k + 1] and (
+            costs[k] < costs[0] - 1e-6 or costs[k] < max(costs[:k]) - 0.02
+        ):
+            yield samples[k]
+
+
+def _lowest(samples: list[_Sample]) -> _Sample:
+    """The first sample that is as good as the lowest."""
+    lowest = min(sample.cost for sample in samples)
+    return next(sample for sample in samples if sample.cost <= lowest + 1e-6)
