@@ -153,7 +153,20 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_ROUNDING_float 2.4e-7f
 #define KALMITE_ROUNDING_double KALMITE_IF_WIDE(9e-16, KALMITE_ROUNDING_float)
 
-/* The same for exact sensors and unknown states, where noise taken as signal changes P's rank. */
+/* What rounding may leave of an entry after the elimination of a singular covariance. */
+#define KALMITE_LEFTOVER_float 1e-6f
+#define KALMITE_LEFTOVER_double KALMITE_IF_WIDE(3e-14, KALMITE_LEFTOVER_float)
+
+/* What rounding may add up to over many steps, beside the largest value or deviation so far.
+   A float has no digits to spare for a margin, here or in the next. */
+#define KALMITE_NOISE_float 2.4e-7f
+#define KALMITE_NOISE_double KALMITE_IF_WIDE(1e-12, KALMITE_NOISE_float)
+
+/* The least angle at which a reading that repeats what is known may still move a direction. */
+#define KALMITE_GLANCE_float 2.4e-7f
+#define KALMITE_GLANCE_double KALMITE_IF_WIDE(1e-8, KALMITE_GLANCE_float)
+
+/* A difference that counts as zero where noise taken as signal would change a rank. */
 #define KALMITE_EXACT_float 2e-5f
 #define KALMITE_EXACT_double KALMITE_IF_WIDE(1e-11, KALMITE_EXACT_float)
 
@@ -171,7 +184,7 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 /* The lengths of the arrays that the functions below take, for n states and m readings. */
 #define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
-#define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 3))
+#define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 4))
 #define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
@@ -305,7 +318,7 @@ KALMITE_SHARED int kalmite_split_float(int n, const float *C, float *work, float
     }
     while (rank < n) {
         pivot = -1;
-        best = KALMITE_ROUNDING_float;
+        best = KALMITE_LEFTOVER_float;
         for (int i = 0; i < n; i++) {
             if (rest[i * n + i] * unit[i] > best) {
                 best = rest[i * n + i] * unit[i];
@@ -367,7 +380,7 @@ KALMITE_SHARED void kalmite_mix_column_float(int n, int count, int j, const floa
     (void)work;
     kalmite_clear_float(j + 1, out);
     for (int k = 0; k < count; k++) {
-        if (A[k * n + j] != 0.0f) {
+        if (w[k] * A[k * n + j] != 0.0f) {
             kalmite_subtract_float(j + 1, -(w[k] * A[k * n + j]), A + k * n, out);
         }
     }
@@ -474,7 +487,7 @@ KALMITE_SHARED int kalmite_refactor_float(int n, const float *F, const float *C,
         kalmite_mix_column_float(n, rank + n, j, A, w, NULL, u);
         w[rank + j] = D[j];
         D[j] = kalmite_merge_float(j, own, D[j], carry, u);
-        for (float *row = A; row < A + (rank + n) * n; row += n) {
+        for (float *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
             if (row[j] != 0) {
                 kalmite_cancel_float(j, row[j], u, KALMITE_ROUNDING_float, row);
             }
@@ -532,7 +545,7 @@ KALMITE_SHARED int kalmite_split_double(int n, const double *C, double *work, do
     }
     while (rank < n) {
         pivot = -1;
-        best = KALMITE_ROUNDING_double;
+        best = KALMITE_LEFTOVER_double;
         for (int i = 0; i < n; i++) {
             if (rest[i * n + i] * unit[i] > best) {
                 best = rest[i * n + i] * unit[i];
@@ -594,7 +607,7 @@ KALMITE_SHARED void kalmite_mix_column_double(int n, int count, int j, const dou
     (void)work;
     kalmite_clear_double(j + 1, out);
     for (int k = 0; k < count; k++) {
-        if (A[k * n + j] != 0.0) {
+        if (w[k] * A[k * n + j] != 0.0) {
             kalmite_subtract_double(j + 1, -(w[k] * A[k * n + j]), A + k * n, out);
         }
     }
@@ -702,7 +715,7 @@ KALMITE_SHARED int kalmite_refactor_double(int n, const double *F, const double 
         kalmite_mix_column_double(n, rank + n, j, A, w, NULL, u);
         w[rank + j] = D[j];
         D[j] = kalmite_merge_double(j, own, D[j], carry, u);
-        for (double *row = A; row < A + (rank + n) * n; row += n) {
+        for (double *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
             if (row[j] != 0) {
                 kalmite_cancel_double(j, row[j], u, KALMITE_ROUNDING_double, row);
             }
@@ -736,6 +749,79 @@ KALMITE_SHARED float kalmite_dot_float(int count, const float *c, const float *v
 KALMITE_SHARED float kalmite_inner_float(int length, const float *c, const float *v, float start)
 {
     return kalmite_dot_float(length, c, v, 1, start);
+}
+
+/* Keep the largest magnitude that each state has had. */
+KALMITE_SHARED void kalmite_note_peaks_float(int n, const float *x, float *peak)
+{
+    for (int i = 0; i < n; i++) {
+        if (KALMITE_MAGNITUDE_float(x[i]) > peak[i]) {
+            peak[i] = KALMITE_MAGNITUDE_float(x[i]);
+        }
+    }
+}
+
+KALMITE_INLINE float kalmite_squared_float(float v)
+{
+    return v * v;
+}
+
+/* The variance beside which a state's rounding errors are measured. */
+KALMITE_INLINE float kalmite_error_scale_float(float peak, float high)
+{
+    return high + kalmite_squared_float(1e-6f * peak);
+}
+
+/* Whether rounding could explain all of h' P h + r. */
+KALMITE_SHARED int kalmite_is_faint_float(int n, const float *h, float r, const float *U,
+                                          const float *D, const float *peak, const float *high)
+{
+    float noise = 0.0f;
+    for (int k = 0; k < n; k++) {
+        if (h[k] != 0.0f) {
+            noise += kalmite_squared_float(KALMITE_NOISE_float * h[k]) *
+                kalmite_error_scale_float(peak[k], high[k]);
+        }
+    }
+    for (int k = n - 1; k >= 0; k--) {
+        if (D[k] != 0.0f) {
+            r += D[k] * kalmite_squared_float(kalmite_inner_float(k + 1, h, U + k * n, -0.0f));
+            if (!(r <= noise + KALMITE_TINY_float)) {
+                return 0;
+            }
+        }
+    }
+    return r <= noise + KALMITE_TINY_float;
+}
+
+/* seen = D, but zero for the rows of U that h meets at less than `angle`.
+
+   The angle is taken with each state in its own scale. Returns h' P h for the rows that are
+   seen. */
+KALMITE_SHARED float kalmite_keep_seen_float(int n, const float *h, float angle, const float *U,
+                                             const float *D, const float *peak, const float *high,
+                                             float *seen)
+{
+    float f, h_length, u_length, scale;
+    float total = 0.0f;
+    const float *u;
+    for (int k = 0; k < n; k++) {
+        u = U + k * n;
+        f = 0.0f;
+        h_length = 0.0f;
+        u_length = 0.0f;
+        for (int i = 0; i < k + 1; i++) {
+            if (u[i] != 0.0f) {
+                scale = kalmite_error_scale_float(peak[i], high[i]);
+                f += h[i] * u[i];
+                h_length += h[i] * scale * h[i];
+                u_length += u[i] / scale * u[i];
+            }
+        }
+        seen[k] = kalmite_squared_float(f / angle) > h_length * u_length ? D[k] : 0.0f;
+        total += seen[k] * f * f;
+    }
+    return total;
 }
 
 /* h . u, or zero where its terms cancel to less than `tolerance` of their size. */
@@ -775,7 +861,7 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
     for (int j = 0; j < count; j++) {
         length = first + j < n ? first + j : n;
         u = U + j * n;
-        f = kalmite_project_float(length, h, u, tolerance);
+        f = D[j] != 0.0f ? kalmite_project_float(length, h, u, tolerance) : 0.0f;
         if (!(D[j] * f * f < KALMITE_TINY_float)) {
             before = s;
             s += D[j] * f * f;
@@ -802,40 +888,80 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
     return s;
 }
 
-/* Keep the largest magnitude that each state has had: the scale of its rounding error. */
-KALMITE_SHARED void kalmite_note_peaks_float(int n, const float *x, float *peak)
-{
-    for (int i = 0; i < n; i++) {
-        if (KALMITE_MAGNITUDE_float(x[i]) > peak[i]) {
-            peak[i] = KALMITE_MAGNITUDE_float(x[i]);
-        }
-    }
-}
+/* `observe` where the variance `is_faint`. It may still be real, as it is after a vague prior.
 
-/* `update_one` on factors, which also stores the gain. work holds one row.
-
-   An exact reading of what is known exactly gives s = 0. It returns 0 if the two agree, and -1
-   if they do not. */
-KALMITE_SHARED float kalmite_observe_float(int n, const float *h, float r, float z, float *work,
-                                           float *x, float *U, float *D, float *peak, float *gain,
-                                           float *s)
+   Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
+   repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
+   grow without bound. So once they show, each known direction gets a variance far below
+   rounding, from which the update finds the gain that damps them. */
+KALMITE_SHARED float kalmite_observe_faintly_float(int n, const float *h, float r, float z,
+                                                   float *work, float *x, float *U, float *D,
+                                                   const float *peak, const float *high,
+                                                   float *gain, float *s)
 {
     float y = z - kalmite_inner_float(n, h, x, -0.0f);
     float size = KALMITE_MAGNITUDE_float(z);
-    s[0] =
-        kalmite_update_factors_float(n, n, 1, h, r, r > 0.0f ? KALMITE_ROUNDING_float :
-                                     KALMITE_EXACT_float, work, U, D, gain);
-    if (r == 0.0f) {
+    float *seen = work + n;
+    float variance;
+    int repeats;
+    kalmite_clear_float(n, seen);
+    variance = r + kalmite_keep_seen_float(n, h, KALMITE_NOISE_float, U, D, peak, high, seen);
+    for (int k = 0; k < n; k++) {
+        size += KALMITE_MAGNITUDE_float(h[k]) * peak[k];
+    }
+    repeats = KALMITE_MAGNITUDE_float(y) <= KALMITE_NOISE_float * size ||
+        variance <= kalmite_squared_float(KALMITE_NOISE_float * size);
+    /* no variance explains a miss of 1e5 deviations */
+    if (kalmite_squared_float(1e-5f * y) > variance) {
+        if (KALMITE_MAGNITUDE_float(y) > KALMITE_AGREEMENT_float * size) {
+            s[0] = 0.0f;
+            kalmite_clear_float(n, gain);
+            return -1.0f;
+        }
+        repeats = 1;
+    }
+    if (repeats) {
+        for (int k = 0; k < n; k++) {
+            if (D[k] == 0.0f && KALMITE_MAGNITUDE_float(y) > 0.1f * KALMITE_NOISE_float * size) {
+                kalmite_clear_float(k + 1, U + k * n);
+                U[k * n + k] = 1.0f;
+                D[k] =
+                    kalmite_squared_float(KALMITE_ROUNDING_float * KALMITE_ROUNDING_float *
+                                          peak[k]);
+            }
+        }
+        kalmite_keep_seen_float(n, h, KALMITE_GLANCE_float, U, D, peak, high, seen);
+        r += kalmite_squared_float(0.1f * KALMITE_ROUNDING_float * KALMITE_ROUNDING_float * size);
+    }
+    kalmite_subtract_float(n, 1.0f, seen, D);
+    s[0] = kalmite_update_factors_float(n, n, 1, h, r, KALMITE_ROUNDING_float, work, U, seen, gain);
+    kalmite_subtract_float(n, -1.0f, seen, D);
+    if (repeats) {
+        s[0] = 0.0f;
+    }
+    kalmite_subtract_float(n, -y, gain, x);
+    return s[0] != 0.0f ? y / s[0] * y : 0.0f;
+}
+
+/* `update_one` on factors, which also stores the gain. work holds two rows.
+
+   `exact` says that r may be too small to cover rounding. An exact reading of what is known
+   exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
+KALMITE_SHARED float kalmite_observe_float(int n, const float *h, float r, float z, int exact,
+                                           float *work, float *x, float *U, float *D, float *peak,
+                                           const float *high, float *gain, float *s)
+{
+    float y;
+    if (exact) {
         kalmite_note_peaks_float(n, x, peak);
+        if (kalmite_is_faint_float(n, h, r, U, D, peak, high)) {
+            return kalmite_observe_faintly_float(n, h, r, z, work, x, U, D, peak, high, gain, s);
+        }
     }
-    if (s[0] != 0.0f) {
-        kalmite_subtract_float(n, -y, gain, x);
-        return y / s[0] * y;
-    }
-    for (int i = 0; i < n; i++) {
-        size += KALMITE_MAGNITUDE_float(h[i]) * peak[i];
-    }
-    return KALMITE_MAGNITUDE_float(y) > KALMITE_AGREEMENT_float * size ? -1.0f : 0.0f;
+    y = z - kalmite_inner_float(n, h, x, -0.0f);
+    s[0] = kalmite_update_factors_float(n, n, 1, h, r, KALMITE_ROUNDING_float, work, U, D, gain);
+    kalmite_subtract_float(n, -y, gain, x);
+    return s[0] != 0.0f ? y / s[0] * y : 0.0f;
 }
 
 /* Whether P is still what `remember` saw. */
@@ -876,6 +1002,14 @@ KALMITE_SHARED int kalmite_is_symmetric_float(int n, const float *C)
     return 1;
 }
 
+/* out = the diagonal of A. */
+KALMITE_SHARED void kalmite_diagonal_float(int n, const float *A, float *out)
+{
+    for (int k = 0; k < n; k++) {
+        out[k] = A[k * n + k];
+    }
+}
+
 /* Whether v holds no NaN and no infinity. */
 KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
 {
@@ -884,6 +1018,55 @@ KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
         zero += 0.0f * v[k];
     }
     return zero == 0.0f;
+}
+
+/* v += a times the squares of F's column k. */
+KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float *F, int k,
+                                                     float *v)
+{
+    for (int i = 0; i < n; i++) {
+        v[i] += a * F[i * n + k] * F[i * n + k];
+    }
+}
+
+/* Before a predict, keep the most that goes into each state before any of it cancels.
+
+   A state with no variance has no error in its factors, so its high falls to what the states
+   that drive it can pass on. work holds one row. */
+KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *Q, const float *x,
+                                              const float *P, float *work, float *peak, float *high)
+{
+    float a, size, passed;
+    kalmite_clear_float(n, work);
+    for (int k = 0; k < n; k++) {
+        if (P[k * n + k] != 0.0f) {
+            kalmite_add_column_squares_float(n, P[k * n + k], F, k, work);
+        }
+    }
+    for (int i = 0; i < n; i++) {
+        size = KALMITE_MAGNITUDE_float(x[i]);
+        if (P[i * n + i] == 0.0f || Q[i * n + i] == 0.0f) {
+            passed = 0.0f;
+            for (int k = 0; k < n; k++) {
+                a = F[i * n + k];
+                if (a != 0.0f) {
+                    size += KALMITE_MAGNITUDE_float(a * x[k]);
+                    if (P[k * n + k] != 0.0f) {
+                        passed += a * high[k] * a;
+                    }
+                }
+            }
+            if (P[i * n + i] == 0.0f && passed < high[i]) {
+                high[i] = passed;
+            }
+        }
+        if (size > peak[i]) {
+            peak[i] = size;
+        }
+        if (work[i] + Q[i * n + i] > high[i]) {
+            high[i] = work[i] + Q[i * n + i];
+        }
+    }
 }
 
 /* x += B u, where B is n by `controls`. */
@@ -982,10 +1165,10 @@ KALMITE_SHARED void kalmite_decorrelate_float(int n, int m, const float *z, floa
                 for (int k = j + 1; k < i + 1; k++) {
                     L[i * m + k] =
                         kalmite_difference_float(L[i * m + k], multiple * L[k * m + j],
-                                                 KALMITE_ROUNDING_float);
+                                                 KALMITE_LEFTOVER_float);
                 }
                 L[i * m + j] = multiple;
-                kalmite_cancel_float(n, multiple, H + j * n, KALMITE_ROUNDING_float, H + i * n);
+                kalmite_cancel_float(n, multiple, H + j * n, KALMITE_LEFTOVER_float, H + i * n);
             }
         }
     }
@@ -1022,14 +1205,14 @@ typedef struct {
 KALMITE_INLINE float kalmite_take_float(int n, const float *h, float r, float z, float *work,
                                         float *x, float *U, float *D, float *peak, float *s)
 {
-    float *gain = work + n, *before = gain + n;
+    float *gain = work + 2 * n, *before = gain + n, *high = peak + n;
     const float y = z - kalmite_inner_float(n, h, x, 0);
     if (KALMITE_IS_NARROW(float)) {
         kalmite_copy_float(n, x, before);
     }
-    const float nis = kalmite_observe_float(n, h, r, z, work, x, U, D, peak, gain, s);
+    const float nis = kalmite_observe_float(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
     if (KALMITE_IS_NARROW(float)) {
-        kalmite_correct_carried_float(n, h, y, gain, before, x, peak + n);
+        kalmite_correct_carried_float(n, h, y, gain, before, x, high + n);
     }
     if (*s > KALMITE_GROWTH_float * r) {
         kalmite_subtract_float(n, kalmite_inner_float(n, h, x, -z) + y * (r / *s), gain, x);
@@ -1038,18 +1221,19 @@ KALMITE_INLINE float kalmite_take_float(int n, const float *h, float r, float z,
 }
 
 /* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
-   the memory is the lowest variances, D, U, the peaks of x,
-       then the carries of x and U. Only R's diagonal is
-   read. */
+   the memory is the lowest variances, D, U, the peaks and highs that scale their rounding errors,
+   then the carries of x and U. Only R's diagonal is read. */
 KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *call, float *work,
                                                     float *belief, int *form)
 {
     const int n = call->n, m = call->m;
     float *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    float *carry = peak + n, *r = work + 3 * n, *s = r + m;
+    float *high = peak + n, *carry = high + n, *r = work + 4 * n, *s = r + m;
     float nis = 0;
-    /* Plain P has no carries of its own, so float keeps its factors until the next reading. */
-    int may_leave = !KALMITE_IS_NARROW(float);
+    int exact = 0;
+    /* Factors are kept until the next reading, which may be an exact one. Only a double that came
+       for a look at its growth may go back sooner: a float's plain P would have no carries. */
+    int may_leave = !KALMITE_IS_NARROW(float) && *form == KALMITE_PLAIN;
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_float(n, P, low, U)) {
@@ -1058,6 +1242,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
             !kalmite_refactor_float(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;
         }
+        kalmite_diagonal_float(n, P, high);
     }
     if (!kalmite_is_finite_float(n, x)) {
         return KALMITE_BAD_STATE;
@@ -1066,7 +1251,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_note_peaks_float(n, x, peak);
+        kalmite_note_scales_float(n, call->F, call->Q, x, P, work, peak, high);
         if (!kalmite_refactor_float(n, call->F, call->Q, work, U, D, carry + n)) {
             return KALMITE_BAD_MODEL;
         }
@@ -1090,6 +1275,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
             }
             nis += part;
             may_leave = 1;
+            exact |= r[i] == 0;
         }
     }
     if (call->distance) {
@@ -1106,7 +1292,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
         return KALMITE_OVERFLOW;
     }
     *form = KALMITE_FACTORED;
-    if (may_leave) {
+    if (may_leave && !exact) {
         const float danger = kalmite_exposure_float(n, m, call->H, r, P);
         if (danger + kalmite_strain_float(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_float) {
             *form = KALMITE_PLAIN;
@@ -1213,6 +1399,79 @@ KALMITE_SHARED double kalmite_inner_double(int length, const double *c, const do
     return kalmite_dot_double(length, c, v, 1, start);
 }
 
+/* Keep the largest magnitude that each state has had. */
+KALMITE_SHARED void kalmite_note_peaks_double(int n, const double *x, double *peak)
+{
+    for (int i = 0; i < n; i++) {
+        if (KALMITE_MAGNITUDE_double(x[i]) > peak[i]) {
+            peak[i] = KALMITE_MAGNITUDE_double(x[i]);
+        }
+    }
+}
+
+KALMITE_INLINE double kalmite_squared_double(double v)
+{
+    return v * v;
+}
+
+/* The variance beside which a state's rounding errors are measured. */
+KALMITE_INLINE double kalmite_error_scale_double(double peak, double high)
+{
+    return high + kalmite_squared_double(1e-6 * peak);
+}
+
+/* Whether rounding could explain all of h' P h + r. */
+KALMITE_SHARED int kalmite_is_faint_double(int n, const double *h, double r, const double *U,
+                                           const double *D, const double *peak, const double *high)
+{
+    double noise = 0.0;
+    for (int k = 0; k < n; k++) {
+        if (h[k] != 0.0) {
+            noise += kalmite_squared_double(KALMITE_NOISE_double * h[k]) *
+                kalmite_error_scale_double(peak[k], high[k]);
+        }
+    }
+    for (int k = n - 1; k >= 0; k--) {
+        if (D[k] != 0.0) {
+            r += D[k] * kalmite_squared_double(kalmite_inner_double(k + 1, h, U + k * n, -0.0));
+            if (!(r <= noise + KALMITE_TINY_double)) {
+                return 0;
+            }
+        }
+    }
+    return r <= noise + KALMITE_TINY_double;
+}
+
+/* seen = D, but zero for the rows of U that h meets at less than `angle`.
+
+   The angle is taken with each state in its own scale. Returns h' P h for the rows that are
+   seen. */
+KALMITE_SHARED double kalmite_keep_seen_double(int n, const double *h, double angle,
+                                               const double *U, const double *D, const double *peak,
+                                               const double *high, double *seen)
+{
+    double f, h_length, u_length, scale;
+    double total = 0.0;
+    const double *u;
+    for (int k = 0; k < n; k++) {
+        u = U + k * n;
+        f = 0.0;
+        h_length = 0.0;
+        u_length = 0.0;
+        for (int i = 0; i < k + 1; i++) {
+            if (u[i] != 0.0) {
+                scale = kalmite_error_scale_double(peak[i], high[i]);
+                f += h[i] * u[i];
+                h_length += h[i] * scale * h[i];
+                u_length += u[i] / scale * u[i];
+            }
+        }
+        seen[k] = kalmite_squared_double(f / angle) > h_length * u_length ? D[k] : 0.0;
+        total += seen[k] * f * f;
+    }
+    return total;
+}
+
 /* h . u, or zero where its terms cancel to less than `tolerance` of their size. */
 KALMITE_SHARED double kalmite_project_double(int length, const double *h, const double *u,
                                              double tolerance)
@@ -1250,7 +1509,7 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
     for (int j = 0; j < count; j++) {
         length = first + j < n ? first + j : n;
         u = U + j * n;
-        f = kalmite_project_double(length, h, u, tolerance);
+        f = D[j] != 0.0 ? kalmite_project_double(length, h, u, tolerance) : 0.0;
         if (!(D[j] * f * f < KALMITE_TINY_double)) {
             before = s;
             s += D[j] * f * f;
@@ -1277,40 +1536,82 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
     return s;
 }
 
-/* Keep the largest magnitude that each state has had: the scale of its rounding error. */
-KALMITE_SHARED void kalmite_note_peaks_double(int n, const double *x, double *peak)
-{
-    for (int i = 0; i < n; i++) {
-        if (KALMITE_MAGNITUDE_double(x[i]) > peak[i]) {
-            peak[i] = KALMITE_MAGNITUDE_double(x[i]);
-        }
-    }
-}
+/* `observe` where the variance `is_faint`. It may still be real, as it is after a vague prior.
 
-/* `update_one` on factors, which also stores the gain. work holds one row.
-
-   An exact reading of what is known exactly gives s = 0. It returns 0 if the two agree, and -1
-   if they do not. */
-KALMITE_SHARED double kalmite_observe_double(int n, const double *h, double r, double z,
-                                             double *work, double *x, double *U, double *D,
-                                             double *peak, double *gain, double *s)
+   Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
+   repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
+   grow without bound. So once they show, each known direction gets a variance far below
+   rounding, from which the update finds the gain that damps them. */
+KALMITE_SHARED double kalmite_observe_faintly_double(int n, const double *h, double r, double z,
+                                                     double *work, double *x, double *U, double *D,
+                                                     const double *peak, const double *high,
+                                                     double *gain, double *s)
 {
     double y = z - kalmite_inner_double(n, h, x, -0.0);
     double size = KALMITE_MAGNITUDE_double(z);
+    double *seen = work + n;
+    double variance;
+    int repeats;
+    kalmite_clear_double(n, seen);
+    variance = r + kalmite_keep_seen_double(n, h, KALMITE_NOISE_double, U, D, peak, high, seen);
+    for (int k = 0; k < n; k++) {
+        size += KALMITE_MAGNITUDE_double(h[k]) * peak[k];
+    }
+    repeats = KALMITE_MAGNITUDE_double(y) <= KALMITE_NOISE_double * size ||
+        variance <= kalmite_squared_double(KALMITE_NOISE_double * size);
+    /* no variance explains a miss of 1e5 deviations */
+    if (kalmite_squared_double(1e-5 * y) > variance) {
+        if (KALMITE_MAGNITUDE_double(y) > KALMITE_AGREEMENT_double * size) {
+            s[0] = 0.0;
+            kalmite_clear_double(n, gain);
+            return -1.0;
+        }
+        repeats = 1;
+    }
+    if (repeats) {
+        for (int k = 0; k < n; k++) {
+            if (D[k] == 0.0 && KALMITE_MAGNITUDE_double(y) > 0.1 * KALMITE_NOISE_double * size) {
+                kalmite_clear_double(k + 1, U + k * n);
+                U[k * n + k] = 1.0;
+                D[k] =
+                    kalmite_squared_double(KALMITE_ROUNDING_double * KALMITE_ROUNDING_double *
+                                           peak[k]);
+            }
+        }
+        kalmite_keep_seen_double(n, h, KALMITE_GLANCE_double, U, D, peak, high, seen);
+        r += kalmite_squared_double(0.1 * KALMITE_ROUNDING_double * KALMITE_ROUNDING_double * size);
+    }
+    kalmite_subtract_double(n, 1.0, seen, D);
     s[0] =
-        kalmite_update_factors_double(n, n, 1, h, r, r > 0.0 ? KALMITE_ROUNDING_double :
-                                      KALMITE_EXACT_double, work, U, D, gain);
-    if (r == 0.0) {
+        kalmite_update_factors_double(n, n, 1, h, r, KALMITE_ROUNDING_double, work, U, seen, gain);
+    kalmite_subtract_double(n, -1.0, seen, D);
+    if (repeats) {
+        s[0] = 0.0;
+    }
+    kalmite_subtract_double(n, -y, gain, x);
+    return s[0] != 0.0 ? y / s[0] * y : 0.0;
+}
+
+/* `update_one` on factors, which also stores the gain. work holds two rows.
+
+   `exact` says that r may be too small to cover rounding. An exact reading of what is known
+   exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
+KALMITE_SHARED double kalmite_observe_double(int n, const double *h, double r, double z, int exact,
+                                             double *work, double *x, double *U, double *D,
+                                             double *peak, const double *high, double *gain,
+                                             double *s)
+{
+    double y;
+    if (exact) {
         kalmite_note_peaks_double(n, x, peak);
+        if (kalmite_is_faint_double(n, h, r, U, D, peak, high)) {
+            return kalmite_observe_faintly_double(n, h, r, z, work, x, U, D, peak, high, gain, s);
+        }
     }
-    if (s[0] != 0.0) {
-        kalmite_subtract_double(n, -y, gain, x);
-        return y / s[0] * y;
-    }
-    for (int i = 0; i < n; i++) {
-        size += KALMITE_MAGNITUDE_double(h[i]) * peak[i];
-    }
-    return KALMITE_MAGNITUDE_double(y) > KALMITE_AGREEMENT_double * size ? -1.0 : 0.0;
+    y = z - kalmite_inner_double(n, h, x, -0.0);
+    s[0] = kalmite_update_factors_double(n, n, 1, h, r, KALMITE_ROUNDING_double, work, U, D, gain);
+    kalmite_subtract_double(n, -y, gain, x);
+    return s[0] != 0.0 ? y / s[0] * y : 0.0;
 }
 
 /* Whether P is still what `remember` saw. */
@@ -1351,6 +1652,14 @@ KALMITE_SHARED int kalmite_is_symmetric_double(int n, const double *C)
     return 1;
 }
 
+/* out = the diagonal of A. */
+KALMITE_SHARED void kalmite_diagonal_double(int n, const double *A, double *out)
+{
+    for (int k = 0; k < n; k++) {
+        out[k] = A[k * n + k];
+    }
+}
+
 /* Whether v holds no NaN and no infinity. */
 KALMITE_SHARED int kalmite_is_finite_double(int length, const double *v)
 {
@@ -1359,6 +1668,56 @@ KALMITE_SHARED int kalmite_is_finite_double(int length, const double *v)
         zero += 0.0 * v[k];
     }
     return zero == 0.0;
+}
+
+/* v += a times the squares of F's column k. */
+KALMITE_SHARED void kalmite_add_column_squares_double(int n, double a, const double *F, int k,
+                                                      double *v)
+{
+    for (int i = 0; i < n; i++) {
+        v[i] += a * F[i * n + k] * F[i * n + k];
+    }
+}
+
+/* Before a predict, keep the most that goes into each state before any of it cancels.
+
+   A state with no variance has no error in its factors, so its high falls to what the states
+   that drive it can pass on. work holds one row. */
+KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *Q,
+                                               const double *x, const double *P, double *work,
+                                               double *peak, double *high)
+{
+    double a, size, passed;
+    kalmite_clear_double(n, work);
+    for (int k = 0; k < n; k++) {
+        if (P[k * n + k] != 0.0) {
+            kalmite_add_column_squares_double(n, P[k * n + k], F, k, work);
+        }
+    }
+    for (int i = 0; i < n; i++) {
+        size = KALMITE_MAGNITUDE_double(x[i]);
+        if (P[i * n + i] == 0.0 || Q[i * n + i] == 0.0) {
+            passed = 0.0;
+            for (int k = 0; k < n; k++) {
+                a = F[i * n + k];
+                if (a != 0.0) {
+                    size += KALMITE_MAGNITUDE_double(a * x[k]);
+                    if (P[k * n + k] != 0.0) {
+                        passed += a * high[k] * a;
+                    }
+                }
+            }
+            if (P[i * n + i] == 0.0 && passed < high[i]) {
+                high[i] = passed;
+            }
+        }
+        if (size > peak[i]) {
+            peak[i] = size;
+        }
+        if (work[i] + Q[i * n + i] > high[i]) {
+            high[i] = work[i] + Q[i * n + i];
+        }
+    }
 }
 
 /* x += B u, where B is n by `controls`. */
@@ -1457,10 +1816,10 @@ KALMITE_SHARED void kalmite_decorrelate_double(int n, int m, const double *z, do
                 for (int k = j + 1; k < i + 1; k++) {
                     L[i * m + k] =
                         kalmite_difference_double(L[i * m + k], multiple * L[k * m + j],
-                                                  KALMITE_ROUNDING_double);
+                                                  KALMITE_LEFTOVER_double);
                 }
                 L[i * m + j] = multiple;
-                kalmite_cancel_double(n, multiple, H + j * n, KALMITE_ROUNDING_double, H + i * n);
+                kalmite_cancel_double(n, multiple, H + j * n, KALMITE_LEFTOVER_double, H + i * n);
             }
         }
     }
@@ -1497,14 +1856,15 @@ typedef struct {
 KALMITE_INLINE double kalmite_take_double(int n, const double *h, double r, double z, double *work,
                                           double *x, double *U, double *D, double *peak, double *s)
 {
-    double *gain = work + n, *before = gain + n;
+    double *gain = work + 2 * n, *before = gain + n, *high = peak + n;
     const double y = z - kalmite_inner_double(n, h, x, 0);
     if (KALMITE_IS_NARROW(double)) {
         kalmite_copy_double(n, x, before);
     }
-    const double nis = kalmite_observe_double(n, h, r, z, work, x, U, D, peak, gain, s);
+    const double nis =
+        kalmite_observe_double(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
     if (KALMITE_IS_NARROW(double)) {
-        kalmite_correct_carried_double(n, h, y, gain, before, x, peak + n);
+        kalmite_correct_carried_double(n, h, y, gain, before, x, high + n);
     }
     if (*s > KALMITE_GROWTH_double * r) {
         kalmite_subtract_double(n, kalmite_inner_double(n, h, x, -z) + y * (r / *s), gain, x);
@@ -1513,18 +1873,19 @@ KALMITE_INLINE double kalmite_take_double(int n, const double *h, double r, doub
 }
 
 /* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
-   the memory is the lowest variances, D, U, the peaks of x,
-       then the carries of x and U. Only R's diagonal is
-   read. */
+   the memory is the lowest variances, D, U, the peaks and highs that scale their rounding errors,
+   then the carries of x and U. Only R's diagonal is read. */
 KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *call, double *work,
                                                      double *belief, int *form)
 {
     const int n = call->n, m = call->m;
     double *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    double *carry = peak + n, *r = work + 3 * n, *s = r + m;
+    double *high = peak + n, *carry = high + n, *r = work + 4 * n, *s = r + m;
     double nis = 0;
-    /* Plain P has no carries of its own, so float keeps its factors until the next reading. */
-    int may_leave = !KALMITE_IS_NARROW(double);
+    int exact = 0;
+    /* Factors are kept until the next reading, which may be an exact one. Only a double that came
+       for a look at its growth may go back sooner: a float's plain P would have no carries. */
+    int may_leave = !KALMITE_IS_NARROW(double) && *form == KALMITE_PLAIN;
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_double(n, P, low, U)) {
@@ -1533,6 +1894,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
             !kalmite_refactor_double(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;
         }
+        kalmite_diagonal_double(n, P, high);
     }
     if (!kalmite_is_finite_double(n, x)) {
         return KALMITE_BAD_STATE;
@@ -1541,7 +1903,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_note_peaks_double(n, x, peak);
+        kalmite_note_scales_double(n, call->F, call->Q, x, P, work, peak, high);
         if (!kalmite_refactor_double(n, call->F, call->Q, work, U, D, carry + n)) {
             return KALMITE_BAD_MODEL;
         }
@@ -1565,6 +1927,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
             }
             nis += part;
             may_leave = 1;
+            exact |= r[i] == 0;
         }
     }
     if (call->distance) {
@@ -1581,7 +1944,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
         return KALMITE_OVERFLOW;
     }
     *form = KALMITE_FACTORED;
-    if (may_leave) {
+    if (may_leave && !exact) {
         const double danger = kalmite_exposure_double(n, m, call->H, r, P);
         if (danger + kalmite_strain_double(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_double) {
             *form = KALMITE_PLAIN;

@@ -134,7 +134,7 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 /* The lengths of the arrays that the functions below take, for n states and m readings. */
 #define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
-#define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 3))
+#define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 4))
 #define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))

@@ -88,7 +88,7 @@ KALMITE_SHARED int kalmite_refactor_real(int n, const real *F, const real *C, re
         kalmite_mix_column_real(n, rank + n, j, A, w, NULL, u);
         w[rank + j] = D[j];
         D[j] = kalmite_merge_real(j, own, D[j], carry, u);
-        for (real *row = A; row < A + (rank + n) * n; row += n) {
+        for (real *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
             if (row[j] != 0) {
                 kalmite_cancel_real(j, row[j], u, KALMITE_ROUNDING_real, row);
             }

@@ -16,14 +16,14 @@ typedef struct {
 KALMITE_INLINE real kalmite_take_real(int n, const real *h, real r, real z, real *work, real *x,
     real *U, real *D, real *peak, real *s)
 {
-    real *gain = work + n, *before = gain + n;
+    real *gain = work + 2 * n, *before = gain + n, *high = peak + n;
     const real y = z - kalmite_inner_real(n, h, x, 0);
     if (KALMITE_IS_NARROW(real)) {
         kalmite_copy_real(n, x, before);
     }
-    const real nis = kalmite_observe_real(n, h, r, z, work, x, U, D, peak, gain, s);
+    const real nis = kalmite_observe_real(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
     if (KALMITE_IS_NARROW(real)) {
-        kalmite_correct_carried_real(n, h, y, gain, before, x, peak + n);
+        kalmite_correct_carried_real(n, h, y, gain, before, x, high + n);
     }
     if (*s > KALMITE_GROWTH_real * r) {
         kalmite_subtract_real(n, kalmite_inner_real(n, h, x, -z) + y * (r / *s), gain, x);
@@ -32,17 +32,19 @@ KALMITE_INLINE real kalmite_take_real(int n, const real *h, real r, real z, real
 }
 
 /* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
-   the memory is the lowest variances, D, U, the peaks of x, then the carries of x and U. Only R's diagonal is
-   read. */
+   the memory is the lowest variances, D, U, the peaks and highs that scale their rounding errors,
+   then the carries of x and U. Only R's diagonal is read. */
 KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call, real *work,
     real *belief, int *form)
 {
     const int n = call->n, m = call->m;
     real *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    real *carry = peak + n, *r = work + 3 * n, *s = r + m;
+    real *high = peak + n, *carry = high + n, *r = work + 4 * n, *s = r + m;
     real nis = 0;
-    /* Plain P has no carries of its own, so float keeps its factors until the next reading. */
-    int may_leave = !KALMITE_IS_NARROW(real);
+    int exact = 0;
+    /* Factors are kept until the next reading, which may be an exact one. Only a double that came
+       for a look at its growth may go back sooner: a float's plain P would have no carries. */
+    int may_leave = !KALMITE_IS_NARROW(real) && *form == KALMITE_PLAIN;
 
     /* The factors stand for P only until the user writes to it. */
     if (*form != KALMITE_FACTORED || !kalmite_is_remembered_real(n, P, low, U)) {
@@ -51,6 +53,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
             !kalmite_refactor_real(n, NULL, P, work, U, D, carry + n)) {
             return KALMITE_BAD_STATE;
         }
+        kalmite_diagonal_real(n, P, high);
     }
     if (!kalmite_is_finite_real(n, x)) {
         return KALMITE_BAD_STATE;
@@ -59,7 +62,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_note_peaks_real(n, x, peak);
+        kalmite_note_scales_real(n, call->F, call->Q, x, P, work, peak, high);
         if (!kalmite_refactor_real(n, call->F, call->Q, work, U, D, carry + n)) {
             return KALMITE_BAD_MODEL;
         }
@@ -82,6 +85,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
             }
             nis += part;
             may_leave = 1;
+            exact |= r[i] == 0;
         }
     }
     if (call->distance) {
@@ -98,7 +102,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
         return KALMITE_OVERFLOW;
     }
     *form = KALMITE_FACTORED;
-    if (may_leave) {
+    if (may_leave && !exact) {
         const real danger = kalmite_exposure_real(n, m, call->H, r, P);
         if (danger + kalmite_strain_real(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_real) {
             *form = KALMITE_PLAIN;

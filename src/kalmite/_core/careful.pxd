@@ -7,14 +7,12 @@ from libc.math cimport isfinite, isinf
 from kalmite._core.table cimport (
     CONTRADICTION, INFINITE_READING, OK, OVERFLOW, Belief, Motion, Readings, Status, Step,
 )
-from kalmite.kernels.algebra cimport (
-    add_squares, clear, copy, copy_rows, inner, subtract, transform,
-)
-from kalmite.kernels.diffuse cimport FAINT, discover, keep_unknown, predict_unknown
-from kalmite.kernels.factored cimport (
-    can_leave, compose, factor, note_peaks, observe, predict_factors, split,
-)
-from kalmite.kernels.target cimport PADDED, any_read, stride
+from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, subtract, transform
+from kalmite.kernels.diffuse cimport discover, keep_unknown, predict_unknown
+from kalmite.kernels.exact cimport note_peaks, note_scales, observe
+from kalmite.kernels.factored cimport can_leave, compose, factor, predict_factors, split
+from kalmite.kernels.kalman cimport risk
+from kalmite.kernels.target cimport LIMIT, any_read, stride
 
 
 cdef inline void copy_factors(int n, const Belief *old, Belief *new) noexcept nogil:
@@ -29,47 +27,9 @@ cdef inline void copy_factors(int n, const Belief *old, Belief *new) noexcept no
     new.factored = True
 
 
-cdef inline void note_highs(int n, const double *F, int rank, const double *G, const double *w,
-                            double *work, Belief *belief) noexcept nogil:
-    """Keep the most variance that a predict has put into each state before any of it cancelled.
-
-    That is the scale of the factors' rounding errors. work holds two rows.
-    """
-    cdef int i, k
-    cdef double *after = work + stride(n)
-    clear(n, work)
-    clear(n, after)
-    for k in range(n):
-        add_squares(k + 1, belief.D[k], belief.U + k * stride(n), work)
-    for k in range(rank):
-        add_squares(n, w[k], G + k * stride(n), after)
-    for k in range(n):
-        if PADDED:
-            add_squares(n, work[k], F + k * stride(n), after)
-        for i in range(0 if PADDED else n):
-            after[i] += work[k] * F[i * n + k] * F[i * n + k]
-    for i in range(n):
-        belief.low[i] = min(max(belief.low[i], after[i]), DBL_MAX)
-
-
-cdef inline bint is_known(int n, const double *h, const Belief *belief) noexcept nogil:
-    """Whether the variance of h . x is only rounding error, which an exact reading must not use."""
-    cdef int k
-    cdef double f
-    cdef double s = 0.0
-    cdef double noise = 0.0
-    for k in range(n):
-        noise += FAINT * h[k] * belief.low[k] * h[k] * FAINT
-    for k in range(n - 1, -1, -1):
-        f = inner(k + 1, h, belief.U + k * stride(n), -0.0)
-        s += belief.D[k] * f * f
-        if s > noise:
-            return False
-    return True
-
-
-cdef inline void move(int n, const Motion *motion, double *work, Belief *belief) noexcept nogil:
-    """Predict, in place."""
+cdef inline void move(int n, const Motion *motion, const double *P, double *work,
+                      Belief *belief) noexcept nogil:
+    """Predict, in place. P is the picture of the belief's factors."""
     cdef double *G = work
     cdef double *w = G + 2 * n * stride(n)
     cdef double *spare = w + 2 * stride(n)
@@ -79,11 +39,10 @@ cdef inline void move(int n, const Motion *motion, double *work, Belief *belief)
     else:
         copy_rows(n, rank, motion.G, G)
         copy(n, motion.w, w)
-    note_highs(n, motion.F, rank, G, w, spare, belief)
+    note_scales(n, motion.F, motion.Q, belief.x, P, spare, belief.peak, belief.low)
     predict_factors(n, motion.F, rank, G, w, belief.U, belief.D, spare, belief.U, belief.D)
     if belief.unknown:
         belief.unknown = predict_unknown(n, belief.unknown, motion.F, work, belief.A, belief.E)
-    note_peaks(n, belief.x, belief.peak)
     transform(n, n, motion.F, belief.x, work)
     if motion.push:
         subtract(n, -1.0, motion.push, work)
@@ -96,7 +55,6 @@ cdef inline Status take(int n, const Readings *readings, Step *step, double *wor
     cdef int i
     cdef const double *h
     cdef double *gain = work
-    cdef double *D
     cdef double s, nis
     work += stride(n)
     for i in range(readings.m):
@@ -116,13 +74,10 @@ cdef inline Status take(int n, const Readings *readings, Step *step, double *wor
                              belief.U, belief.D, belief.A, belief.E, gain)
                 belief.unknown = keep_unknown(n, belief.unknown, belief.A, belief.E)
             if s == 0.0:
-                D = belief.D
-                if readings.r[i] == 0.0 and is_known(n, h, belief):
-                    D = work + stride(n)
-                    clear(n, D)
-                nis = observe(n, h, readings.r[i], readings.z[i], work, belief.x, belief.U, D,
-                              belief.peak, gain, &s)
-                if nis < 0.0:
+                nis = observe(n, h, readings.r[i], readings.z[i],
+                              readings.r[i] == 0.0 or step.hindsight, work, belief.x, belief.U,
+                              belief.D, belief.peak, belief.low, gain, &s)
+                if nis < 0.0 and not step.hindsight:
                     return CONTRADICTION
                 step.nis += nis
                 step.scored += s != 0.0
@@ -130,6 +85,16 @@ cdef inline Status take(int n, const Readings *readings, Step *step, double *wor
             return OVERFLOW
         readings.s[i] = s if s != 0.0 else 1.0
     return OK
+
+
+cdef inline bint awaits_sensor(int n, const Step *step) noexcept nogil:
+    """Whether the model's sensor, which this step has not read in full, will need the factors.
+
+    Its own alarm would ring too late to redo the predicts on plain P in between.
+    """
+    if not step.weights or (step.readings and step.scored == step.readings.m):
+        return False
+    return (step.old.factored or not step.motion) and not risk(n, step.weights, step.new.P) < LIMIT
 
 
 cdef inline Status careful_step(int n, Step *step, double *work) noexcept nogil:
@@ -149,7 +114,7 @@ cdef inline Status careful_step(int n, Step *step, double *work) noexcept nogil:
         for i in range(n):
             new.low[i] = step.old.P[i * stride(n) + i]
     if step.motion:
-        move(n, step.motion, work, new)
+        move(n, step.motion, step.old.P, work, new)
     step.nis = 0.0
     step.scored = 0
     if readings:
@@ -164,7 +129,7 @@ cdef inline Status careful_step(int n, Step *step, double *work) noexcept nogil:
             return OVERFLOW
         if i < new.unknown and not isfinite(new.E[i]):
             return OVERFLOW
-    if new.unknown:
+    if new.unknown or awaits_sensor(n, step):
         new.factored = True
     elif readings:
         new.factored = not can_leave(n, readings.m, readings.weights, readings.r, readings.z,
@@ -173,5 +138,5 @@ cdef inline Status careful_step(int n, Step *step, double *work) noexcept nogil:
         new.factored = not can_leave(n, 0, NULL, NULL, NULL, NULL, new.P, new.D)
     for i in range(n):
         variance = new.P[i * stride(n) + i]
-        new.low[i] = max(variance, new.low[i]) if new.factored else variance
+        new.low[i] = min(max(variance, new.low[i]), DBL_MAX) if new.factored else variance
     return OK

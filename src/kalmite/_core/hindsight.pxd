@@ -4,7 +4,9 @@
 from libc.math cimport isinf, isnan
 
 from kalmite._core.table cimport Belief, Hindsight, Motion, Readings, Reverse
-from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, mirror, mix_rows, subtract
+from kalmite.kernels.algebra cimport (
+    add_column_squares, clear, copy, copy_rows, inner, mirror, mix_rows, subtract,
+)
 from kalmite.kernels.backward cimport eliminate
 from kalmite.kernels.factored cimport factor, split
 from kalmite.kernels.kalman cimport overflow, predict, sensitivity, update_one
@@ -91,6 +93,41 @@ cdef inline void lay_out(int n, const Motion *motion, Hindsight *later) noexcept
     copy(n, w, later.variances)
 
 
+cdef inline void find_reach(int n, const Motion *motion, double *reach) noexcept nogil:
+    """The variance that the noise gives each state when it first arrives there, or else zero."""
+    cdef int i
+    cdef bint spreading = False
+    cdef double *passed = reach + stride(n)
+    for i in range(n):
+        reach[i] = motion.Q[i * stride(n) + i]
+        spreading |= reach[i] == 0.0
+    while spreading:
+        spreading = False
+        clear(n, passed)
+        for i in range(n):
+            add_column_squares(n, reach[i], motion.F, i, passed)
+        for i in range(n):
+            if reach[i] == 0.0 and passed[i] > 0.0:
+                reach[i], spreading = passed[i], True
+
+
+cdef inline double softened(int n, const double *h, const Hindsight *later) noexcept nogil:
+    """A variance for an exact reading, too small to show in the result but above rounding.
+
+    With an infinite weight, a rounding error in its row would serve as a pivot, and readings that
+    repeat each other could not be ranked by how much the way back has magnified their errors.
+    """
+    cdef int i
+    cdef double size, high
+    cdef double variance = 0.0
+    for i in range(n):
+        variance += h[i] * later.reach[i] * h[i]
+    for i in range(0 if variance else n):  # states without noise have no scale but their own
+        size, high = later.filtered.peak[i] * later.filtered.peak[i], later.filtered.low[i]
+        variance += h[i] * (min(size, high) or size + high) * h[i]
+    return 1e-20 * variance
+
+
 cdef inline void pull_back(int n, const double *h, double r, double z,
                            const double *push, Hindsight *later, int row) noexcept nogil:
     """Turn a reading of the next state into row `row` of the readings of [x w]."""
@@ -118,15 +155,18 @@ cdef inline void retreat(int n, const Motion *motion, const Readings *readings,
     cdef int count = 0
     cdef int wide = 2 * stride(n)
     cdef double weight, value
+    cdef const double *h
     cdef double *pivot = later.A + (n + readings.m) * wide
     if later.moved:
         lay_out(n, motion, later)
+        find_reach(n, motion, later.reach)
     for i in range(later.m):
         pull_back(n, later.H + i * stride(n), later.r[i], later.z[i], motion.push, later, count)
         count += 1
     for i in range(readings.m):
         if not isnan(readings.z[i]):
-            pull_back(n, readings.H + i * stride(n), readings.r[i], readings.z[i], motion.push,
+            h = readings.H + i * stride(n)
+            pull_back(n, h, readings.r[i] or softened(n, h, later), readings.z[i], motion.push,
                       later, count)
             count += 1
     # Each noise has its prior for a pivot. What the pivot then says concerns that noise alone.

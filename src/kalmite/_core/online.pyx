@@ -178,6 +178,7 @@ cdef OnlineFilter started(model, linear, x0, P0, gate, noise):
     cdef Sensor sensor = linear._sensor
     new.model, new.dynamics = model, linear._dynamics
     new.engine = Engine(new.dynamics.n)
+    new.engine.step.weights = sensor.readings.weights
     x0, P0 = linear._start(x0, P0)
     new.engine.start(x0, P0)
     new.guard = guard_for(gate, noise, new.engine, sensor)

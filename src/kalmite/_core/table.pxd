@@ -61,6 +61,8 @@ cdef struct Step:
     double *work  # work_rows(n) rows
     double *gains  # out, unless NULL: each reading's own gain, as a row
     double *y  # out, unless NULL: each reading's own innovation
+    const double *weights  # the `sensitivity` of the model's own sensor, or NULL
+    bint hindsight  # the readings stand for later rows, so they cannot contradict the belief
     double nis  # out
     int scored  # out: how many of the readings had a finite, positive variance
 
@@ -74,10 +76,12 @@ cdef struct Hindsight:  # what the rows after some row say about its state: m <=
     double tolerance  # below which a difference is noise
     bint unknown  # whether the belief that this step arrives at has unknown states
     bint moved  # whether F and Q differ from the last call's
+    const Belief *filtered  # of the row whose readings are being added
     # Scratch. M has n and A has n + m + 1 double rows; `units` is four rows with a 1 in the middle.
     int rank
     double *M
     double *variances
+    double *reach  # two rows; see `find_reach`
     double *A
     double *values
     double *weights

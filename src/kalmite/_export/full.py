@@ -140,7 +140,7 @@ def _polynomials(model: Model) -> tuple[Array, Array, Array]:
 
 def _memory(n: int) -> int:
     """KALMITE_MEMORY(n)."""
-    return 3 * n * (n + 3) // 2
+    return n * (n + 4) + n * (n + 3) // 2
 
 
 def _is_diagonal(C: Any) -> bool:

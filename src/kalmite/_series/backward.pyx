@@ -2,12 +2,11 @@
 careful form elsewhere. See kernels/reverse.pxd and kernels/backward.pxd."""
 
 cimport cython
-from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from kalmite._core.diagnostics cimport spread_of
 from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport CONTRADICTION, OK, Step
+from kalmite._core.table cimport OK, Step
 from kalmite.kernels.diffuse cimport FAINT
 from kalmite.kernels.target cimport ROUNDING, TINY
 
@@ -27,7 +26,7 @@ cdef class Backward:
         cdef int stride = engine.stride
         cdef Hindsight *later = &self.later
         self.engine, self.varying = engine, varying
-        self.block = allocate((12 * n + 2 * m + 17) * stride + 2 * (n + m))
+        self.block = allocate((12 * n + 2 * m + 19) * stride + 2 * (n + m))
         cdef double *cursor = self.block
         self.back = carve(&cursor, n * stride)
         self.adjoint = carve(&cursor, (n + 1) * stride)
@@ -41,6 +40,7 @@ cdef class Backward:
         later.M, later.variances = carve(&cursor, 2 * n * stride), carve(&cursor, stride)
         later.A, later.units = carve(&cursor, 2 * (n + m + 1) * stride), carve(&cursor, 4 * stride)
         later.values, later.weights = carve(&cursor, n + m), carve(&cursor, n + m)
+        later.reach = carve(&cursor, 2 * stride)
         later.units[2 * stride] = 1.0
         later.tolerance = FAINT if engine.now.unknown else ROUNDING
         later.moved = True
@@ -63,6 +63,7 @@ cdef class Backward:
         if self.quick:
             self.engine.table.recall(self.engine.n, &row.belief, self.adjoint, &self.later)
         self.later.unknown = before.factored and before.unknown
+        self.later.filtered = &row.belief
         self.engine.table.retreat(self.engine.n, motion, readings, &self.later)
         self.later.moved = self.varying
         return self.combine(before)
@@ -113,13 +114,11 @@ cdef class Backward:
 
     cdef Status combine(self, const Belief *filtered) noexcept nogil:
         """Update a filtered belief with the careful form, and go on in the quick one if it can."""
-        cdef int i
         cdef Hindsight *later = &self.later
         cdef Readings readings = Readings(later.m, later.H, later.r, later.sensitivity, later.z,
                                           self.combined.s)
         cdef Step step = self.engine.step
-        cdef Status status = OK
-        step.old, step.motion, step.readings = filtered, NULL, &readings
+        step.old, step.motion, step.readings, step.hindsight = filtered, NULL, &readings, True
         step.gains, step.y, self.smoothed = self.combined.gains, self.combined.y, step.new
         self.quick = False
         if filtered.factored and filtered.unknown:
@@ -128,11 +127,4 @@ cdef class Backward:
             memset(self.adjoint, 0, (step.n + 1) * self.engine.stride * sizeof(double))
             self.quick = self.step_quickly(&self.combined, &readings, NULL, filtered)
             return OK
-        status = self.engine.table.careful(&step)
-        if status == CONTRADICTION:  # only by rounding: the filter has accepted every reading
-            self.engine.refresh(filtered, step.prior)
-            step.old, step.prior.factored = step.prior, True
-            for i in range(step.n):
-                step.prior.peak[i] = INFINITY
-            status = self.engine.table.careful(&step)
-        return status
+        return self.engine.table.careful(&step)

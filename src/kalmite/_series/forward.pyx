@@ -34,6 +34,7 @@ cdef class Forward:
     def __init__(self, job, dict arrays):
         self.log = Log(job)
         self.engine = Engine(self.log.n)
+        self.engine.step.weights = self.log.sensor.base.readings.weights
         if job.start is None:
             x0, P0 = job.model._start()
             self.engine.start(x0, P0)

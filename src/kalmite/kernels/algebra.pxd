@@ -108,6 +108,16 @@ cdef inline void add_squares(int length, real a, const real *u, real *v) noexcep
             v[k] = add_product(v[k], u[k], a * u[k])
 
 
+cdef inline void add_column_squares(int n, real a, const real *F, int k, real *v) noexcept nogil:
+    """v += a times the squares of F's column k."""
+    cdef int i
+    if PADDED:
+        add_squares(n, a, F + k * stride(n), v)
+    else:
+        for i in range(n):
+            v[i] += a * F[i * n + k] * F[i * n + k]
+
+
 cdef inline real difference(real a, real b, real tolerance) noexcept nogil:
     """a - b, or zero where that is less than `tolerance` of a."""
     cdef real d = a - b

@@ -4,7 +4,7 @@
 
 from kalmite.kernels.algebra cimport cancel, difference
 from kalmite.kernels.target cimport (
-    EXACT, ROUNDING, any_read, real, splat, stride, where_less, where_read,
+    EXACT, LEFTOVER, any_read, real, splat, stride, where_less, where_read,
 )
 
 
@@ -25,9 +25,9 @@ cdef inline void decorrelate(int n, int m, const real *z, real *L, real *H, real
                 multiple = where_read(z[j], multiple, splat(0.0))
                 for k in range(j + 1, i + 1):
                     L[i * m + k] = difference(L[i * m + k], multiple * L[k * m + j],
-                                              splat(ROUNDING))
+                                              splat(LEFTOVER))
                 L[i * m + j] = multiple
-                cancel(n, multiple, H + j * stride(n), splat(ROUNDING), H + i * stride(n))
+                cancel(n, multiple, H + j * stride(n), splat(LEFTOVER), H + i * stride(n))
 
 
 cdef inline void substitute(int m, const real *L, const real *r, const real *z,

@@ -4,13 +4,11 @@
 # nothing above that diagonal is touched; with padded rows it must be zero. Not for lanes.
 
 from kalmite.kernels.algebra cimport (
-    cancel, clear, copy, copy_rows, divide, inner, mirror, mix_rows, project, scale, subtract,
-    transform,
+    cancel, clear, copy, copy_rows, divide, mirror, mix_rows, project, scale, subtract, transform,
 )
 from kalmite.kernels.kalman cimport risk
 from kalmite.kernels.target cimport (
-    AGREEMENT, EXACT, GROWTH, LIMIT, PADDED, ROUNDING, SLACK, TINY, any_read, magnitude, real,
-    stride,
+    GROWTH, LEFTOVER, LIMIT, PADDED, ROUNDING, SLACK, TINY, any_read, magnitude, real, stride,
 )
 
 
@@ -25,7 +23,7 @@ cdef inline void mix_column(int n, int count, int j, const real *A, const real *
     else:
         clear(j + 1, out)
         for k in range(count):
-            if A[k * n + j] != 0.0:
+            if w[k] * A[k * n + j] != 0.0:
                 subtract(j + 1, -(w[k] * A[k * n + j]), A + k * n, out)
 
 
@@ -45,7 +43,7 @@ cdef inline int split(int n, const real *C, real *work, real *G, real *w) noexce
         unit[i] = 1.0 / (C[i * stride(n) + i] if C[i * stride(n) + i] > TINY else TINY)
     while rank < n:
         pivot = -1
-        best = ROUNDING
+        best = LEFTOVER
         for i in range(n):
             if rest[i * stride(n) + i] * unit[i] > best:
                 best = rest[i * stride(n) + i] * unit[i]
@@ -143,7 +141,7 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
     for j in range(count):
         length = first + j if first + j < n else n
         u = U + j * stride(n)
-        f = project(length, h, u, tolerance)
+        f = project(length, h, u, tolerance) if D[j] != 0.0 else 0.0
         if not D[j] * f * f < TINY:
             before = s
             s += D[j] * f * f
@@ -162,35 +160,6 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
     if s > 0.0:
         divide(n, gain, s, gain)
     return s
-
-
-cdef inline void note_peaks(int n, const real *x, real *peak) noexcept nogil:
-    """Keep the largest magnitude that each state has had: the scale of its rounding error."""
-    cdef int i
-    for i in range(n):
-        if magnitude(x[i]) > peak[i]:
-            peak[i] = magnitude(x[i])
-
-
-cdef inline real observe(int n, const real *h, real r, real z, real *work, real *x, real *U,
-                         real *D, real *peak, real *gain, real *s) noexcept nogil:
-    """`update_one` on factors, which also stores the gain. work holds one row.
-
-    An exact reading of what is known exactly gives s = 0. It returns 0 if the two agree,
-    and -1 if they do not.
-    """
-    cdef int i
-    cdef real y = z - inner(n, h, x, -0.0)
-    cdef real size = magnitude(z)
-    s[0] = update_factors(n, n, 1, h, r, ROUNDING if r > 0.0 else EXACT, work, U, D, gain)
-    if r == 0.0:
-        note_peaks(n, x, peak)
-    if s[0] != 0.0:
-        subtract(n, -y, gain, x)
-        return y / s[0] * y
-    for i in range(n):
-        size += magnitude(h[i]) * peak[i]
-    return -1.0 if magnitude(y) > AGREEMENT * size else 0.0
 
 
 cdef inline void compose(int n, const real *U, const real *D, real *work, real *P) noexcept nogil:

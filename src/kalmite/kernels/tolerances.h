@@ -23,7 +23,20 @@
 #define KALMITE_ROUNDING_float 2.4e-7f
 #define KALMITE_ROUNDING_double KALMITE_IF_WIDE(9e-16, KALMITE_ROUNDING_float)
 
-/* The same for exact sensors and unknown states, where noise taken as signal changes P's rank. */
+/* What rounding may leave of an entry after the elimination of a singular covariance. */
+#define KALMITE_LEFTOVER_float 1e-6f
+#define KALMITE_LEFTOVER_double KALMITE_IF_WIDE(3e-14, KALMITE_LEFTOVER_float)
+
+/* What rounding may add up to over many steps, beside the largest value or deviation so far.
+   A float has no digits to spare for a margin, here or in the next. */
+#define KALMITE_NOISE_float 2.4e-7f
+#define KALMITE_NOISE_double KALMITE_IF_WIDE(1e-12, KALMITE_NOISE_float)
+
+/* The least angle at which a reading that repeats what is known may still move a direction. */
+#define KALMITE_GLANCE_float 2.4e-7f
+#define KALMITE_GLANCE_double KALMITE_IF_WIDE(1e-8, KALMITE_GLANCE_float)
+
+/* A difference that counts as zero where noise taken as signal would change a rank. */
 #define KALMITE_EXACT_float 2e-5f
 #define KALMITE_EXACT_double KALMITE_IF_WIDE(1e-11, KALMITE_EXACT_float)
 

@@ -1,0 +1,168 @@
+# cython: cdivision=True
+# Readings on the careful path, and the one rule that tells rounding noise from information.
+#
+# An exact reading gives all that it sees an infinite weight. Where h . x is known exactly, rounding
+# still leaves it a trace of variance, and to read that trace would wipe out a real uncertainty.
+# So each state carries the scales of its rounding errors: `peak` for x, and `high` for the factors.
+
+from kalmite.kernels.algebra cimport add_column_squares, clear, inner, subtract
+from kalmite.kernels.factored cimport update_factors
+from kalmite.kernels.target cimport (
+    AGREEMENT, GLANCE, NOISE, PADDED, ROUNDING, TINY, magnitude, real, stride,
+)
+
+
+cdef inline real squared(real v) noexcept nogil:
+    return v * v
+
+
+cdef inline void note_peaks(int n, const real *x, real *peak) noexcept nogil:
+    """Keep the largest magnitude that each state has had."""
+    cdef int i
+    for i in range(n):
+        if magnitude(x[i]) > peak[i]:
+            peak[i] = magnitude(x[i])
+
+
+cdef inline void note_scales(int n, const real *F, const real *Q, const real *x, const real *P,
+                             real *work, real *peak, real *high) noexcept nogil:
+    """Before a predict, keep the most that goes into each state before any of it cancels.
+
+    A state with no variance has no error in its factors, so its high falls to what the states that
+    drive it can pass on. work holds one row.
+    """
+    cdef int i, k
+    cdef real a, size, passed
+    clear(n, work)
+    for k in range(n):
+        if P[k * stride(n) + k] != 0.0:
+            add_column_squares(n, P[k * stride(n) + k], F, k, work)
+    for i in range(n):
+        size = magnitude(x[i])
+        if P[i * stride(n) + i] == 0.0 or Q[i * stride(n) + i] == 0.0:
+            passed = 0.0
+            for k in range(n):
+                if PADDED:
+                    a = F[k * stride(n) + i]
+                else:
+                    a = F[i * n + k]
+                if a != 0.0:
+                    size += magnitude(a * x[k])
+                    if P[k * stride(n) + k] != 0.0:
+                        passed += a * high[k] * a
+            if P[i * stride(n) + i] == 0.0 and passed < high[i]:
+                high[i] = passed
+        if size > peak[i]:
+            peak[i] = size
+        if work[i] + Q[i * stride(n) + i] > high[i]:
+            high[i] = work[i] + Q[i * stride(n) + i]
+
+
+cdef inline real error_scale(real peak, real high) noexcept nogil:
+    """The variance beside which a state's rounding errors are measured."""
+    return high + squared(1e-6 * peak)
+
+
+cdef inline bint is_faint(int n, const real *h, real r, const real *U, const real *D,
+                          const real *peak, const real *high) noexcept nogil:
+    """Whether rounding could explain all of h' P h + r."""
+    cdef int k
+    cdef real noise = 0.0
+    for k in range(n):
+        if h[k] != 0.0:
+            noise += squared(NOISE * h[k]) * error_scale(peak[k], high[k])
+    for k in range(n - 1, -1, -1):
+        if D[k] != 0.0:
+            r += D[k] * squared(inner(k + 1, h, U + k * stride(n), -0.0))
+            if not r <= noise + TINY:
+                return False
+    return r <= noise + TINY
+
+
+cdef inline real keep_seen(int n, const real *h, real angle, const real *U, const real *D,
+                           const real *peak, const real *high, real *seen) noexcept nogil:
+    """seen = D, but zero for the rows of U that h meets at less than `angle`.
+
+    The angle is taken with each state in its own scale. Returns h' P h for the rows that are seen.
+    """
+    cdef int i, k
+    cdef real f, h_length, u_length, scale
+    cdef real total = 0.0
+    cdef const real *u
+    for k in range(n):
+        u = U + k * stride(n)
+        f = 0.0
+        h_length = 0.0
+        u_length = 0.0
+        for i in range(k + 1):
+            if u[i] != 0.0:
+                scale = error_scale(peak[i], high[i])
+                f += h[i] * u[i]
+                h_length += h[i] * scale * h[i]
+                u_length += u[i] / scale * u[i]
+        seen[k] = D[k] if squared(f / angle) > h_length * u_length else 0.0
+        total += seen[k] * f * f
+    return total
+
+
+cdef inline real observe_faintly(int n, const real *h, real r, real z, real *work, real *x, real *U,
+                                 real *D, const real *peak, const real *high, real *gain,
+                                 real *s) noexcept nogil:
+    """`observe` where the variance `is_faint`. It may still be real, as it is after a vague prior.
+
+    Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
+    repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
+    grow without bound. So once they show, each known direction gets a variance far below rounding,
+    from which the update finds the gain that damps them.
+    """
+    cdef int k
+    cdef real y = z - inner(n, h, x, -0.0)
+    cdef real size = magnitude(z)
+    cdef real *seen = work + stride(n)
+    cdef real variance
+    cdef bint repeats
+    clear(n, seen)
+    variance = r + keep_seen(n, h, NOISE, U, D, peak, high, seen)
+    for k in range(n):
+        size += magnitude(h[k]) * peak[k]
+    repeats = magnitude(y) <= NOISE * size or variance <= squared(NOISE * size)
+    if squared(1e-5 * y) > variance:  # no variance explains a miss of 1e5 deviations
+        if magnitude(y) > AGREEMENT * size:
+            s[0] = 0.0
+            clear(n, gain)
+            return -1.0
+        repeats = True
+    if repeats:
+        for k in range(n):
+            if D[k] == 0.0 and magnitude(y) > 0.1 * NOISE * size:
+                clear(k + 1, U + k * stride(n))
+                U[k * stride(n) + k] = 1.0
+                D[k] = squared(ROUNDING * ROUNDING * peak[k])
+        keep_seen(n, h, GLANCE, U, D, peak, high, seen)
+        r += squared(0.1 * ROUNDING * ROUNDING * size)
+    subtract(n, 1.0, seen, D)
+    s[0] = update_factors(n, n, 1, h, r, ROUNDING, work, U, seen, gain)
+    subtract(n, -1.0, seen, D)
+    if repeats:
+        s[0] = 0.0
+    subtract(n, -y, gain, x)
+    return y / s[0] * y if s[0] != 0.0 else 0.0
+
+
+cdef inline real observe(int n, const real *h, real r, real z, bint exact, real *work, real *x,
+                         real *U, real *D, real *peak, const real *high, real *gain,
+                         real *s) noexcept nogil:
+    """`update_one` on factors, which also stores the gain. work holds two rows.
+
+    `exact` says that r may be too small to cover rounding. An exact reading of what is known
+    exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not.
+    """
+    cdef real y
+    if exact:
+        note_peaks(n, x, peak)
+        if is_faint(n, h, r, U, D, peak, high):
+            return observe_faintly(n, h, r, z, work, x, U, D, peak, high, gain, s)
+    y = z - inner(n, h, x, -0.0)
+    s[0] = update_factors(n, n, 1, h, r, ROUNDING, work, U, D, gain)
+    subtract(n, -y, gain, x)
+    return y / s[0] * y if s[0] != 0.0 else 0.0

@@ -1,0 +1,125 @@
+"""Exact sensors and singular models, where rounding noise must never pass for information."""
+
+import functools
+import pickle
+
+import numpy as np
+import pytest
+import singular
+from c_driver import answers, steps
+from checks import assert_close
+
+import kalmite as km
+
+FAMILIES = {
+    "halves": (singular.draw, 30),
+    "tenths in mixed units": (functools.partial(singular.draw, tenths=True, mixed=True), 30),
+    "vague": (functools.partial(singular.draw, vague=True), 30),
+    "long": (functools.partial(singular.draw, tenths=True, rows=60), 16),
+    "kinematic": (singular.kinematic, 20),
+    "ARMA": (singular.arma, 3),
+}
+families = pytest.mark.parametrize("family", FAMILIES)
+
+
+@functools.cache
+def cases(family):
+    draw, count = FAMILIES[family]
+    return [(km.Model(**case.matrices), case) for case in map(draw, range(count))]
+
+
+def in_halves(kf, z, between=lambda kf: kf):
+    """x and P after each row, by separate predicts and updates."""
+    rows = []
+    for reading in z:
+        kf.predict()
+        kf = between(kf)
+        kf.update(reading)
+        rows.append((kf.x, kf.P))
+    return map(np.array, zip(*rows, strict=True))
+
+
+def restored(kf):
+    return pickle.loads(pickle.dumps(kf))
+
+
+def unscented(model):
+    f, h = (lambda x: model.F @ x), (lambda x: model.H @ x)
+    return km.UnscentedKalmanFilter(km.NonlinearModel(f, h, model.Q, model.R, model.x0, model.P0))
+
+
+@families
+def test_a_series_matches_high_precision(family):
+    for model, case in cases(family):
+        filtered, smoothed = km.filter(model, case.z), km.smooth(model, case.z)
+        assert case.error(case.filtered, filtered.x, filtered.P) < 1e-7
+        assert case.error(case.smoothed, smoothed.x, smoothed.P) < 1e-6
+        assert km.log_likelihood(model, case.z) == pytest.approx(case.log_likelihood, 1e-6, 1e-6)
+
+
+@families
+def test_steps_and_separate_calls_match_high_precision(family):
+    for model, case in cases(family):
+        kf = km.KalmanFilter(model)
+        x, P = zip(*((kf.step(z), kf.P) for z in case.z), strict=True)
+        assert case.error(case.filtered, np.array(x), np.array(P)) < 1e-7
+        separate = in_halves(km.KalmanFilter(model), case.z, restored)
+        assert case.error(case.filtered, *separate) < 1e-7
+
+
+@pytest.mark.parametrize("family", ["halves", "tenths in mixed units", "long"])
+def test_the_unscented_filter_matches_high_precision(family):
+    for model, case in cases(family):
+        assert case.error(case.filtered, *in_halves(unscented(model), case.z)) < 1e-6
+
+
+@pytest.mark.parametrize("separate", [False, True])
+@pytest.mark.parametrize("kind", [{}, {"vague": True}, {"tenths": True, "mixed": True, "rows": 40}])
+def test_the_header_matches_high_precision(kind, separate):
+    for seed in range(15):
+        case = singular.draw(seed, sizes=(3, 2), **kind)
+        got = answers(km.Model(**case.matrices), steps(case.z, separate=separate))
+        rows = slice(separate, None, 1 + separate)
+        assert not got.status.any()
+        assert case.error(case.filtered, got.x[rows], got.P[rows]) < 1e-7
+
+
+@pytest.mark.parametrize("real", ["float", "double"])
+def test_a_variance_may_decay_to_nothing(real):
+    shocks = np.array([[1, 0.4, 0.15]])
+    model = km.Model(np.eye(3, k=1), np.eye(3)[[0, 0]], shocks.T @ shocks, 0, P0=1)
+    z = np.ones((1500, 1)) * [1, np.nan]
+    got = answers(model, [("step", {"z": z[0], "repeat": len(z)})], real)
+    assert not got.status.any()
+    for x in (got.x[-1], km.filter(model, z).x[-1]):
+        assert_close(x, np.array([1.55, 0.55, 0.15]) / 1.55, 1e-6)
+
+
+@pytest.mark.parametrize("dt", [1e-2, 1e-3, 1e-4])
+def test_a_tiny_variance_after_a_vague_prior_is_real(dt):
+    model = km.Model.constant_acceleration(q=2.0, r=0.0, dt=dt, P0=1.0)
+    for z in (model.simulate(60, 5)[1], np.zeros(60)):
+        vague, sure = (km.filter(m, z) for m in (model.replace(P0=1e12), model))
+        deviations = np.sqrt(np.diag(sure.P[-1]))[1:]
+        assert np.all(np.abs(vague.x[-1] - sure.x[-1])[1:] < 1e-4 * deviations)
+        assert_close(np.sqrt(np.diag(vague.P[-1]))[1:] / deviations, [1, 1], 1e-7)
+
+
+def test_a_repeating_sensor_keeps_rounding_errors_from_growing():
+    # The first sensor alone fixes the state, but triples its error at every step.
+    F, shock = np.array([[0, 1], [0, 0]]), np.array([1, 3])
+    model = km.Model(F, np.eye(2), np.outer(shock, shock), 0, P0=0)
+    x = [np.zeros(2)]
+    for size in np.random.default_rng(3).normal(size=2000):
+        x.append(F @ x[-1] + size * shock)
+    for run in (km.filter, km.smooth):
+        assert_close(run(model, x[1:]).x, x[1:], 1e-10)
+    x[-1][1] += 1e-5
+    with pytest.raises(ValueError, match="row 1999: z contradicts"):
+        km.filter(model, x[1:])
+
+
+def test_a_state_that_cancels_to_rounding_agrees_with_zero():
+    F = np.vstack([np.eye(3, 4), [1, 1, -1, 0]])
+    model = km.Model(F, [0, 0, 0, 1], 0, 0, x0=[0.1, 0.2, 0.3, 0], P0=0)
+    assert_close(km.filter(model, np.zeros(5)).x[-1], model.x0)
