@@ -802,20 +802,23 @@ KALMITE_SHARED float kalmite_keep_seen_float(int n, const float *h, float angle,
                                              const float *D, const float *peak, const float *high,
                                              float *seen)
 {
-    float f, h_length, u_length, scale;
+    float f, u_length;
+    float h_length = 0.0f;
     float total = 0.0f;
     const float *u;
+    for (int i = 0; i < n; i++) {
+        if (h[i] != 0.0f) {
+            h_length += h[i] * kalmite_error_scale_float(peak[i], high[i]) * h[i];
+        }
+    }
     for (int k = 0; k < n; k++) {
         u = U + k * n;
         f = 0.0f;
-        h_length = 0.0f;
         u_length = 0.0f;
         for (int i = 0; i < k + 1; i++) {
             if (u[i] != 0.0f) {
-                scale = kalmite_error_scale_float(peak[i], high[i]);
                 f += h[i] * u[i];
-                h_length += h[i] * scale * h[i];
-                u_length += u[i] / scale * u[i];
+                u_length += u[i] / kalmite_error_scale_float(peak[i], high[i]) * u[i];
             }
         }
         seen[k] = kalmite_squared_float(f / angle) > h_length * u_length ? D[k] : 0.0f;
@@ -1032,9 +1035,11 @@ KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float
 /* Before a predict, keep the most that goes into each state before any of it cancels.
 
    A state with no variance has no error in its factors, so its high falls to what the states
-   that drive it can pass on. work holds one row. */
-KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *Q, const float *x,
-                                              const float *P, float *work, float *peak, float *high)
+   that drive it can pass on. q is Q's diagonal, with its entries `step` apart. work holds one
+   row. */
+KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *q, int step,
+                                              const float *x, const float *P, float *work,
+                                              float *peak, float *high)
 {
     float a, size, passed;
     kalmite_clear_float(n, work);
@@ -1045,7 +1050,7 @@ KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float
     }
     for (int i = 0; i < n; i++) {
         size = KALMITE_MAGNITUDE_float(x[i]);
-        if (P[i * n + i] == 0.0f || Q[i * n + i] == 0.0f) {
+        if (P[i * n + i] == 0.0f || q[i * step] == 0.0f) {
             passed = 0.0f;
             for (int k = 0; k < n; k++) {
                 a = F[i * n + k];
@@ -1063,8 +1068,8 @@ KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float
         if (size > peak[i]) {
             peak[i] = size;
         }
-        if (work[i] + Q[i * n + i] > high[i]) {
-            high[i] = work[i] + Q[i * n + i];
+        if (work[i] + q[i * step] > high[i]) {
+            high[i] = work[i] + q[i * step];
         }
     }
 }
@@ -1251,7 +1256,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_note_scales_float(n, call->F, call->Q, x, P, work, peak, high);
+        kalmite_note_scales_float(n, call->F, call->Q, n + 1, x, P, work, peak, high);
         if (!kalmite_refactor_float(n, call->F, call->Q, work, U, D, carry + n)) {
             return KALMITE_BAD_MODEL;
         }
@@ -1450,20 +1455,23 @@ KALMITE_SHARED double kalmite_keep_seen_double(int n, const double *h, double an
                                                const double *U, const double *D, const double *peak,
                                                const double *high, double *seen)
 {
-    double f, h_length, u_length, scale;
+    double f, u_length;
+    double h_length = 0.0;
     double total = 0.0;
     const double *u;
+    for (int i = 0; i < n; i++) {
+        if (h[i] != 0.0) {
+            h_length += h[i] * kalmite_error_scale_double(peak[i], high[i]) * h[i];
+        }
+    }
     for (int k = 0; k < n; k++) {
         u = U + k * n;
         f = 0.0;
-        h_length = 0.0;
         u_length = 0.0;
         for (int i = 0; i < k + 1; i++) {
             if (u[i] != 0.0) {
-                scale = kalmite_error_scale_double(peak[i], high[i]);
                 f += h[i] * u[i];
-                h_length += h[i] * scale * h[i];
-                u_length += u[i] / scale * u[i];
+                u_length += u[i] / kalmite_error_scale_double(peak[i], high[i]) * u[i];
             }
         }
         seen[k] = kalmite_squared_double(f / angle) > h_length * u_length ? D[k] : 0.0;
@@ -1682,8 +1690,9 @@ KALMITE_SHARED void kalmite_add_column_squares_double(int n, double a, const dou
 /* Before a predict, keep the most that goes into each state before any of it cancels.
 
    A state with no variance has no error in its factors, so its high falls to what the states
-   that drive it can pass on. work holds one row. */
-KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *Q,
+   that drive it can pass on. q is Q's diagonal, with its entries `step` apart. work holds one
+   row. */
+KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *q, int step,
                                                const double *x, const double *P, double *work,
                                                double *peak, double *high)
 {
@@ -1696,7 +1705,7 @@ KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const dou
     }
     for (int i = 0; i < n; i++) {
         size = KALMITE_MAGNITUDE_double(x[i]);
-        if (P[i * n + i] == 0.0 || Q[i * n + i] == 0.0) {
+        if (P[i * n + i] == 0.0 || q[i * step] == 0.0) {
             passed = 0.0;
             for (int k = 0; k < n; k++) {
                 a = F[i * n + k];
@@ -1714,8 +1723,8 @@ KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const dou
         if (size > peak[i]) {
             peak[i] = size;
         }
-        if (work[i] + Q[i * n + i] > high[i]) {
-            high[i] = work[i] + Q[i * n + i];
+        if (work[i] + q[i * step] > high[i]) {
+            high[i] = work[i] + q[i * step];
         }
     }
 }
@@ -1903,7 +1912,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_note_scales_double(n, call->F, call->Q, x, P, work, peak, high);
+        kalmite_note_scales_double(n, call->F, call->Q, n + 1, x, P, work, peak, high);
         if (!kalmite_refactor_double(n, call->F, call->Q, work, U, D, carry + n)) {
             return KALMITE_BAD_MODEL;
         }

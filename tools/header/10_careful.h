@@ -62,7 +62,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
         return KALMITE_BAD_INPUT;
     }
     if (call->F) {
-        kalmite_note_scales_real(n, call->F, call->Q, x, P, work, peak, high);
+        kalmite_note_scales_real(n, call->F, call->Q, n + 1, x, P, work, peak, high);
         if (!kalmite_refactor_real(n, call->F, call->Q, work, U, D, carry + n)) {
             return KALMITE_BAD_MODEL;
         }

@@ -7,7 +7,9 @@ from libc.math cimport isfinite, isinf
 from kalmite._core.table cimport (
     CONTRADICTION, INFINITE_READING, OK, OVERFLOW, Belief, Motion, Readings, Status, Step,
 )
-from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, subtract, transform
+from kalmite.kernels.algebra cimport (
+    add_squares, clear, copy, copy_rows, inner, subtract, transform,
+)
 from kalmite.kernels.diffuse cimport discover, keep_unknown, predict_unknown
 from kalmite.kernels.exact cimport note_peaks, note_scales, observe
 from kalmite.kernels.factored cimport can_leave, compose, factor, predict_factors, split
@@ -33,13 +35,17 @@ cdef inline void move(int n, const Motion *motion, const double *P, double *work
     cdef double *G = work
     cdef double *w = G + 2 * n * stride(n)
     cdef double *spare = w + 2 * stride(n)
+    cdef int k
     cdef int rank = motion.rank
     if rank < 0:
         rank = split(n, motion.Q, spare, G, w)
     else:
         copy_rows(n, rank, motion.G, G)
         copy(n, motion.w, w)
-    note_scales(n, motion.F, motion.Q, belief.x, P, spare, belief.peak, belief.low)
+    clear(n, spare)
+    for k in range(rank):
+        add_squares(n, w[k], G + k * stride(n), spare)
+    note_scales(n, motion.F, spare, 1, belief.x, P, spare + stride(n), belief.peak, belief.low)
     predict_factors(n, motion.F, rank, G, w, belief.U, belief.D, spare, belief.U, belief.D)
     if belief.unknown:
         belief.unknown = predict_unknown(n, belief.unknown, motion.F, work, belief.A, belief.E)

@@ -11,9 +11,9 @@ from libc.math cimport M_PI, fabs, sqrt
 from kalmite._core.table cimport Belief
 from kalmite._nonlinear.function cimport Function
 from kalmite._nonlinear.tangent cimport probe_first, solve_slope, tangent_step, widen
-from kalmite.kernels.algebra cimport mirror
+from kalmite.kernels.algebra cimport clear, mirror
 from kalmite.kernels.factored cimport factor, triangularize
-from kalmite.kernels.target cimport ROUNDING
+from kalmite.kernels.target cimport NOISE, ROUNDING
 
 
 cdef inline void cholesky_directions(Function g, const Belief *belief, int stride) noexcept:
@@ -34,7 +34,9 @@ cdef inline void cholesky_directions(Function g, const Belief *belief, int strid
                 backwards[n * n - 1 - i * n - j] = source[max(i, j) * stride + min(i, j)]
             else:
                 backwards[i * n + n - 1 - j] = source[i * stride + j] if j <= i else 0.0
-    if belief.factored:
+    if belief.factored and g.exact and n > 1:
+        factor_above_noise(n, belief, stride, backwards, U, D)
+    elif belief.factored:
         triangularize(n, n, backwards, belief.D, ROUNDING, backwards + n * n, U, D)
     else:
         factor(n, backwards, backwards + n * n, U, D)
@@ -42,6 +44,29 @@ cdef inline void cholesky_directions(Function g, const Belief *belief, int strid
     reverse(n, D)
     for i in range(n):
         D[i] = sqrt(D[i])
+
+
+cdef inline void factor_above_noise(int n, const Belief *belief, int stride, double *A, double *U,
+                                    double *D) noexcept:
+    """Factor the n reversed rows in A, giving no width to what exact readings have left as noise.
+
+    Sigma points that close would give no slope. A floor under each variance keeps such noise from
+    becoming the pivot of a real direction, and is then taken away. A has room for 2 n + 4 rows.
+    """
+    cdef int i, j
+    cdef double *w = A + 2 * n * n
+    for j in range(n):
+        i = n - 1 - j
+        w[j] = belief.D[j]
+        w[n + j] = (NOISE * NOISE * (belief.low[i] + belief.x[i] * belief.x[i])
+                    + 1e-20 * belief.P[i * stride + i])
+        clear(n, A + (n + j) * n)
+        A[(n + j) * n + j] = 1.0
+    triangularize(n, 2 * n, A, w, ROUNDING, w + 2 * n, U, D)
+    for j in range(n):
+        if D[j] < 1e3 * w[n + j]:
+            D[j] = 0.0
+            clear(j, U + j * n)
 
 
 cdef inline void reverse(int count, double *v) noexcept:

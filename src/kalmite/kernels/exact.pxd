@@ -24,12 +24,12 @@ cdef inline void note_peaks(int n, const real *x, real *peak) noexcept nogil:
             peak[i] = magnitude(x[i])
 
 
-cdef inline void note_scales(int n, const real *F, const real *Q, const real *x, const real *P,
-                             real *work, real *peak, real *high) noexcept nogil:
+cdef inline void note_scales(int n, const real *F, const real *q, int step, const real *x,
+                             const real *P, real *work, real *peak, real *high) noexcept nogil:
     """Before a predict, keep the most that goes into each state before any of it cancels.
 
     A state with no variance has no error in its factors, so its high falls to what the states that
-    drive it can pass on. work holds one row.
+    drive it can pass on. q is Q's diagonal, with its entries `step` apart. work holds one row.
     """
     cdef int i, k
     cdef real a, size, passed
@@ -39,7 +39,7 @@ cdef inline void note_scales(int n, const real *F, const real *Q, const real *x,
             add_column_squares(n, P[k * stride(n) + k], F, k, work)
     for i in range(n):
         size = magnitude(x[i])
-        if P[i * stride(n) + i] == 0.0 or Q[i * stride(n) + i] == 0.0:
+        if P[i * stride(n) + i] == 0.0 or q[i * step] == 0.0:
             passed = 0.0
             for k in range(n):
                 if PADDED:
@@ -54,8 +54,8 @@ cdef inline void note_scales(int n, const real *F, const real *Q, const real *x,
                 high[i] = passed
         if size > peak[i]:
             peak[i] = size
-        if work[i] + Q[i * stride(n) + i] > high[i]:
-            high[i] = work[i] + Q[i * stride(n) + i]
+        if work[i] + q[i * step] > high[i]:
+            high[i] = work[i] + q[i * step]
 
 
 cdef inline real error_scale(real peak, real high) noexcept nogil:
@@ -86,20 +86,21 @@ cdef inline real keep_seen(int n, const real *h, real angle, const real *U, cons
     The angle is taken with each state in its own scale. Returns h' P h for the rows that are seen.
     """
     cdef int i, k
-    cdef real f, h_length, u_length, scale
+    cdef real f, u_length
+    cdef real h_length = 0.0
     cdef real total = 0.0
     cdef const real *u
+    for i in range(n):
+        if h[i] != 0.0:
+            h_length += h[i] * error_scale(peak[i], high[i]) * h[i]
     for k in range(n):
         u = U + k * stride(n)
         f = 0.0
-        h_length = 0.0
         u_length = 0.0
         for i in range(k + 1):
             if u[i] != 0.0:
-                scale = error_scale(peak[i], high[i])
                 f += h[i] * u[i]
-                h_length += h[i] * scale * h[i]
-                u_length += u[i] / scale * u[i]
+                u_length += u[i] / error_scale(peak[i], high[i]) * u[i]
         seen[k] = D[k] if squared(f / angle) > h_length * u_length else 0.0
         total += seen[k] * f * f
     return total
