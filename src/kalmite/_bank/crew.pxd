@@ -18,6 +18,7 @@ cdef struct Task:  # one call's arguments, with a row for each selected track
 cdef class Crew:
     cdef readonly object threads
     cdef Tracks tracks
+    cdef bint loaded  # whether the stepper's engine holds the P that all of a call's tracks share
     cdef Stepper stepper  # the calling thread's
     cdef list steppers  # of all threads
     cdef Task task

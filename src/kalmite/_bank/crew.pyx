@@ -9,7 +9,7 @@ from kalmite._bank.distances cimport measure_pack, pack_detections
 from kalmite._bank.tracks cimport aim, lane_of
 from kalmite._core.inputs cimport all_finite, at, data_of, fail, left_out, new_array
 from kalmite._core.table cimport NOT_FINITE, OK, Status
-from kalmite._lanes.pack cimport P_at, copy_lane, low_at
+from kalmite._lanes.pack cimport P_at, copy_lane, low_at, state_size
 from kalmite._lanes.stepper cimport advance, step_cost
 
 from kalmite._core.threads import plan, share
@@ -116,6 +116,7 @@ cdef class Crew:
         cdef Tracks tracks = self.tracks
         cdef cnp.npy_intp length = count
         tracks.make_room(count)
+        self.loaded = False
         ids = cnp.PyArray_SimpleNew(1, &length, cnp.NPY_INT64)
         try:
             for row in range(count):
@@ -138,6 +139,7 @@ cdef class Crew:
         cdef int slot
         cdef Tracks tracks = self.tracks
         tracks.reserve_spare()
+        self.loaded = False
         try:
             for slot in range(tracks.used):
                 if tracks.rows[slot] >= 0:
@@ -151,7 +153,7 @@ cdef class Crew:
 
     cdef int write_P(self, Entry P, Py_ssize_t row, int slot, double *states,
                      const char *name) except -1:
-        """Write a slot of `states` from its present x and a row of P. Rows must come in order."""
+        """Write a slot of `states` from its present x and a row of P."""
         cdef int i
         cdef Status status
         cdef Stepper stepper = self.stepper
@@ -159,6 +161,10 @@ cdef class Crew:
         cdef int width = stepper.width
         cdef const double *x = lane_of(self.tracks, self.tracks.now, slot)
         cdef double *lane = lane_of(self.tracks, states, slot)
+        if self.tracks.slots.factors[slot] and self.tracks.slots.factors[slot].unknown:
+            if is_shown(at(P, row), n, width, x):  # which says less than the factors do
+                copy_lane(state_size(n), x, width, lane, width)
+                return 0
         if P.onward and are_variances(at(P, row), n) and not self.tracks.slots.factors[slot]:
             copy_lane(n, x, width, lane, width)
             copy_lane(low_at(n) - n, stepper.pack.zeros, 0, lane + n * width, width)
@@ -167,13 +173,23 @@ cdef class Crew:
                 lane[(low_at(n) + i) * width] = lane[P_at(n, i, i) * width]
             return 0
         copy_lane(n, x, width, stepper.engine.now.x, 1)
-        if P.onward or row == 0:
+        if P.onward or not self.loaded:
+            stepper.engine.now.factored, self.loaded = False, True  # it holds some other track
             status = stepper.engine.set_P(at(P, row))
             if status != OK:
                 fail(status, name, f"row {row}: " if P.onward else "")
         if not stepper.store(stepper.engine.now, lane, self.tracks.slots.factors + slot):
             stepper.complain("")
         return 0
+
+
+cdef inline bint is_shown(Entry P, int n, int width, const double *lane) noexcept:
+    """Whether P is the matrix that a lane shows."""
+    cdef int i
+    for i in range(n * n if P.size == n * n else 0):
+        if P.data[i] != lane[P_at(n, i // n, i % n) * width]:
+            return False
+    return P.size == n * n
 
 
 cdef inline bint are_variances(Entry P, int n) noexcept:

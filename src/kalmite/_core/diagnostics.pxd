@@ -7,7 +7,8 @@ from kalmite._core.engine cimport Engine
 from kalmite._core.sensor cimport Sensor
 from kalmite._core.table cimport Belief, Motion, Readings, Step
 from kalmite.kernels.algebra cimport dot, project, subtract
-from kalmite.kernels.diffuse cimport FAINT
+from kalmite.kernels.diffuse cimport error_size, find_largest
+from kalmite.kernels.least_squares cimport SEEN
 from kalmite.kernels.target cimport EXACT, ROUNDING
 
 
@@ -49,10 +50,14 @@ cdef inline void spread_of(int n, int stride, const Belief *belief, const double
     """Prepare the row h for `covariance_of`. out holds 2 n numbers."""
     cdef int i, k
     if belief.factored:
+        if belief.unknown:
+            find_largest(n, stride, belief.unknown, belief.A, out)
+        for k in range(belief.unknown):
+            out[n + k] = dot(n, h, belief.A + k * stride, 1, 0.0)
+            if fabs(out[n + k]) <= SEEN * error_size(n, h, belief.A + k * stride, out):
+                out[n + k] = 0.0
         for k in range(n):
             out[k] = project(k + 1, h, belief.U + k * stride, ROUNDING)
-        for k in range(belief.unknown):
-            out[n + k] = project(n, h, belief.A + k * stride, FAINT)
     else:
         for k in range(n):
             out[k] = 0.0

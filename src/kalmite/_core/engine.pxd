@@ -22,31 +22,16 @@ cdef class Engine:
     cdef void copy_belief(self, const Belief *source, Belief *target) noexcept nogil
     cdef void read_P(self, const Belief *belief, double *out) noexcept nogil
     cdef Status refresh(self, const Belief *belief, Belief *out) noexcept nogil
+    cdef bint shows(self, const Belief *belief, Entry P) noexcept nogil
     cdef dict save(self, const Belief *belief)
     cdef int load(self, object saved, Belief *belief) except -1
-
-
-cdef inline int belief_rows(int n) noexcept nogil:
-    return 3 * n + 5
-
-
-cdef inline void lay_belief(int n, int stride, double *block, Belief *belief) noexcept nogil:
-    """Point a belief into a zeroed block of `belief_rows` rows."""
-    belief.x = block
-    belief.P = belief.x + stride
-    belief.low = belief.P + n * stride
-    belief.U = belief.low + stride  # a lane's `Factors` copy from `low` on in one piece
-    belief.D = belief.U + n * stride
-    belief.peak = belief.D + stride
-    belief.A = belief.peak + stride
-    belief.E = belief.A + n * stride
 
 
 cdef inline Status attempt(Engine engine, const Motion *motion,
                            const Readings *readings) noexcept nogil:
     """Predict, update or both into the spare beliefs. Nothing changes until `commit`."""
     cdef Step *step = &engine.step
-    step.old, step.motion, step.readings = engine.now, motion, readings
+    step.old, step.motion, step.readings, step.log_excess = engine.now, motion, readings, 0.0
     if not engine.now.factored and engine.quick(step):
         return OK
     if engine.fresh:

@@ -2,17 +2,25 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, copysign, fabs, isfinite
+from libc.math cimport INFINITY, copysign, fabs, isfinite, isnan
 from libc.string cimport memcpy, memset
 
+from kalmite._core.augmented cimport (
+    OWN_ROWS, Parts, copy_augmented, drop_augmented, new_augmented, parts_of,
+)
 from kalmite._core.dispatch cimport table_for
 from kalmite._core.inputs cimport (
-    all_finite, as_covariance, as_matrix, as_vector, data_of, fail, floats, load_covariance,
-    new_array, unpadded,
+    all_finite, as_covariance, as_matrix, as_number, as_vector, data_of, fail, floats,
+    load_covariance, new_array, unpadded,
 )
 from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport INDEFINITE, NOT_FINITE, padded, work_rows
+from kalmite._core.table cimport (
+    INDEFINITE, NOT_FINITE, belief_rows, lay_belief, padded, work_rows,
+)
+from kalmite.kernels.least_squares cimport equation_length
 from kalmite.kernels.target cimport EXACT
+
+from kalmite import _storage
 
 cnp.import_array()
 
@@ -49,6 +57,9 @@ cdef class Engine:
         self.step.n, self.step.work = n, cursor
 
     def __dealloc__(self):
+        cdef int i
+        for i in range(4):
+            drop_augmented(&self.beliefs[i])
         release(self.block)
 
     cdef int start(self, x0, P0) except -1:
@@ -74,21 +85,30 @@ cdef class Engine:
         return OK
 
     cdef Status set_P(self, Entry P) noexcept nogil:
-        """An infinite variance marks an unknown state. On failure nothing changes."""
+        """An infinite variance marks an unknown state. On failure nothing changes.
+
+        Infinities cannot say which mixes of unknown states are known, so a P that only repeats
+        what the belief shows leaves it as it is.
+        """
         cdef int i, j
         cdef int n = self.n
         cdef bint diagonal
+        cdef double entry
         cdef bint full = P.size > n
         cdef Belief *given = self.step.prior
         cdef Belief *new = self.step.new
         cdef double *gaps = given.low  # NaN for unknown states, whose rows of P say nothing
+        if self.shows(self.now, P):
+            return OK
         for i in range(n):
             gaps[i] = 0.0
             if P.data[i * (n + 1) if full else i * (P.size > 1)] == INFINITY:
                 gaps[i] *= INFINITY
-                for j in range(n if full else 0):
-                    if i != j and not (isfinite(P.data[i * n + j]) and isfinite(P.data[j * n + i])):
-                        return NOT_FINITE
+        for i in range(n if full else 0):
+            for j in range(n):
+                entry = P.data[i * n + j]
+                if isnan(entry) or not (isfinite(entry) or isnan(gaps[i]) and isnan(gaps[j])):
+                    return NOT_FINITE
         memset(given.P, 0, n * self.stride * sizeof(double))
         cdef Status status = load_covariance(P, n, self.stride, gaps, given.P, &diagonal)
         if status != OK:
@@ -121,6 +141,9 @@ cdef class Engine:
         cdef int rows = belief_rows(self.n) if source.factored else self.n + 2
         memcpy(target.x, source.x, rows * self.stride * sizeof(double))
         target.factored, target.unknown = source.factored, source.unknown
+        if source.factored:
+            target.log_scale = source.log_scale
+            copy_augmented(source.augmented, target)
 
     cdef void read_P(self, const Belief *belief, double *out) noexcept nogil:
         """Write P, n by n, with infinities where unknown directions reach."""
@@ -144,6 +167,17 @@ cdef class Engine:
                 if fabs(total) > EXACT * size:
                     out[i * n + j] = out[j * n + i] = copysign(INFINITY, total)
 
+    cdef bint shows(self, const Belief *belief, Entry P) noexcept nogil:
+        """Whether a belief has unknown states, and `read_P` gives this P."""
+        cdef int i
+        if not (belief.factored and belief.unknown and P.size == self.n * self.n):
+            return False
+        self.read_P(belief, self.step.work)
+        for i in range(P.size):
+            if self.step.work[i] != P.data[i]:
+                return False
+        return True
+
     cdef dict save(self, const Belief *belief):
         """A belief as arrays that do not depend on the instruction set."""
         cdef int n = self.n
@@ -159,6 +193,9 @@ cdef class Engine:
         if belief.factored and belief.unknown:
             saved["A"] = unpadded(belief.A, belief.unknown, n, self.stride, 1)
             saved["E"] = unpadded(belief.E, 1, belief.unknown, 0, 1)
+            saved["log_scale"] = belief.log_scale
+        if belief.factored and belief.augmented:
+            saved["augmented"] = save_augmented(self, belief)
         return saved
 
     cdef int load(self, object saved, Belief *belief) except -1:
@@ -166,7 +203,8 @@ cdef class Engine:
         cdef int i, j
         cdef int n = self.n
         memset(belief.x, 0, belief_rows(n) * self.stride * sizeof(double))
-        belief.factored, belief.unknown = "U" in saved, 0
+        belief.factored, belief.unknown, belief.log_scale = "U" in saved, 0, 0.0
+        drop_augmented(belief)
         load_rows(saved, "x", 1, n, self.stride, belief.x)
         if belief == self.now or not belief.factored:
             load_rows(saved, "P", n, n, self.stride, belief.P)
@@ -180,6 +218,9 @@ cdef class Engine:
             belief.unknown = max(1, min(len(saved["A"]), n))
             load_rows(saved, "A", belief.unknown, n, self.stride, belief.A)
             load_rows(saved, "E", 1, belief.unknown, self.stride, belief.E)
+            as_number(saved.get("log_scale", 0.0), "log_scale", &belief.log_scale)
+        if belief.factored and "augmented" in saved:
+            load_augmented(self, _storage.fields(saved["augmented"]), belief)
         for i in range(n):
             if min(belief.P[i * self.stride + i], belief.D[i], belief.E[i]) < 0.0:
                 raise ValueError("the pickled state is damaged: it holds a negative variance")
@@ -187,6 +228,52 @@ cdef class Engine:
                 if belief.U[i * self.stride + j] != (i == j):
                     raise ValueError("the pickled state is damaged: U is not unit triangular")
         return 0
+
+
+cdef dict save_augmented(Engine engine, const Belief *belief):
+    cdef int n = engine.n
+    cdef int count = belief.augmented.count
+    cdef Parts parts = parts_of(n, engine.stride, belief.augmented)
+    return {
+        "given": engine.save(&parts.given),
+        "rows": unpadded(parts.shown, OWN_ROWS + count, n, engine.stride, 1),
+        "triangle": unpadded(parts.triangle, count, equation_length(count),
+                             equation_length(count), 1),
+        "unknown": belief.augmented.unknown,
+        "wide": belief.augmented.wide,
+        "calm": belief.augmented.calm,
+        "rank": belief.augmented.rank,
+        "residual": belief.augmented.residual,
+        "log_information": belief.augmented.log_information,
+    }
+
+
+cdef int load_augmented(Engine engine, saved, Belief *belief) except -1:
+    cdef int n = engine.n
+    cdef int unknown = whole_number(saved, "unknown")
+    cdef int count = len(saved["triangle"])
+    if not (0 <= unknown <= n and max(unknown, 1) <= count <= unknown + n):
+        raise ValueError("the pickled state is damaged: its unknowns do not fit its states")
+    belief.augmented = new_augmented(n, engine.stride, unknown, count)
+    if not belief.augmented:
+        raise MemoryError()
+    cdef Parts parts = parts_of(n, engine.stride, belief.augmented)
+    given = _storage.fields(saved["given"])
+    engine.load({key: given[key] for key in ("x", "low", "U", "D", "peak")}, &parts.given)
+    load_rows(saved, "rows", OWN_ROWS + count, n, engine.stride, parts.shown)
+    load_rows(saved, "triangle", count, equation_length(count), equation_length(count),
+              parts.triangle)
+    belief.augmented.wide = whole_number(saved, "wide")
+    belief.augmented.calm = whole_number(saved, "calm")
+    belief.augmented.rank = whole_number(saved, "rank")
+    as_number(saved["residual"], "residual", &belief.augmented.residual)
+    return as_number(saved["log_information"], "log_information", &belief.augmented.log_information)
+
+
+cdef int whole_number(saved, str key) except -1:
+    if type(saved[key]) is not int or not 0 <= saved[key] < 2**30:
+        raise ValueError(f"the pickled state is damaged: {key} is {saved[key]!r}")
+    return saved[key]
 
 
 cdef int load_rows(object saved, str key, int height, int width, int stride,

@@ -144,7 +144,7 @@ cdef inline void pull_back(int n, const double *h, double r, double z,
             size = 0.0
             for k in range(n):
                 size += magnitude(h[k] * later.M[k * wide + j])
-            if magnitude(a[j]) < (EXACT if r == 0.0 else later.tolerance) * size:
+            if magnitude(a[j]) < (EXACT if r == 0.0 else ROUNDING) * size:
                 a[j] = 0.0
 
 
@@ -166,6 +166,7 @@ cdef inline void retreat(int n, const Motion *motion, const Readings *readings,
     for i in range(readings.m):
         if not isnan(readings.z[i]):
             h = readings.H + i * stride(n)
+            later.exact |= readings.r[i] == 0.0
             pull_back(n, h, readings.r[i] or softened(n, h, later), readings.z[i], motion.push,
                       later, count)
             count += 1
@@ -174,14 +175,13 @@ cdef inline void retreat(int n, const Motion *motion, const Readings *readings,
         copy(stride(n) + j + 1, later.units + wide - stride(n) - j, pivot)
         value = 0.0
         eliminate(count, stride(n) + j, wide, later.A, later.values, later.weights,
-                  later.tolerance, pivot, &value, 1.0 / later.variances[j])
+                  pivot, &value, 1.0 / later.variances[j])
     later.m = 0
     for j in range(n - 1, -1, -1):
         pivot = later.H + later.m * stride(n)
         copy(n, later.units + wide - j, pivot)
         value = 0.0
-        weight = eliminate(count, j, wide, later.A, later.values, later.weights, later.tolerance,
-                           pivot, &value, 0.0)
+        weight = eliminate(count, j, wide, later.A, later.values, later.weights, pivot, &value, 0.0)
         if weight != 0.0:
             later.r[later.m], later.z[later.m] = 1.0 / weight, value
             later.m += 1

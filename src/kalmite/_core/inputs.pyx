@@ -9,8 +9,8 @@ from libc.string cimport memcmp, memcpy
 
 from kalmite._core.dispatch cimport table_for
 from kalmite._core.table cimport (
-    ASYMMETRIC, BACKWARDS, CONTRADICTION, INDEFINITE, INFINITE_READING, NEGATIVE, NOT_FINITE, OK,
-    OVERFLOW, Table, padded,
+    ASYMMETRIC, BACKWARDS, CONTRADICTION, INDEFINITE, INFINITE_READING, NEGATIVE, NO_MEMORY,
+    NOT_FINITE, OK, OVERFLOW, Table, padded,
 )
 from kalmite.kernels.target cimport SLACK
 
@@ -42,6 +42,8 @@ cdef dict COMPLAINTS = {
 
 cdef int fail(Status status, const char *name, str where="") except -1:
     """Raise the error for a status. `where` may name a row, as in "row 3: "."""
+    if status == NO_MEMORY:
+        raise MemoryError()
     raise ValueError(where + COMPLAINTS[status].format(name.decode() if name else ""))
 
 

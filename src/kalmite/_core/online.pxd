@@ -15,7 +15,7 @@ cdef class OnlineFilter:
     cdef Sensor last  # holds the last update's reading, for its diagnostics
     cdef Guard guard  # None without a gate or heavy tails
     cdef bint updated
-    cdef double last_nis
+    cdef double last_nis, last_excess
     cdef int last_scored
     cdef list explanations  # K, y and S of the last update, once someone has asked
     cdef list snapshots
@@ -69,7 +69,7 @@ cdef inline int advance(OnlineFilter kf, Engine engine, const Motion *motion,
     if update:
         kf.sensor, kf.last = kf.last, kf.sensor
         kf.last_nis, kf.last_scored = engine.step.nis, engine.step.scored
-        kf.updated = True
+        kf.last_excess, kf.updated = engine.step.log_excess, True
         if kf.explanations is not None:
             kf.explanations = None
     return 0

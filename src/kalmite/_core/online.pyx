@@ -88,12 +88,13 @@ cdef class OnlineFilter:
         A rejected reading scores the density at the edge of the gate.
         """
         cdef int i
-        cdef double logs = 0.0
+        cdef double logs
         with cython.critical_section(self):
             if not self.updated:
                 return None
             if self.guard is not None and not self.guard.gaussian:
                 return self.guard.log_likelihood
+            logs = self.last_excess
             for i in range(self.last.readings.m):
                 logs += log(self.last.readings.s[i])
             return log_density(self.last_nis, logs, self.last_scored)
@@ -147,6 +148,7 @@ cdef class OnlineFilter:
                     "s": [self.last.readings.s[i] for i in range(self.last.readings.m)],
                     "nis": self.last_nis,
                     "scored": self.last_scored,
+                    "log_excess": self.last_excess,
                 }
         return _storage.pack(self, model=self.model, now=now, fresh=fresh, last=last, guard=guard)
 
@@ -167,6 +169,7 @@ cdef class OnlineFilter:
             self.model, self.dynamics, self.varied = new.model, new.dynamics, None
             self.sensor, self.last = new.sensor, new.last
             self.last_nis, self.last_scored = new.last_nis, new.last_scored
+            self.last_excess = new.last_excess
             self.engine, self.guard, self.updated = new.engine, new.guard, new.updated
         del old
         return 0
@@ -217,6 +220,7 @@ cdef OnlineFilter loaded(saved, linear):
             new.sensor.readings.s[i] = s.data[i]
         new.sensor, new.last, new.updated = new.last, new.sensor, True
         new.last_nis, new.last_scored = last["nis"], last["scored"]
+        new.last_excess = last.get("log_excess", 0.0)  # which format 1 lacks
     return new
 
 

@@ -11,10 +11,21 @@ cdef enum Status:
     INFINITE_READING
     CONTRADICTION
     OVERFLOW
+    NO_MEMORY
 
 
 cdef enum:
     STACKED = 4
+
+
+cdef struct Augmented:  # the start of a block that augmented.pxd describes
+    size_t size  # of the whole block, in bytes
+    int unknown, count
+    int wide  # how many directions with a prior have not been narrowed by a reading yet
+    int calm  # how many predicts and updates have gone by with no new rank and little risk
+    # As they were when it was last solved:
+    int rank
+    double residual, log_information
 
 
 cdef struct Belief:
@@ -22,15 +33,18 @@ cdef struct Belief:
     double *x
     double *P
     double *low
-    # On the careful path the factors count, P is only their picture, and `low` holds highs.
-    bint factored
+    # If it is `factored` these count, P is only their picture, and `low` holds highs.
     double *U
     double *D
     double *peak
     # The directions about which nothing is known. If there are any, the belief is factored.
+    bint factored
     int unknown
     double *A
     double *E
+    double log_scale  # of what E cannot hold; the likelihood takes it once nothing is unknown
+    # The belief owns this. If it is factored and has one, that counts, and the rest is for show.
+    Augmented *augmented
 
 
 cdef struct Motion:
@@ -62,8 +76,10 @@ cdef struct Step:
     double *gains  # out, unless NULL: each reading's own gain, as a row
     double *y  # out, unless NULL: each reading's own innovation
     const double *weights  # the `sensitivity` of the model's own sensor, or NULL
-    bint hindsight  # the readings stand for later rows, so they cannot contradict the belief
+    bint hindsight  # the readings stand for later exact ones, so they cannot contradict the belief
+    int undetermined  # how many unknown directions the readings are known not to see
     double nis  # out
+    double log_excess  # out: the logarithm of a factor on the product of s, where s cannot hold it
     int scored  # out: how many of the readings had a finite, positive variance
 
 
@@ -73,8 +89,8 @@ cdef struct Hindsight:  # what the rows after some row say about its state: m <=
     double *r
     double *z
     double *sensitivity
-    double tolerance  # below which a difference is noise
     bint unknown  # whether the belief that this step arrives at has unknown states
+    bint exact  # whether any of those rows had an exact reading
     bint moved  # whether F and Q differ from the last call's
     const Belief *filtered  # of the row whose readings are being added
     # Scratch. M has n and A has n + m + 1 double rows; `units` is four rows with a 1 in the middle.
@@ -132,6 +148,22 @@ cdef struct Table:
 cdef inline int padded(const Table *table, int n) noexcept nogil:
     """The length of a row of n."""
     return (n + table.width - 1) & -table.width
+
+
+cdef inline int belief_rows(int n) noexcept nogil:
+    return 3 * n + 5
+
+
+cdef inline void lay_belief(int n, int stride, double *block, Belief *belief) noexcept nogil:
+    """Point a belief into a zeroed block of `belief_rows` rows."""
+    belief.x = block
+    belief.P = belief.x + stride
+    belief.low = belief.P + n * stride
+    belief.U = belief.low + stride  # a lane's `Factors` copy from `low` on in one piece
+    belief.D = belief.U + n * stride
+    belief.peak = belief.D + stride
+    belief.A = belief.peak + stride
+    belief.E = belief.A + n * stride
 
 
 cdef inline int work_rows(int n) noexcept nogil:

@@ -9,10 +9,12 @@ from kalmite._lanes.pack cimport MOST_LANES, Ellipsoid, Kernel, Lanes, Pack
 
 
 cdef struct Factors:  # what a lane on the careful path keeps beside its state
-    # The belief's rows follow this, from `low` on.
+    # The belief's rows follow this, from `low` on, and then its Augmented if it has one.
     Factors **home  # where `keep` will put it
     Factors *next  # of those that wait for `keep`
     int unknown
+    double log_scale
+    bint augmented
     int size  # of the rows, in doubles; 0 says that the lane has left the careful path
 
 
@@ -35,7 +37,7 @@ cdef class Stepper:
     cdef double *block
     cdef double redone[MOST_LANES]  # the log-likelihood of the steps that the engine made
     cdef Factors *waiting
-    # Why the last call returned False. A status of OK means that memory ran out.
+    # Why the last call returned False.
     cdef Status status
     cdef const char *culprit
     cdef int row

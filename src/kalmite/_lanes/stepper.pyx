@@ -5,13 +5,14 @@ from libc.math cimport INFINITY, NAN, log
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
+from kalmite._core.augmented cimport copy_augmented
 from kalmite._core.diagnostics cimport log_density
 from kalmite._core.dispatch cimport lanes_for
 from kalmite._core.engine cimport attempt
 from kalmite._core.inputs cimport at, fail, left_out, load_covariance
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.sensor cimport take
-from kalmite._core.table cimport OK, Motion, Readings
+from kalmite._core.table cimport NO_MEMORY, OK, Augmented, Motion, Readings
 from kalmite._lanes.pack cimport (
     Independent, P_at, Pattern, copy_lane, low_at, report, state_size, unpack_P,
 )
@@ -20,6 +21,10 @@ from kalmite.kernels.target cimport LIMIT
 
 cdef inline Entry if_shared(Entry entry) noexcept nogil:
     return left_out() if entry.onward else entry
+
+
+cdef inline Augmented *augmented_in(const Factors *factors) noexcept nogil:
+    return <Augmented *>(<double *>(factors + 1) + factors.size)
 
 
 cdef Independent carve_sensor(double **cursor, int n, int m, int width) noexcept:
@@ -90,8 +95,6 @@ cdef class Stepper:
 
     cdef int complain(self, str where) except -1:
         """Raise the error for the last call that returned False."""
-        if self.status == OK:
-            raise MemoryError()
         return fail(self.status, self.culprit, where)
 
     # ---- Arguments. ----
@@ -245,7 +248,7 @@ cdef class Stepper:
             if pack.noted:  # the notes are void, so the way back must fail here too
                 pack.new[state_size(pack.n) * self.width + lane] = NAN
             if pack.scores:
-                logs = 0.0
+                logs = self.engine.step.log_excess
                 for i in range(pack.m):
                     logs += log(readings.s[i])
                 self.redone[lane] += log_density(self.engine.step.nis, logs,
@@ -269,6 +272,8 @@ cdef class Stepper:
         out.factored, out.unknown = factors != NULL, factors.unknown if factors else 0
         if factors:
             memcpy(out.low, factors + 1, factors.size * sizeof(double))
+            out.log_scale = factors.log_scale
+            copy_augmented(augmented_in(factors) if factors.augmented else NULL, out)
         else:
             unpack_P(n, lane, self.width, self.engine.stride, out.P)
             copy_lane(n, lane + low_at(n) * self.width, self.width, out.low, 1)
@@ -297,13 +302,16 @@ cdef class Stepper:
 
     cdef bint store_factors(self, const Belief *belief, Factors **home) noexcept nogil:
         cdef int size = 0
+        cdef size_t more = belief.augmented.size if belief.factored and belief.augmented else 0
         if belief.factored:
             size = (belief.E + self.engine.stride if belief.unknown else belief.A) - belief.low
-        cdef Factors *factors = <Factors *>malloc(sizeof(Factors) + size * sizeof(double))
+        cdef Factors *factors = <Factors *>malloc(sizeof(Factors) + size * sizeof(double) + more)
         if factors == NULL:
-            return self.failed(OK, NULL, -1)
-        factors[0] = Factors(home, self.waiting, belief.unknown, size)
+            return self.failed(NO_MEMORY, NULL, -1)
+        factors[0] = Factors(home, self.waiting, belief.unknown, belief.log_scale, more > 0, size)
         memcpy(factors + 1, belief.low, size * sizeof(double))
+        if more:
+            memcpy(augmented_in(factors), belief.augmented, more)
         self.waiting = factors
         return True
 

@@ -125,6 +125,7 @@ cdef class Trail:
         if not was_rejected(kf):
             self.score.nis += kf.last_nis
             self.score.scored += kf.last_scored
+            self.score.logs += kf.last_excess
             for i in range(m):
                 add_variance(&self.score, kf.last.readings.s[i])
         else:

@@ -7,7 +7,7 @@ their variance out of P, asks scales.pxd for their posterior, and puts that back
 cimport cython
 from libc.math cimport INFINITY, exp, isfinite, isinf, isnan, log, sqrt
 
-from kalmite._core.diagnostics cimport log_density
+from kalmite._core.diagnostics cimport covariance_of, log_density, spread_of
 from kalmite._core.engine cimport Engine, attempt, commit
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.sensor cimport Sensor
@@ -155,9 +155,39 @@ cdef class Student(Guard):
         q.log_scale = 0.5 * log(r) + (self.work.now.x[self.index] if self.index >= 0 else 0.0)
         if not isfinite(q.y):
             return OVERFLOW
-        if self.work.now.factored or not self.take_plainly(h, &q, answer):
+        if self.index < 0 and self.is_starting(h, &q):
+            status = self.take_at_start(h, z, &q, answer)
+        elif self.work.now.factored or not self.take_plainly(h, &q, answer):
             status = self.take_carefully(h, &q, answer)
         self.outliers += q.y * q.y > 25.0 * (q.a + r)
+        return status
+
+    cdef bint is_starting(self, const double *h, Question *q) noexcept nogil:
+        """Whether the belief is in augmented form, or h sees an unknown state. If so, set q.a."""
+        cdef const Belief *now = self.work.now
+        if not (now.factored and (now.unknown or now.augmented)):
+            return False
+        spread_of(self.work.n, self.work.stride, now, h, self.gains)
+        q.a = covariance_of(self.work.n, now, h, self.gains, self.gains)
+        return now.augmented or isinf(q.a)
+
+    cdef Status take_at_start(self, const double *h, double z, const Question *q,
+                              Answer *answer) noexcept nogil:
+        """The update as a Gaussian reading, which keeps its digits however faintly h sees a state.
+
+        It gives the posterior's mean and variance, except that it cannot make the variance grow.
+        """
+        answer[0] = first_sight(q, 1.0) if isinf(q.a) else solve(q)
+        cdef double r = min(answer.equivalent, 1e300)
+        cdef double v = answer.variance
+        if v < 0.999 * q.a < INFINITY:
+            z -= q.y * (r / (q.a + r) - v / (q.a - v) * (q.a / (q.a + r)))
+            r = v / (1.0 - v / q.a)
+        cdef Readings reading = Readings(1, h, &r, self.weights, &z, self.row)
+        cdef Status status = attempt(self.work, NULL, &reading)
+        commit(self.work)
+        if isinf(q.a):
+            answer.log_density = -0.5 * (log(self.row[0]) + self.work.step.log_excess)
         return status
 
     cdef bint take_plainly(self, const double *h, Question *q, Answer *answer) noexcept nogil:

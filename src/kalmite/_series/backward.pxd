@@ -16,6 +16,7 @@ cdef class Backward:
     cdef Engine engine
     cdef const Belief *smoothed  # of the row that the pass stands at
     cdef bint quick  # which of the two forms holds what later rows say
+    cdef int undetermined  # how many directions of the state no row at all determines
     cdef Reverse reverse
     cdef Hindsight later
     cdef bint varying  # whether F and Q change from row to row
@@ -25,9 +26,10 @@ cdef class Backward:
     cdef Filtered combined
     cdef double *block
 
+    cdef void begin(self, int unknown) noexcept nogil
     cdef Status retreat(self, const Filtered *row, const Motion *motion, const Readings *readings,
                         const Belief *before) noexcept nogil
-    cdef void put_clearest_first(self, const Belief *filtered) noexcept nogil
+    cdef void count_lost(self, const Motion *motion, const Belief *filtered) noexcept nogil
     cdef Status combine(self, const Belief *filtered) noexcept nogil
     cdef bint step_quickly(self, const Filtered *row, const Readings *readings,
                            const double *back, const Belief *filtered) noexcept nogil

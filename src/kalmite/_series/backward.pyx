@@ -4,22 +4,13 @@ careful form elsewhere. See kernels/reverse.pxd and kernels/backward.pxd."""
 cimport cython
 from libc.string cimport memset
 
-from kalmite._core.diagnostics cimport spread_of
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.table cimport OK, Step
-from kalmite.kernels.diffuse cimport FAINT
-from kalmite.kernels.target cimport ROUNDING, TINY
-
-
-cdef inline void swap(int count, double *a, double *b) noexcept nogil:
-    cdef int i
-    for i in range(count):
-        a[i], b[i] = b[i], a[i]
 
 
 @cython.final
 cdef class Backward:
-    """Starts at the last row, with `combine`. It works in an engine's spare beliefs."""
+    """Starts at the last row, with `begin` and `combine`. It works in an engine's spare beliefs."""
 
     def __cinit__(self, Engine engine, int m, bint varying):
         cdef int n = engine.n
@@ -42,11 +33,14 @@ cdef class Backward:
         later.values, later.weights = carve(&cursor, n + m), carve(&cursor, n + m)
         later.reach = carve(&cursor, 2 * stride)
         later.units[2 * stride] = 1.0
-        later.tolerance = FAINT if engine.now.unknown else ROUNDING
         later.moved = True
 
     def __dealloc__(self):
         release(self.block)
+
+    cdef void begin(self, int unknown) noexcept nogil:
+        """Stand at the last row, where the filter has this many unknown directions left."""
+        self.later.m, self.later.exact, self.undetermined = 0, False, unknown
 
     cdef Status retreat(self, const Filtered *row, const Motion *motion, const Readings *readings,
                         const Belief *before) noexcept nogil:
@@ -62,8 +56,10 @@ cdef class Backward:
                 return OK
         if self.quick:
             self.engine.table.recall(self.engine.n, &row.belief, self.adjoint, &self.later)
-        self.later.unknown = before.factored and before.unknown
         self.later.filtered = &row.belief
+        self.later.unknown = before.factored and before.unknown
+        if self.later.unknown:
+            self.count_lost(motion, before)
         self.engine.table.retreat(self.engine.n, motion, readings, &self.later)
         self.later.moved = self.varying
         return self.combine(before)
@@ -80,37 +76,17 @@ cdef class Backward:
         self.adjoint, step.new, self.smoothed = step.new, self.adjoint, step.smoothed
         return True
 
-    cdef void put_clearest_first(self, const Belief *filtered) noexcept nogil:
-        """Order the hindsight so that each unknown direction meets the reading that sees it best.
+    cdef void count_lost(self, const Motion *motion, const Belief *filtered) noexcept nogil:
+        """No row determines the unknown directions that this motion takes to zero.
 
-        One that barely sees it would throw x far out, and the way back would cost the digits.
+        With those that are left at the end, that tells how many the hindsight cannot see. It could
+        not tell by itself: its rounding errors look like readings with a very large variance.
         """
-        cdef int i, k, first, best
-        cdef int n = self.engine.n
-        cdef int stride = self.engine.stride
-        cdef Hindsight *later = &self.later
         cdef Step step = self.engine.step
-        cdef Readings one = Readings(1, NULL, NULL, later.sensitivity, NULL, self.combined.s)
-        cdef double *f = self.reverse.work
-        cdef double signal, noise, clearest
-        step.old, step.motion, step.readings, step.gains, step.y = filtered, NULL, &one, NULL, NULL
-        for first in range(later.m - 1):
-            best, clearest = first, 0.0
-            for i in range(first, later.m):
-                spread_of(n, stride, step.old, later.H + i * stride, f)
-                signal, noise = 0.0, later.r[i]
-                for k in range(n):
-                    noise += step.old.D[k] * f[k] * f[k]
-                    signal += step.old.E[k] * f[n + k] * f[n + k] if k < step.old.unknown else 0.0
-                if signal / (noise + TINY) > clearest:
-                    best, clearest = i, signal / (noise + TINY)
-            swap(n, later.H + first * stride, later.H + best * stride)
-            swap(1, later.r + first, later.r + best)
-            swap(1, later.z + first, later.z + best)
-            one.H, one.r, one.z = later.H + first * stride, later.r + first, later.z + first
-            if clearest == 0.0 or self.engine.table.careful(&step) != OK or not step.new.unknown:
-                return
-            step.old, step.new, step.prior = step.new, step.prior, step.new
+        if filtered.unknown > self.undetermined:
+            step.old, step.motion, step.readings = filtered, motion, NULL
+            if self.engine.table.careful(&step) == OK:
+                self.undetermined += max(filtered.unknown - step.new.unknown, 0)
 
     cdef Status combine(self, const Belief *filtered) noexcept nogil:
         """Update a filtered belief with the careful form, and go on in the quick one if it can."""
@@ -118,13 +94,13 @@ cdef class Backward:
         cdef Readings readings = Readings(later.m, later.H, later.r, later.sensitivity, later.z,
                                           self.combined.s)
         cdef Step step = self.engine.step
-        step.old, step.motion, step.readings, step.hindsight = filtered, NULL, &readings, True
+        step.old, step.motion, step.readings = filtered, NULL, &readings
+        step.hindsight = later.exact
         step.gains, step.y, self.smoothed = self.combined.gains, self.combined.y, step.new
         self.quick = False
-        if filtered.factored and filtered.unknown:
-            self.put_clearest_first(filtered)
         if not filtered.factored and self.engine.quick(&step):
             memset(self.adjoint, 0, (step.n + 1) * self.engine.stride * sizeof(double))
             self.quick = self.step_quickly(&self.combined, &readings, NULL, filtered)
             return OK
+        step.gains, step.y, step.undetermined = NULL, NULL, self.undetermined
         return self.engine.table.careful(&step)

@@ -180,7 +180,8 @@ cdef class Convoy:
         for lane in range(self.seated):
             report(n, self.width, pack, lane)
             careful[lane] = factors_at(self, self.row)[lane] != NULL
-            (<Backward>self.ways[lane]).later.m = 0
+            (<Backward>self.ways[lane]).begin(
+                factors_at(self, self.row)[lane].unknown if careful[lane] else 0)
         pack.new = state_at(self, self.row + 1)
         while self.row > 1:
             self.row -= 1

@@ -173,6 +173,7 @@ cdef class Forward:
         cdef int i
         self.score.nis += self.engine.step.nis
         self.score.scored += self.engine.step.scored
+        self.score.logs += self.engine.step.log_excess
         for i in range(self.log.m):
             add_variance(&self.score, self.log.sensor.readings.s[i])
 

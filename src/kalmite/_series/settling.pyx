@@ -52,9 +52,11 @@ cdef class Settling:
         cdef int stride = self.engine.stride
         cdef const Belief *now = self.engine.now
         cdef double *std = self.probe
+        if now.factored and (now.unknown or now.augmented):
+            return False
         for i in range(self.engine.n):
             std[i] = sqrt(now.P[i * stride + i])
-            if now.factored and (now.unknown or fabs(now.D[i] - self.D[i]) > STILL * now.D[i]):
+            if now.factored and fabs(now.D[i] - self.D[i]) > STILL * now.D[i]:
                 return False
             for j in range(i + 1):
                 if fabs(now.P[i * stride + j] - self.P[i * stride + j]) > STILL * std[i] * std[j]:

@@ -11,10 +11,11 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport sqrt
 
+from kalmite._core.augmented cimport drop_augmented
 from kalmite._core.diagnostics cimport Score, total_of
-from kalmite._core.engine cimport Engine, belief_rows, lay_belief
+from kalmite._core.engine cimport Engine
 from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport OK, Status, padded
+from kalmite._core.table cimport OK, Status, belief_rows, lay_belief, padded
 from kalmite._series.backward cimport Backward, Filtered
 from kalmite._series.forward cimport Forward, rows_between_signals
 from kalmite._series.log cimport Log, load
@@ -68,6 +69,9 @@ cdef class Smoother:
         self.arrays, self.record = arrays, record_in(arrays, cursor)
 
     def __dealloc__(self):
+        cdef Py_ssize_t i
+        for i in range(self.block_rows + self.blocks if self.tape else 0):
+            drop_augmented(&self.tape[i].belief)
         release(self.block)
         PyMem_Free(self.tape)
 
@@ -110,6 +114,8 @@ cdef class Smoother:
         cdef Filtered *slot = self.tape + self.forward.row - first
         while self.forward.row < stop and status == OK:
             self.engine.step.gains, self.engine.step.y = slot.gains, slot.y
+            if self.engine.now.factored:  # only the quick form uses them
+                self.engine.step.gains = self.engine.step.y = NULL
             status = self.forward.step()
             self.engine.copy_belief(self.engine.now, &slot.belief)
             for i in range(self.log.m):
@@ -125,6 +131,7 @@ cdef class Smoother:
         while self.row > stop:
             before = at - 1 if at > self.tape else self.starts + block
             if self.row == self.log.rows:
+                self.backward.begin(before.belief.unknown if before.belief.factored else 0)
                 status = self.backward.combine(&before.belief)
             else:
                 load(self.log, self.row)

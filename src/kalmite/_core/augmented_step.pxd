@@ -1,0 +1,285 @@
+# cython: cdivision=True
+# The careful step in augmented form. augmented.pxd has the storage, and augmented_solve.pxd the
+# estimate.
+#
+# A reading that sees an unknown direction, or a variance that dwarfs its noise, may see it only
+# faintly. A covariance would throw x far out along it, and the way back would cost every digit.
+# So those directions become the unknowns d of a least-squares problem, which loses nothing.
+
+from libc.math cimport exp, fabs, isfinite, isinf, log, sqrt
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from kalmite._core.augmented cimport Parts, new_augmented, parts_of
+from kalmite._core.augmented_solve cimport Evidence, is_calm, solve
+from kalmite._core.table cimport (
+    CONTRADICTION, INFINITE_READING, NO_MEMORY, OK, OVERFLOW, Augmented, Belief, Motion, Readings,
+    Status, Step,
+)
+from kalmite.kernels.algebra cimport (
+    add_column_squares, cancel, clear, copy, copy_rows, inner, subtract,
+)
+from kalmite.kernels.exact cimport is_faint, note_peaks
+from kalmite.kernels.factored cimport update_factors
+from kalmite.kernels.least_squares cimport (
+    FAINT, HEAD, IS_EXACT, RESPONSE, SEEN, VALUE, VALUE_SIZE, WEIGHT, add_equation, copy_equation,
+    equation_length, subtract_equation,
+)
+from kalmite.kernels.target cimport AGREEMENT, LIMIT, ROUNDING, any_read, magnitude, stride
+
+
+cdef extern from *:
+    # A reading whose terms have this many times the variance of its noise needs the augmented form.
+    const double WIDE "1e15"
+    # So does a predict that brings a state this many times its own variance, or that of its Q.
+    const double SWAMPING "1e22"
+
+
+cdef inline bint is_wide(int n, const Step *step, int i, const Belief *belief) noexcept nogil:
+    """Whether the terms of reading i are WIDE beside its own noise and that of the step's Q."""
+    cdef int j, k
+    cdef const double *h = step.readings.H + i * stride(n)
+    cdef double noise = step.readings.r[i]
+    cdef double total = 0.0
+    for j in range(n):
+        total += h[j] * belief.low[j] * h[j]
+        if step.motion:
+            noise += h[j] * step.motion.Q[j * stride(n) + j] * h[j]
+    if not total > WIDE * noise > 0.0:  # the highest variances settle it at less cost
+        return False
+    total = 0.0
+    for k in range(n):
+        for j in range(k + 1):
+            total += belief.D[k] * (h[j] * belief.U[k * stride(n) + j]) ** 2
+    return total > WIDE * noise
+
+
+cdef inline bint would_swamp(int n, const Motion *motion, const double *variances,
+                             double *work) noexcept nogil:
+    """Whether a predict from these variances is SWAMPING for any state. work holds one row."""
+    cdef int i
+    clear(n, work)
+    for i in range(n):
+        add_column_squares(n, variances[i], motion.F, i, work)
+    for i in range(n if motion.Q else 0):
+        if work[i] > SWAMPING * variances[i] > 0.0:
+            return True
+        if work[i] > SWAMPING * motion.Q[i * stride(n) + i] > 0.0:
+            return True
+    return False
+
+
+cdef inline bint augment(int n, Belief *belief) noexcept nogil:
+    """Put a factored belief into augmented form, with its unknown directions for d."""
+    belief.augmented = new_augmented(n, stride(n), belief.unknown, belief.unknown)
+    if not belief.augmented:
+        return False
+    cdef Parts parts = parts_of(n, stride(n), belief.augmented)
+    copy(n, belief.x, parts.given.x)
+    copy(n, belief.x, parts.shown)
+    copy_rows(n, n + 3, belief.low, parts.given.low)  # and U, D and peak, which follow it
+    copy_rows(n, belief.unknown, belief.A, parts.X)
+    copy(n, belief.E, parts.E)
+    return True
+
+
+cdef inline bint absorb_factors(int n, Belief *belief) noexcept nogil:
+    """Add the states themselves to d, with the inverse of P given d for their equations.
+
+    Neither the factors nor the old rows of X can stay: several may be huge in one state, and
+    would cancel there.
+    """
+    cdef int i, j, k
+    cdef Augmented *old = belief.augmented
+    cdef Parts before = parts_of(n, stride(n), old)
+    cdef int count = old.count + n
+    cdef int length = equation_length(count)
+    cdef Augmented *new = new_augmented(n, stride(n), old.unknown, count)
+    if not new:
+        return False
+    cdef size_t size = new.size
+    memcpy(new, old, <char *>before.triangle - <char *>old)
+    new.size, new.count, new.wide, new.calm = size, count, n, 0
+    cdef Parts parts = parts_of(n, stride(n), new)
+    for j in range(old.count):
+        copy_equation(old.count, old.count, before.triangle + j * equation_length(old.count), count,
+                      parts.triangle + j * length)
+    cdef double *equation
+    cdef double entry, variance
+    for k in range(n - 1, -1, -1):  # state k is entry j, and its equation is column k of 1 / U
+        j, variance = count - 1 - k, parts.given.D[k]
+        equation = parts.triangle + j * length
+        parts.X[j * stride(n) + k] = equation[HEAD + j] = 1.0
+        equation[IS_EXACT] = parts.given.D[k] == 0.0
+        equation[WEIGHT] = 1.0 if equation[IS_EXACT] else 1.0 / parts.given.D[k]
+        new.log_information += log(equation[WEIGHT])
+        for i in range(k + 1, n):
+            variance += parts.given.U[i * stride(n) + k] ** 2 * parts.given.D[i]
+        for i in range(old.count):  # as far as the gains can have put it there
+            entry = parts.X[i * stride(n) + k]
+            if entry * entry < LIMIT * variance * parts.scales[i]:
+                equation[HEAD + i], equation[HEAD + count + i] = -entry, entry * entry
+                parts.X[i * stride(n) + k] = 0.0
+        for i in range(k + 1, n):
+            subtract_equation(count, parts.given.U[i * stride(n) + k],
+                              parts.triangle + (count - 1 - i) * length, equation)
+        if parts.given.x[k] ** 2 < LIMIT * LIMIT * variance:  # else it is no mere guess, and stays
+            equation[VALUE] += parts.given.x[k]
+            parts.given.x[k] = parts.given.peak[k] = 0.0
+        equation[HEAD + count + j] = 1.0
+    clear(n, parts.given.D)
+    clear(n, parts.given.low)
+    free(old)
+    belief.augmented = new
+    return True
+
+
+cdef inline void follow_assignment(int n, Belief *belief) noexcept nogil:
+    """Move the belief given d by as much as the estimate has been moved since it was worked out."""
+    cdef int i
+    cdef Parts parts = parts_of(n, stride(n), belief.augmented)
+    for i in range(n):
+        parts.given.x[i] += belief.x[i] - parts.shown[i]
+    copy(n, belief.x, parts.shown)
+
+
+cdef inline double update_given(int n, const double *h, double r, double y, bint exact,
+                                double *work, Belief *given, double *gain) noexcept nogil:
+    """Update the belief given d by an innovation y, and return its variance. work holds one row.
+
+    d is yet to explain its part of y, so y says nothing here about what is known exactly.
+    """
+    cdef double s
+    if exact:
+        note_peaks(n, given.x, given.peak)
+        if is_faint(n, h, 0.0, given.U, given.D, given.peak, given.low):
+            clear(n, gain)
+            return r
+    s = update_factors(n, n, 1, h, r, ROUNDING, work, given.U, given.D, gain)
+    subtract(n, -y, gain, given.x)
+    return s
+
+
+cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const double *h, double z,
+                             double y, double s, const double *gain, double *equation,
+                             Evidence *evidence) noexcept nogil:
+    """Take in a reading that the belief given d has just taken, with innovation y, variance s and
+    this gain. It says that (X h) . d = y. False if it is exact and denies what is known exactly.
+    """
+    cdef int i, j
+    cdef Augmented *augmented = belief.augmented
+    cdef int count = augmented.count
+    cdef double *row
+    cdef double seen, size
+    cdef double unit = 1.0 / sqrt(s) if s > 0.0 else 1.0
+    # No rank is judged among entries with a prior, so noise must not get to compete with it.
+    cdef double tolerance = FAINT if count > augmented.unknown else ROUNDING
+    size = magnitude(z)
+    for i in range(n):
+        size += magnitude(h[i]) * max(parts.given.peak[i], belief.peak[i])
+        if s > 0.0:
+            parts.recent[i] = max(parts.recent[i], h[i] / s * h[i])
+            parts.sensitivity[i] = max(parts.sensitivity[i], parts.recent[i])
+    equation[WEIGHT], equation[IS_EXACT] = 1.0, s == 0.0
+    equation[VALUE], equation[RESPONSE], equation[VALUE_SIZE] = y * unit, unit, (size * unit) ** 2
+    for j in range(count):
+        row, seen, size = parts.X + j * stride(n), 0.0, 0.0
+        for i in range(n):
+            seen += h[i] * row[i]
+            size += magnitude(h[i] * row[i])
+        if magnitude(seen) > (ROUNDING if s > 0.0 else SEEN) * size:
+            cancel(n, seen, gain, ROUNDING, row)
+        else:
+            seen = 0.0
+        equation[HEAD + j], equation[HEAD + count + j] = seen * unit, (size * unit) ** 2
+        if j < augmented.unknown:
+            parts.scales[j] += equation[HEAD + count + j]
+        parts.triangle[j * equation_length(count) + RESPONSE] = 0.0
+    add_equation(count, tolerance, equation, parts.triangle)
+    if equation[IS_EXACT]:
+        return not equation[VALUE] ** 2 > AGREEMENT * AGREEMENT * equation[VALUE_SIZE]
+    if augmented.wide and (s == 0.0 or equation[WEIGHT] * LIMIT < 1.0):
+        augmented.wide -= 1
+    evidence.nis += equation[WEIGHT] * equation[VALUE] * equation[VALUE]
+    evidence.logs += log(s) if s > 0.0 else 0.0
+    evidence.scored += 1
+    return True
+
+
+cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *belief,
+                                double *gain, Evidence *evidence) noexcept nogil:
+    """Take reading i into both the belief given d and the equations for d."""
+    cdef const double *h = step.readings.H + i * stride(n)
+    cdef double r = step.readings.r[i]
+    cdef double z = step.readings.z[i]
+    cdef Parts parts = parts_of(n, stride(n), belief.augmented)
+    if belief.augmented.count == belief.augmented.unknown and is_wide(n, step, i, &parts.given):
+        if not absorb_factors(n, belief):
+            return NO_MEMORY
+        parts = parts_of(n, stride(n), belief.augmented)
+    cdef double y = -inner(n, h, parts.given.x, -z)
+    cdef double s = update_given(n, h, r, y, r == 0.0 or step.hindsight, work, &parts.given, gain)
+    if not isfinite(s):
+        return OVERFLOW
+    if add_reading(n, belief, &parts, h, z, y, s, gain, work, evidence) or step.hindsight:
+        return OK
+    return CONTRADICTION
+
+
+cdef inline void note_evidence(Evidence *evidence, Step *step, double *s) noexcept nogil:
+    """Move the evidence to the step and a reading's s. A rank that falls can give nis back."""
+    cdef double logs = evidence.logs + min(evidence.nis, 0.0)
+    step.nis += max(evidence.nis, 0.0)
+    step.scored += evidence.scored
+    if fabs(logs) < 600.0:
+        s[0] = exp(logs)
+    else:
+        step.log_excess += logs
+    evidence[0] = Evidence(0.0, 0.0, 0)
+
+
+cdef inline Status take_augmented(int n, Step *step, int first, double *work,
+                                  Belief *belief) noexcept nogil:
+    """Update in augmented form, from one reading on. In a gap, only see if that form can go.
+
+    Unless the step wants each reading's own gain, the last one stands for them all in s.
+    """
+    cdef int i
+    cdef const Readings *readings = step.readings
+    cdef double *gain = work
+    cdef Evidence evidence = Evidence(0.0, 0.0, 0)
+    cdef Status status
+    cdef int last = -1
+    cdef int most_rank = n
+    if not (belief.augmented or augment(n, belief)):
+        return NO_MEMORY
+    if step.undetermined:
+        most_rank = belief.augmented.rank + max(belief.unknown - step.undetermined, 0)
+    for i in range(first, readings.m if readings else 0):
+        if isinf(readings.z[i]):
+            return INFINITE_READING
+        last = i if any_read(readings.z[i]) else last
+        readings.s[i] = 1.0
+        if step.gains:
+            clear(n, step.gains + i * stride(n))
+    if last >= 0:
+        clear(n, parts_of(n, stride(n), belief.augmented).recent)
+    elif is_calm(n, belief.augmented):
+        first = last  # so that the loop only solves, and `solve` is compiled once
+    for i in range(first, last + 1):
+        if i >= 0:
+            if not any_read(readings.z[i]):
+                continue
+            if step.gains:
+                gain = step.gains + i * stride(n)
+            if step.y:
+                step.y[i] = -inner(n, readings.H + i * stride(n), belief.x, -readings.z[i])
+            status = take_reading(n, step, i, work + stride(n), belief, gain, &evidence)
+            if status != OK:
+                return status
+        if i == last or step.gains:
+            if not solve(n, most_rank, i == last, belief, gain, work, &evidence):
+                return NO_MEMORY
+            if i >= 0:
+                note_evidence(&evidence, step, readings.s + i)
+    return OK
