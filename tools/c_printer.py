@@ -133,7 +133,7 @@ def read_kernels(paths: list[Path]) -> dict[str, list[Kernel]]:
         text = path.read_text(encoding="utf-8")
         for node in statements(parse_from_strings(path.stem, text).body, False):
             if kind(node) == "CFuncDef":
-                name = node.declarator.base.name
+                name = node.declarator.declared_name()
                 kernels.setdefault(name, []).append(Kernel(name, node, path, text.splitlines()))
     return kernels
 
