@@ -154,7 +154,8 @@ class Newton:
             if change < wanted:
                 short = size
             else:
-                long, jump = size, change
+                # A wall on one side of a plateau is no jump.
+                long, jump = size, 0.0 if min(abs(up), abs(down)) < wanted / 1e3 else change
             if long < 1.001 * short:
                 break
             size *= min(max(math.sqrt(wanted / (change + 1e-300)), 1e-4), 1e4)

@@ -207,7 +207,16 @@ def _dips(samples: list[_Sample]) -> Iterator[_Sample]:
         if costs[k - 1] > costs[k] <= costs[k + 1] and (
             costs[k] < costs[0] - 1e-6 or costs[k] < max(costs[:k]) - 0.02
         ):
-            yield samples[k]
+            yield _vertex(*samples[k - 1 : k + 2]) if k + 1 < len(samples) else samples[k]
+
+
+def _vertex(before: _Sample, dip: _Sample, after: _Sample) -> _Sample:
+    """The dip moved to the bottom of a parabola in the parameters' logarithms, if they have any."""
+    lower = before if before.cost < after.cost else after
+    if min(dip.point.tolist() + lower.point.tolist()) <= 0:
+        return dip
+    share = abs(before.cost - after.cost) / (2 * (before.cost - dip.cost + (after.cost - dip.cost)))
+    return _Sample(dip.cost, dip.point * (lower.point / dip.point) ** share)
 
 
 def _lowest(samples: list[_Sample]) -> _Sample:
