@@ -136,6 +136,20 @@ def test_filters_and_banks_carry_on_from_any_row(name):
     assert_close(np.array([whole.x, parts.x, *bank.x]) @ model.H[0], [fitted[-1]] * 5, 1e-8)
 
 
+@pytest.mark.parametrize("name", ["a narrow peak", "radial functions", "rounding noise at first"])
+@pytest.mark.parametrize("memory", [0.5, 1.0])
+def test_a_regression_with_autoregressive_errors_and_no_other_noise(name, memory):
+    X, z = FIXED[name][2], noise(160)
+    H, k = np.c_[np.ones(160), X[:, 1:]], X.shape[1] - 1
+    model = km.Model(np.diag([memory] + [1] * k), H[0], [1] + [0] * k, 0)
+    want = np.linalg.lstsq(H[1:, 1:] - memory * H[:-1, 1:], z[1:] - memory * z[:-1], rcond=None)[0]
+    kf = km.KalmanFilter(model)
+    for h, reading in zip(H, z, strict=True):
+        kf.predict()
+        kf.update(reading, H=h)
+    assert_close([kf.x[1:], *km.smooth(model, z, H=H).x[:, 1:]], [want] * 161, 1e-7)
+
+
 def random_case(kind, rng):
     """A model with no prior on some or all states, readings with gaps, and their own H or None."""
     n, m, rows, H = rng.integers(2, 6), rng.integers(1, 3), 30, None

@@ -26,7 +26,7 @@ cdef struct Parts:  # of an Augmented
     double *sensitivity  # the largest h^2 / s that any reading has had, for each state
     double *recent  # the same, for the latest update
     double *X  # `count` rows
-    double *triangle  # `count` equations
+    double *triangle  # `count` equations, of which the j-th is zero past coefficient j
 
 
 cdef inline Parts parts_of(int n, int stride, Augmented *augmented) noexcept nogil:

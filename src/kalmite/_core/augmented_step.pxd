@@ -22,8 +22,8 @@ from kalmite.kernels.algebra cimport (
 from kalmite.kernels.exact cimport is_faint, note_peaks
 from kalmite.kernels.factored cimport update_factors
 from kalmite.kernels.least_squares cimport (
-    FAINT, HEAD, IS_EXACT, RESPONSE, SEEN, VALUE, VALUE_SIZE, WEIGHT, add_equation, copy_equation,
-    equation_length, subtract_equation,
+    FAINT, HEAD, IS_EXACT, RESPONSE, SEEN, VALUE, VALUE_SIZE, WEIGHT, copy_equation,
+    equation_length, rotate_into, subtract_equation,
 )
 from kalmite.kernels.target cimport AGREEMENT, LIMIT, ROUNDING, any_read, magnitude, stride
 
@@ -36,22 +36,25 @@ cdef extern from *:
 
 
 cdef inline bint is_wide(int n, const Step *step, int i, const Belief *belief) noexcept nogil:
-    """Whether the terms of reading i are WIDE beside its own noise and that of the step's Q."""
-    cdef int j, k
+    """Whether the terms of reading i are WIDE beside its own noise and that of Q.
+
+    They are taken at their highest, since that is the scale of the factors' rounding errors,
+    unless those errors are all that is left of them.
+    """
+    cdef int j
     cdef const double *h = step.readings.H + i * stride(n)
+    cdef const double *Q = step.motion.Q if step.motion else step.Q
     cdef double noise = step.readings.r[i]
     cdef double total = 0.0
     for j in range(n):
         total += h[j] * belief.low[j] * h[j]
-        if step.motion:
-            noise += h[j] * step.motion.Q[j * stride(n) + j] * h[j]
-    if not total > WIDE * noise > 0.0:  # the highest variances settle it at less cost
+    if not total > WIDE * noise:
         return False
-    total = 0.0
-    for k in range(n):
-        for j in range(k + 1):
-            total += belief.D[k] * (h[j] * belief.U[k * stride(n) + j]) ** 2
-    return total > WIDE * noise
+    for j in range(n if Q else 0):
+        noise += h[j] * Q[j * stride(n) + j] * h[j]
+    if not total > WIDE * noise > 0.0:
+        return False
+    return not is_faint(n, h, noise, belief.U, belief.D, belief.peak, belief.low)
 
 
 cdef inline bint would_swamp(int n, const Motion *motion, const double *variances,
@@ -160,6 +163,34 @@ cdef inline double update_given(int n, const double *h, double r, double y, bint
     return s
 
 
+cdef inline void swap(int count, int step, double *a, double *b) noexcept nogil:
+    cdef int k
+    for k in range(count):
+        a[k * step], b[k * step] = b[k * step], a[k * step]
+
+
+cdef inline void pivot_on_largest(int n, int count, int j, const Parts *parts,
+                                  double *equation) noexcept nogil:
+    """Bring to place j the entry of d that an exact equation sees best, among the next with no
+    equation yet. An infinite weight on a small coefficient would cost later equations their digits.
+    """
+    cdef int k
+    cdef int best = j
+    cdef int length = equation_length(count)
+    for k in range(j, -1, -1):
+        if parts.triangle[k * length + WEIGHT] != 0.0:
+            break
+        if magnitude(equation[HEAD + k]) > magnitude(equation[HEAD + best]):
+            best = k
+    if best != j:
+        swap(n, 1, parts.X + j * stride(n), parts.X + best * stride(n))
+        swap(2, stride(n), parts.E + j, parts.E + best)  # and the scales, which follow
+        swap(2, count, equation + HEAD + j, equation + HEAD + best)
+        for k in range(count):
+            swap(2, count, parts.triangle + k * length + HEAD + j,
+                 parts.triangle + k * length + HEAD + best)
+
+
 cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const double *h, double z,
                              double y, double s, const double *gain, double *equation,
                              Evidence *evidence) noexcept nogil:
@@ -195,7 +226,11 @@ cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const do
         if j < augmented.unknown:
             parts.scales[j] += equation[HEAD + count + j]
         parts.triangle[j * equation_length(count) + RESPONSE] = 0.0
-    add_equation(count, tolerance, equation, parts.triangle)
+    for j in range(count - 1, -1, -1):  # what is left of it is a residual
+        if equation[IS_EXACT]:
+            pivot_on_largest(n, count, j, parts, equation)
+        if equation[HEAD + j] != 0.0 and equation[WEIGHT] != 0.0:
+            rotate_into(count, j, tolerance, equation, parts.triangle + j * equation_length(count))
     if equation[IS_EXACT]:
         return not equation[VALUE] ** 2 > AGREEMENT * AGREEMENT * equation[VALUE_SIZE]
     if augmented.wide and (s == 0.0 or equation[WEIGHT] * LIMIT < 1.0):

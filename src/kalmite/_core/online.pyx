@@ -182,6 +182,8 @@ cdef OnlineFilter started(model, linear, x0, P0, gate, noise):
     new.model, new.dynamics = model, linear._dynamics
     new.engine = Engine(new.dynamics.n)
     new.engine.step.weights = sensor.readings.weights
+    if model is linear:  # the rounding errors in a numerical H would pass for a share in Q
+        new.engine.step.Q = new.dynamics.motion.Q
     x0, P0 = linear._start(x0, P0)
     new.engine.start(x0, P0)
     new.guard = guard_for(gate, noise, new.engine, sensor)

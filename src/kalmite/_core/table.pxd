@@ -76,6 +76,7 @@ cdef struct Step:
     double *gains  # out, unless NULL: each reading's own gain, as a row
     double *y  # out, unless NULL: each reading's own innovation
     const double *weights  # the `sensitivity` of the model's own sensor, or NULL
+    const double *Q  # the model's own, or NULL
     bint hindsight  # the readings stand for later exact ones, so they cannot contradict the belief
     int undetermined  # how many unknown directions the readings are known not to see
     double nis  # out

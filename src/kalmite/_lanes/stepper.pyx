@@ -62,6 +62,7 @@ cdef class Stepper:
         self.lanes = lanes_for(n, m)
         self.kernel, self.width = self.lanes.kernel_for(n), self.lanes.width
         self.engine = Engine(n)
+        self.engine.step.weights, self.engine.step.Q = sensor.readings.weights, dynamics.motion.Q
         self.dynamics, self.sensor = dynamics.variation(), sensor.variation()
         self.sensor.reserve(m, True)
         self.by_engine = self.kernel == NULL

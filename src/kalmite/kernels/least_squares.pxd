@@ -92,18 +92,6 @@ cdef inline void rotate_into(int width, int j, double tolerance, double *equatio
     a[j], p[j] = 0.0, 1.0
 
 
-cdef inline void add_equation(int width, double tolerance, double *equation,
-                              double *triangle) noexcept nogil:
-    """Rotate an equation into `width` others, of which the j-th is zero past coefficient j.
-
-    What is left of it is a residual: a value, and a weight that may be zero.
-    """
-    cdef int j
-    for j in range(width - 1, -1, -1):
-        if equation[HEAD + j] != 0.0 and equation[WEIGHT] != 0.0:
-            rotate_into(width, j, tolerance, equation, triangle + j * equation_length(width))
-
-
 cdef inline bint sum_information(int width, int count, const double *equations, bint exact,
                                  double *information) noexcept nogil:
     """What the exact equations, or the others, say about each unknown, beyond rounding error.
