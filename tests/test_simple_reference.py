@@ -106,6 +106,20 @@ def test_each_axis_starts_from_its_own_first_reading():
     assert km.SteadyStateFilter(CV.replace(P0=None), x0=[5, 1]).step(None).tolist() == [6, 1]
 
 
+@pytest.mark.parametrize("P0", [None, 1e9])
+@pytest.mark.parametrize("H", [[[1, 1], [1, -1]], [[1, 1e3], [0, 1]], [[1, 2], [2, 4], [3, 1]]])
+def test_sensors_that_share_states_may_start_in_different_rows(H, P0):
+    model, x = km.Model(np.eye(2), H, 1e-6, 1, P0=P0), [1013, -40]
+    z = np.where(np.eye(len(H)), model.H @ x, np.nan)
+    ours = km.SteadyStateFilter(model)
+    assert_close(ours.copy().run(z)[-1], x, 1e-9)
+    for row in z:
+        ours = ours.copy()
+        ours.step(row)
+    assert_close(ours.x, x, 1e-9)
+    assert_close(ours.step(model.H @ x + 1), x + ours.K.sum(1), 1e-9)
+
+
 @pytest.mark.parametrize("power", range(-12, 13, 2))
 def test_gains_to_twelve_digits(power):
     q, r, dt = 3 * 10.0**power, 3.0, 0.7

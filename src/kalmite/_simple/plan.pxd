@@ -15,6 +15,5 @@ cdef class Plan:
 
     cdef int add_controls(self, u, Py_ssize_t count, Rows *rows) except -1
     cdef int blame(self, const Rows *rows, bint series) except -1
-    cdef object advance(self, Rows rows, double *x, unknown, bint series, bint share)
-    cdef object place(self, Rows row, double *x, unknown)
-    cdef object awaiting(self, unknown)
+    cdef object advance(self, Rows rows, double *x, waiting, bint series, bint share)
+    cdef object place(self, Rows row, double *x, waiting)

@@ -16,7 +16,6 @@ import numpy as np
 
 from kalmite._core.inputs import as_floats
 from kalmite._model import require_model
-from kalmite._simple.start import first_gain
 
 cnp.import_array()
 
@@ -79,8 +78,8 @@ cdef class Plan:
                 fail(INFINITE_READING, NULL, where)
         return fail(OVERFLOW, NULL, where)
 
-    cdef object advance(self, Rows rows, double *x, unknown, bint series, bint share):
-        """Step x, which 3 rows of scratch follow. Returns the states that are still unknown.
+    cdef object advance(self, Rows rows, double *x, waiting, bint series, bint share):
+        """Step x, which 3 rows of scratch follow. Returns what is left of `waiting`.
 
         With `share`, other threads run meanwhile. So may a signal's handler, if it takes long.
         """
@@ -92,11 +91,11 @@ cdef class Plan:
         while done < rows.count:
             part.z, part.u = rows.z + done * self.rule.m, rows.u + done * rows.onward
             part.out, part.count = rows.out + done * n, min(rows.count - done, most)
-            if unknown is not None:
-                awaited = self.model.H[:, unknown].any(1) * 1.0
+            if waiting is not None:
+                awaited = waiting.awaited * 1.0
                 part.count = rows_without(self.rule.m, data_of(awaited), &part)
             if not part.count:
-                unknown = self.place(part, x, unknown)
+                waiting = self.place(part, x, waiting)
             elif share:
                 with nogil:
                     self.loop(&self.rule, &part, x, x + self.stride)
@@ -107,29 +106,20 @@ cdef class Plan:
             if rows.count > most:
                 PyErr_CheckSignals()
             done += max(part.count, 1)
-        return unknown
+        return waiting
 
-    cdef object place(self, Rows row, double *x, unknown):
-        """Step through one row that sets unknown states outright. The gain takes what is left."""
+    cdef object place(self, Rows row, double *x, waiting):
+        """Step through one row that sets unknown states outright."""
         cdef int n = self.rule.n
-        H, z = self.model.H, np.array([row.z[i] for i in range(self.rule.m)])
-        read, gaps = ~np.isnan(z), np.full(len(z), NAN)
+        z, gaps = np.array([row.z[i] for i in range(self.rule.m)]), np.full(self.rule.m, NAN)
         row.z, row.count = data_of(gaps), 1
         self.loop(&self.rule, &row, x, x + self.stride)
         if not all_finite(x, n):
-            return unknown
-        placed = np.array([x[i] for i in range(n)]) * (not unknown.all())
-        with np.errstate(all="ignore"):
-            placed += first_gain(self.model, unknown, read) @ np.where(read, z - H @ placed, 0.0)
-            if not unknown.all():
-                placed += self.K @ np.where(read, z - H @ placed, 0.0)
+            return waiting
+        placed, waiting = waiting.take(self.model, self.K, np.array([x[i] for i in range(n)]), z)
         memcpy(x, data_of(placed), n * sizeof(double))
         memcpy(row.out, x, n * sizeof(double))
-        return self.awaiting(unknown & ~H[read].any(0))
-
-    cdef object awaiting(self, unknown):
-        """`unknown`, or None if no reading could set any of those states."""
-        return unknown if self.model.H[:, unknown].any() else None
+        return waiting
 
 
 cdef Py_ssize_t rows_without(int m, const double *awaited, const Rows *rows) noexcept:

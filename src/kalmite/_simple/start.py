@@ -4,6 +4,8 @@ A steady gain takes x0 to be as good as a settled estimate, and would only crawl
 is not. So states with no prior, or a vague one, are set outright by their first readings.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kalmite._filter import KalmanFilter
@@ -50,3 +52,32 @@ def first_gain(model: Model, unknown: Mask, read: "Mask | bool" = True) -> Array
     used = model.H[:, unknown].any(1) & read
     kf.update(np.where(used, np.zeros(len(model.H)), np.nan))
     return np.where(used, np.asarray(kf.K), 0.0)
+
+
+class Waiting(NamedTuple):
+    """A start that is under way, since the sensors' first readings may come in different rows."""
+
+    unknown: Mask  # the states that first readings set
+    heard: Mask  # the sensors that have been read
+    awaited: Mask  # those that see more of the unknown states than these have
+
+    @classmethod
+    def of(cls, model: Model, unknown: Mask, heard: Mask | None = None) -> "Waiting | None":
+        """None if no reading could tell more of the unknown states."""
+        heard = np.full(len(model.H), False) if heard is None else heard
+        seen = unheard = model.H * unknown
+        if heard.any():
+            unheard = seen - model.H @ first_gain(model, unknown, heard) @ seen
+        awaited = ~heard & (np.abs(unheard).max(1) > 1e-9 * np.abs(seen).max(1))
+        return cls(unknown, heard, awaited) if awaited.any() else None
+
+    def take(self, model: Model, K: Array, x: Array, z: Array) -> "tuple[Array, Waiting | None]":
+        """Correct x to fit the awaited readings in z, and leave what the others have set."""
+        H, read = model.H, ~np.isnan(z)
+        new, knows = read & self.awaited, self.heard.any() or not self.unknown.all()
+        with np.errstate(all="ignore"):
+            x = x * knows
+            x += first_gain(model, self.unknown, new | self.heard) @ np.where(new, z - H @ x, 0.0)
+            if knows:  # the gain takes what is left
+                x += K @ np.where(read, z - H @ x, 0.0)
+            return x, self.of(model, self.unknown, self.heard | new)

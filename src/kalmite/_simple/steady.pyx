@@ -23,7 +23,7 @@ from kalmite import _storage
 from kalmite._core.inputs import as_floats
 from kalmite._model import require_model
 from kalmite._series.alignment import check_run
-from kalmite._simple.start import unknown_states
+from kalmite._simple.start import Waiting, unknown_states
 
 cnp.import_array()
 
@@ -55,7 +55,7 @@ cdef class SteadyStateFilter:
 
     cdef Plan plan
     cdef double *now  # x, then a spare x and its scratch
-    cdef object unknown  # a mask of the states that wait for a first reading, or None
+    cdef object waiting  # for first readings, or None
     cdef size_t version  # counts changes
     cdef list snapshots
     cdef object __weakref__
@@ -64,7 +64,7 @@ cdef class SteadyStateFilter:
         steady = require_model(model).steady_state()
         cdef Plan plan = Plan(model, steady.K)
         if x0 is None:
-            install(self, plan, model.x0, "x0", plan.awaiting(unknown_states(model, steady)))
+            install(self, plan, model.x0, "x0", Waiting.of(model, unknown_states(model, steady)))
         else:
             install(self, plan, x0, "x0", None)
 
@@ -76,7 +76,7 @@ cdef class SteadyStateFilter:
         """For `simplify`, which also knows gains for blocks that have no steady state."""
         cdef Plan plan = Plan(model, K)
         new = cls.__new__(cls)
-        install(new, plan, model.x0, "x0", plan.awaiting(unknown))
+        install(new, plan, model.x0, "x0", Waiting.of(model, unknown))
         return new
 
     def step(self, z, u=None):
@@ -92,7 +92,7 @@ cdef class SteadyStateFilter:
             plan = ready(self)
             row.count, row.z = 1, as_reading(z, plan.rule.m)
             plan.add_controls(u, -1, &row)
-            if self.unknown is None:
+            if self.waiting is None:
                 spare = row.out = self.now + plan.stride
                 memcpy(spare, self.now, plan.stride * sizeof(double))
                 plan.loop(&plan.rule, &row, spare, spare + plan.stride)
@@ -159,16 +159,18 @@ cdef class SteadyStateFilter:
     def __reduce__(self):
         cdef Plan plan
         with cython.critical_section(self):
-            plan, unknown = ready(self), self.unknown
+            plan, waiting = ready(self), self.waiting
             x = [self.now[i] for i in range(plan.rule.n)]
-        unknown = [] if unknown is None else unknown.nonzero()[0].tolist()
-        return _storage.pack(self, model=plan.model, K=plan.K, x=x, unknown=unknown)
+        unknown, heard = [np.flatnonzero(mask).tolist() for mask in (waiting or ((), ()))[:2]]
+        return _storage.pack(self, model=plan.model, K=plan.K, x=x, unknown=unknown, heard=heard)
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
         cdef Plan plan = Plan(saved["model"], saved["K"])
         unknown = np.isin(np.arange(plan.rule.n), saved["unknown"])
-        install(self, plan, saved["x"], "x", plan.awaiting(unknown))
+        heard = np.array(saved["heard"] if saved["format"] > 1 else [], int)
+        heard = np.isin(np.arange(plan.rule.m), heard)
+        install(self, plan, saved["x"], "x", Waiting.of(plan.model, unknown, heard))
 
 
 cdef inline Plan ready(SteadyStateFilter kf):
@@ -177,7 +179,7 @@ cdef inline Plan ready(SteadyStateFilter kf):
     return kf.plan
 
 
-cdef int install(SteadyStateFilter kf, Plan plan, x, str name, unknown) except -1:
+cdef int install(SteadyStateFilter kf, Plan plan, x, str name, waiting) except -1:
     cdef Entry entry
     x, snapshots = as_floats(x, name), [None, None]
     as_vector(x, name, plan.rule.n, -1, &entry)
@@ -191,7 +193,7 @@ cdef int install(SteadyStateFilter kf, Plan plan, x, str name, unknown) except -
         kf.snapshots, snapshots = snapshots, kf.snapshots
         kf.now, block = block, kf.now
         kf.version += 1
-        kf.unknown = unknown
+        kf.waiting = waiting
     release(block)
     return 0
 
@@ -207,13 +209,13 @@ cdef int transact(SteadyStateFilter kf, Plan plan, const Rows *rows, bint series
             with cython.critical_section(kf):
                 if kf.plan is not plan:
                     raise ValueError("this filter was given another model during the call")
-                version, unknown = kf.version, kf.unknown
+                version, waiting = kf.version, kf.waiting
                 memcpy(x, kf.now, size)
-                unknown = plan.advance(rows[0], x, unknown, series, share)
+                waiting = plan.advance(rows[0], x, waiting, series, share)
                 if kf.version == version:
                     memcpy(kf.now, x, size)
                     kf.version += 1
-                    kf.unknown = unknown
+                    kf.waiting = waiting
                     return 0
             share = False
     finally:
