@@ -112,6 +112,14 @@ def test_series_so_long_that_they_take_several_pieces(monkeypatch):
             np.testing.assert_array_equal(getattr(got, name), getattr(want, name))
 
 
+def test_a_list_of_1_by_1_readings_could_be_one_series_or_many():
+    z = [CT.H @ np.full((2, 1), value) for value in (1.0, 2.0, 4.0)]
+    with pytest.raises(ValueError, match=r"np.ravel\(z\) for one .* np.array\(z\) for 3 series"):
+        km.filter(CT, z)
+    assert km.filter(CT, np.ravel(z)).x.shape == (3, 2)
+    assert km.filter(CT, np.array(z)).x.shape == (3, 1, 2)
+
+
 @pytest.mark.parametrize("shape", [(0, 5, 1), (4, 0, 1), (4, 1, 1)])
 @pytest.mark.parametrize("run", [km.filter, km.smooth])
 def test_few_series_or_rows(shape, run):

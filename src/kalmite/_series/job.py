@@ -1,5 +1,6 @@
 """The input of a pass over a series, as clean arrays."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,7 +39,9 @@ class Job(NamedTuple):
 
 def as_readings(z: Numbers, m: int) -> tuple[Array, bool]:
     """Return z as (rows, m) or (series, rows, m), and whether it came as (rows,)."""
-    z = as_floats(z, "z")
+    given, z = z, as_floats(z, "z")
+    if z.shape[1:] == (1, 1) and isinstance(given, list | tuple) and len(z) > 1:
+        _refuse_columns(given)
     if z.ndim == 1 and m == 1:
         return z[:, None], True
     if z.ndim == 1 and np.isnan(z).all():
@@ -51,6 +54,15 @@ def as_readings(z: Numbers, m: int) -> tuple[Array, bool]:
             f"z must have shape {flat}(rows, {m}) or (series, rows, {m}), got {z.shape}"
         )
     return z, False
+
+
+def _refuse_columns(z: Sequence[Any]) -> None:
+    """A loop over ``H @ x`` collects 1 by 1 arrays, which have the shape of a series of one row."""
+    if any(isinstance(item, np.ndarray) for item in z):
+        raise ValueError(
+            f"z is a list of 1 by 1 arrays, so it could be one series or {len(z)}: pass "
+            f"np.ravel(z) for one series, or np.array(z) for {len(z)} series of one row"
+        )
 
 
 def readings_in(H: "Array | float | None", model: Model) -> int:
