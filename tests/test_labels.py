@@ -51,6 +51,8 @@ def drawn(*results):
 
 
 HOURS = dates("2025-03-05", 24 * 12, "h")
+WEEKS = dates("2025-03-03", 24 * 28, "h")
+EXCHANGE = WEEKS[WEEKS.day_of_week < 5] - pd.Timedelta(hours=2)  # from Sunday to Friday night
 HOLIDAYS = pd.offsets.CustomBusinessDay(holidays=["2025-07-04"])
 
 # The last three labels of each are the forecast of the others.
@@ -76,6 +78,14 @@ CALENDARS = {
     "quarter ends": dates("2023-06-30", 8, "QE", [3]),
     "years over a leap day": dates("2021-01-01", 6, "YS"),
     "half months": pd.date_range("2025-01-01", periods=7, freq="SMS"),
+    "the 1st and the 15th": dates("2025-01-01", 12, "SMS", [3]),
+    "the 15th and the last": dates("2024-10-15", 11, "SME", [2]),
+    "hours with chance gaps": dates("2025-03-03", 74, "h", [5, 14, 23, 30, 40, 47, 55]),
+    "declared office hours": pd.date_range("2025-03-06 09:00", periods=18, freq="bh"),
+    "a week from Sunday night": EXCHANGE[:361].delete([7, 200]),
+    "a lone day": dates("2025-03-29", 4, "D", tz="Europe/Oslo"),
+    "a lone minute": dates("2025-03-29 10:07", 4, "min"),
+    "a lone year": pd.Index([1990, 1991, 1992, 1993]),
     "days into summer time": dates("2025-03-26", 7, "D", tz="Europe/Oslo"),
     "days out of it, declared": pd.date_range("2025-10-22", periods=7, tz="Europe/Oslo"),
     "days of UTC in a zone": dates("2025-03-26", 12, "D", tz="UTC").tz_convert("Europe/Oslo"),
@@ -114,7 +124,12 @@ def test_a_forecast_continues_the_index(name):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CALENDARS if isinstance(CALENDARS[name], pd.DatetimeIndex)]
+    "name",
+    [
+        name
+        for name, index in CALENDARS.items()
+        if isinstance(index, pd.DatetimeIndex) and "lone" not in name
+    ],
 )
 def test_a_forecast_after_times_is_the_series_with_more_rows(name):
     t = CALENDARS[name].dropna()
@@ -152,6 +167,9 @@ PAST, NEXT = WEEKDAYS[:-3], WEEKDAYS[-3:]
         (on(PAST.astype(object)), {}),
         (on(pd.CategoricalIndex(PAST)), {}),
         (on(PAST.astype(str)), {}),
+        (on(PAST.astype(str)), {"t": PAST.astype(str), "unit": "D"}),
+        (on(range(9)), {"t": pd.Series(PAST.astype(str), dtype="category"), "unit": "D"}),
+        (on(range(9)), {"t": pd.MultiIndex.from_product([["Tokyo"], PAST]), "unit": "D"}),
         (np.ones(9), {"t": list(PAST.to_pydatetime()), "unit": "D"}),
     ],
 )
@@ -185,6 +203,17 @@ def test_the_dates_are_found_wherever_they_are(z, times):
 def test_a_forecast_is_drawn_after_its_data(z, times, later, places):
     result = km.filter(WALK, z, **times)
     assert_close(np.concatenate(drawn(result, result.forecast(2, **later))), places)
+
+
+def test_text_whose_offset_changes_with_summer_time():
+    hours = dates("2025-03-29 22:00", 9, "h", tz="Europe/Oslo")
+    z = on(hours[:-2].astype(str))
+    assert list(km.filter(WALK, z).forecast(2).to_pandas().index) == list(hours[-2:])
+    assert_close(km.filter(CT, z, t=z.index, unit="h").x, km.filter(CT, z, t=range(7)).x)
+    with pytest.raises(ValueError, match="run backwards"):
+        km.filter(WALK, z[::-1])
+    with pytest.raises(TypeError, match="got text"):
+        km.filter(WALK, [1, 2], t=pd.Index(["2025-03-29 21:00", z.index[0]]), unit="h")
 
 
 def test_a_filter_forecasts_from_now():
@@ -239,7 +268,12 @@ def test_many_series_keep_their_labels():
     assert_close((own.forecast(1).forecast(1).P - own.P[:, -1:]).ravel(), [2, 10])
 
 
+MINUTES = dates("2025-10-24 23:00", 3100, "min", tz="Europe/Oslo")  # the clocks go back on Sunday
+NEW_YORK = dates("2025-02-27", 9000, "5min", tz="America/New_York")
 UNEVEN = {
+    "row 20: .* over 10 times": dates("2025-03-03", 60, "D", range(20, 30)),
+    "row 2: .* run backwards, from 2025-03-08 to": pd.Index([None, *DAYS[::-1].astype(str)]),
+    "row 240: .* over 10 times": EXCHANGE.delete(range(240, 252)),
     "row 1: .* run backwards": DAYS[::-1],
     "row 3: .* run backwards": pd.MultiIndex.from_product([["a", "b"], DAYS[:3]]),
     "row 2: .* run backwards, from 2025-03-05 to": pd.Index(DAYS[[0, 2, 1]].date),
@@ -280,6 +314,10 @@ def test_time_labels_that_are_no_equal_steps_ask_for_t(message):
     [
         DAYS[0] + pd.to_timedelta([0, 1, 2, 3, 13], "D"),
         HOURS[(HOURS.day_of_week < 5) & (HOURS.day != 12)],
+        HOURS[(HOURS.day_of_week < 5) & (HOURS.day != 10)],
+        MINUTES[MINUTES.day_of_week < 5],
+        EXCHANGE.delete(range(240, 264)),
+        NEW_YORK[(NEW_YORK + pd.Timedelta(hours=7)).day_of_week < 5].tz_convert("UTC"),
         DAYS[[0, 0, 0]],
         DAYS[:0],
         pd.DatetimeIndex([None, None]),

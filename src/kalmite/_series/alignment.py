@@ -7,11 +7,8 @@ import numpy as np
 
 from kalmite._core.containers import computed
 from kalmite._series.axis import Axis
-from kalmite._series.spacing import keeps_working_week
-from kalmite._series.times import as_ticks, recast, to_local
-
-_WIDEST_GAP = 10  # times the median
-_BLOCK = 8192  # rows at a time, so that even labels are checked in constant memory
+from kalmite._series.gaps import uneven_step
+from kalmite._series.times import recast
 
 
 class Table(NamedTuple):
@@ -85,42 +82,6 @@ def same(times: Any, others: Any) -> bool:
     return times.dtype.kind == others.dtype.kind and np.array_equal(
         recast(times), recast(others), equal_nan=True
     )
-
-
-def uneven_step(axis: Axis) -> tuple[int, int, str] | None:
-    """The first two rows whose times cannot be one step apart, and why."""
-    ticks = axis.values.view(np.int64)
-    if len(ticks) < 2:
-        return None
-    blocks = (np.diff(ticks[k : k + _BLOCK + 1]) for k in range(0, len(ticks) - 1, _BLOCK))
-    least, most = zip(*((int(gaps.min()), int(gaps.max())) for gaps in blocks), strict=True)
-    if max(most) <= _WIDEST_GAP * min(least) and min(least) > 0:
-        return None
-    rows = axis.known()
-    times = axis.values[rows]
-    if (back := times[1:] < times[:-1]).any():
-        return rows[back.argmax()], rows[back.argmax() + 1], "run backwards"
-    gaps = np.diff(times).astype(float) / np.diff(rows)
-    if not gaps.any():
-        return None
-    median = np.median(gaps[gaps > 0])
-    if gaps.max() > _WIDEST_GAP * median and (days := working_days(axis)) is not None:
-        # A weekend takes no time, and a holiday takes one step.
-        skipped = np.maximum(np.diff(days).astype(np.int64) - 1, 0)
-        holidays = np.maximum(np.busday_count(days[:-1], days[1:]) - 1, 0)
-        gaps += holidays * median - skipped * as_ticks(times, "D")[1]
-    if not (wide := gaps > _WIDEST_GAP * median).any():
-        return None
-    why = f"have a gap of over {_WIDEST_GAP} times their median"
-    return rows[wide.argmax()], rows[wide.argmax() + 1], why
-
-
-def working_days(axis: Axis) -> Any:
-    """The local date of each known label, if they keep to a working week."""
-    if axis.values.dtype.kind != "M":
-        return None
-    days = to_local(axis.values[axis.known()], axis.zone).astype("M8[D]")
-    return days if keeps_working_week(days) else None
 
 
 def check_run(z: Any, **others: Any) -> None:

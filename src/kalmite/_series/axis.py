@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmite._series.spacing import Move, in_zone, spacing_of
-from kalmite._series.times import read_times, recast, shifted, since
+from kalmite._series.times import holds_times, plain_index, read_times, recast, shifted, since
 
-_TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
 _RECENT = 100_000  # labels, which are enough to tell their spacing
 _REACH = 6e12  # seconds, of the 9e12 that 64 bits of microseconds hold
 
@@ -36,19 +35,9 @@ class Axis(NamedTuple):
     @classmethod
     def of_times(cls, index: Any) -> "Axis | None":
         """A pandas index of dates, datetimes, periods or timedeltas, or of ISO dates as text."""
-        import pandas as pd
-
-        if isinstance(index, pd.MultiIndex):
-            levels = [k for k, level in enumerate(index.levels) if cls.of_times(level)]
-            return cls.of_times(index.get_level_values(levels[0])) if len(levels) == 1 else None
-        plain = pd.Index(np.asarray(index)) if isinstance(index, pd.CategoricalIndex) else index
-        kind = pd.api.types.infer_dtype(plain)
+        plain = plain_index(index)
         try:
-            if kind == "string" and plain[:1].str.match(r"\d{4}-\d\d(-\d\d|$)", na=False).any():
-                plain = pd.to_datetime(plain, format="ISO8601")
-            elif kind not in _TIMES and plain.dtype.kind not in "mM":
-                return None
-            return cls(*read_times(plain), plain)
+            return cls(*read_times(plain), plain) if holds_times(plain) else None
         except (ValueError, TypeError):  # among the labels are some that are no times
             return None
 
@@ -60,11 +49,16 @@ class Axis(NamedTuple):
         """The numbers of the rows that have a label."""
         return np.flatnonzero(np.isfinite(self.values))
 
-    def can_go_on(self) -> bool:
-        """Whether the labels run one way, and tell how far apart they are."""
+    def runs_one_way(self) -> bool:
+        """Whether there are labels, and they do not both rise and fall."""
         values = self.values[self.known()]
         rises, falls = (values[1:] > values[:-1]).any(), (values[1:] < values[:-1]).any()
-        return bool(rises != falls or (len(values) == 1 and self._declared()))
+        return len(values) > 0 and not (rises and falls)
+
+    def shows_spacing(self) -> bool:
+        """Whether labels that run one way tell how far apart they are."""
+        first, last = self.values[self.known()[[0, -1]]]
+        return bool(first != last or self.declared())
 
     def end(self) -> Any:
         """The last row's place, as an array of one, even if its label is missing."""
@@ -74,11 +68,11 @@ class Axis(NamedTuple):
 
     def beyond(self, start: Any, steps: Any) -> Any:
         """The places so many rows after `start`, an array of one. They may lie between rows."""
-        move, direction = self._declared(), 1
+        move, direction = self.declared(), 1
         if move is None:
             values = self.values[self.known()]
             values = recast(values[np.append(True, values[1:] != values[:-1])][-_RECENT:])
-            direction = 1 if values[-1] > values[0] else -1
+            direction = 1 if values[-1] >= values[0] else -1
             move = spacing_of(values[::direction], self.zone)
 
         def whole(steps: Any) -> Any:
@@ -111,7 +105,7 @@ class Axis(NamedTuple):
         levels[self.level] = index
         return pd.MultiIndex.from_arrays(levels)
 
-    def _declared(self) -> Move | None:
+    def declared(self) -> Move | None:
         """The spacing that a pandas index states itself, which may know of holidays."""
         if hasattr(self.like, "step"):
             return lambda start, steps: start + self.like.step * steps

@@ -14,11 +14,10 @@ from kalmite._series.alignment import (
     check_times,
     same,
     tables_of,
-    uneven_step,
-    working_days,
 )
 from kalmite._series.axis import Axis
-from kalmite._series.times import as_ticks, as_times, recast, shifted, since
+from kalmite._series.gaps import skips_only_days_off
+from kalmite._series.times import as_ticks, as_times, plain_index, recast, shifted, since
 from kalmite._timing import Timing
 
 _REMEDY = (
@@ -91,7 +90,7 @@ class Labels(NamedTuple):
             if own and (_holds(own, self.times) or _seconds_in_unit(own, self.times)):
                 return own
             return Axis(self.times, self.zone, self.t_index)
-        if own and own.can_go_on():
+        if own and own.runs_one_way():
             return own
         return Axis(np.arange(self.first, self.first + self.rows))
 
@@ -165,7 +164,7 @@ class Labels(NamedTuple):
 
     def _onward(self, axis: Axis, last: Any, steps: Any) -> Any:
         """Times that continue those of an axis. If it shows no spacing, the model's step is it."""
-        if axis.can_go_on():
+        if axis.shows_spacing():
             return axis.beyond(last, steps)
         return shifted(last, self.dt * steps, self.unit)
 
@@ -226,7 +225,7 @@ class Labels(NamedTuple):
         if self.times is None and own.values[0] > axis.values[0]:  # they may know of holidays
             places = np.concatenate([axis.values[:1], recast(own.values)])
             whole = Axis(np.concatenate([recast(data.axis().values), places]), axis.zone)
-            if working_days(whole) is not None and not uneven_step(whole):
+            if skips_only_days_off(whole):
                 return self._replace(along=axis._replace(values=places))
         labels = self.table_index()
         raise ValueError(
@@ -239,9 +238,7 @@ class Labels(NamedTuple):
 def _index_of(t: Any) -> Any:
     """Times from pandas as an index, which keeps their name and their calendar."""
     if hasattr(t, "isna") and getattr(t, "ndim", 0) == 1:
-        import pandas as pd
-
-        return pd.Index(computed(t))
+        return plain_index(computed(t))
     return None
 
 

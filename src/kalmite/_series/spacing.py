@@ -16,21 +16,34 @@ Move: TypeAlias = Callable[[Any, Any], Any]
 
 _DAY = np.timedelta64(1, "D")
 _JITTER = np.timedelta64(2, "h")  # of readings that are taken at about the same time each day
+_HABIT = 60  # days or weeks: a time that most of so many lack is not missing by chance
 
 
 def spacing_of(times: Any, zone: datetime.tzinfo | None) -> Move:
-    """The spacing of two or more times, which ascend and all differ."""
+    """The spacing of times, which ascend and all differ."""
+    if len(times) == 1:
+        return _last_digit(times, zone)
     gaps = np.diff(times)
     gap = _usual(gaps)
-    explained = np.count_nonzero(gaps == gap)
-    if times.dtype.kind == "M" and (explained < len(gaps) or gap > _DAY - _JITTER):
-        local = to_local(times, zone)
-        if len(slots := _times_of_day(local)):
-            move = _timetable(slots, _calendar(np.unique(local.astype("M8[D]"))))
-            # In a tie, daily readings keep their hour when clocks change, and others their gap.
-            if np.count_nonzero(move(local[:-1], 1) == local[1:]) + (len(slots) == 1) > explained:
-                return in_zone(move, zone)
-    return lambda start, steps: start + gap * steps
+    best, misses = _evenly(gap), np.count_nonzero(gaps != gap)
+    if times.dtype.kind != "M" or not (misses or gap > _DAY - _JITTER):
+        return best
+    local, daily = to_local(times, zone), best
+
+    def errors(move: Move) -> Any:
+        return np.minimum(abs(move(local[:-1], 1) - local[1:]) / _DAY, 3)
+
+    if len(slots := _slots(local, gap, "D")):
+        move = _timetable(slots, _calendar(np.unique(local.astype("M8[D]"))), "D")
+        # In a tie, daily readings keep their hour when clocks change, and others their gap.
+        if np.count_nonzero(errors(move)) - (len(slots) == 1) < misses:
+            best, daily = in_zone(move, zone), move
+    if gap < _DAY - _JITTER and len(slots := _slots(local, gap, "W")):
+        move = _timetable(slots, _evenly(np.timedelta64(1, "W")), "W")
+        # A week's hours can fit chance gaps too, so they have to do much better.
+        if 2 * errors(move).sum() < errors(daily).sum():
+            best = in_zone(move, zone)
+    return best
 
 
 def in_zone(move: Move, zone: datetime.tzinfo | None) -> Move:
@@ -38,10 +51,20 @@ def in_zone(move: Move, zone: datetime.tzinfo | None) -> Move:
     return lambda start, steps: from_local(move(to_local(start, zone), steps), zone)
 
 
-def keeps_working_week(days: Any) -> bool:
-    """Whether ascending dates go from a Friday to the next Monday, and never fall in between."""
-    weekends = (np.diff(days) == 3 * _DAY) & (_weekday(days[1:]) == 0)
-    return bool(weekends.any() and np.is_busday(days).all())
+def _evenly(gap: Any) -> Move:
+    return lambda start, steps: start + gap * steps
+
+
+def _last_digit(time: Any, zone: datetime.tzinfo | None) -> Move:
+    """A lone number goes on by 1, and a lone time by the largest unit that it is whole in."""
+    if time.dtype.kind not in "mM":
+        return _evenly(1)
+    local = to_local(time, zone)
+    units = "D", "h", "m", "s", "ms", "us", "ns"
+    whole = (unit for unit in units if local.astype(f"{time.dtype.kind}8[{unit}]") == local)
+    unit: Any = next(whole, "ns")
+    move = _evenly(np.timedelta64(1, unit))
+    return in_zone(move, zone) if unit == "D" else move
 
 
 def _usual(values: Any) -> Any:
@@ -55,25 +78,35 @@ def _weekday(days: Any) -> Any:
     return (days.astype(np.int64) + 3) % 7
 
 
-def _times_of_day(local: Any) -> Any:
-    """Those that most days have a reading at. There are none unless most readings keep to them."""
-    days = local.astype("M8[D]")
-    clock, day_count = local - days, len(np.unique(days))
-    if day_count == len(local) and clock.max() - clock.min() <= _JITTER:
+def _slots(local: Any, gap: Any, unit: str) -> Any:
+    """The times into a day, or a week, that most have a reading at, if most readings keep them."""
+    periods = local.astype(f"M8[{unit}]")
+    clock, count = local - periods, len(np.unique(periods))
+    if count == len(local) and clock.max() - clock.min() <= _JITTER:
         return np.array([_usual(clock)])
     slots, counts = np.unique(clock, return_counts=True)
-    kept = 2 * counts >= day_count
-    return slots[kept & (2 * counts[kept & (counts > 1)].sum() > len(local))]
+    kept = 2 * counts >= count
+    if 2 * counts[kept & (counts > 1)].sum() <= len(local):
+        return slots[:0]
+    slots, period = slots[kept], np.ones(1, f"m8[{unit}]")[0]
+    if count < _HABIT and not (period % gap or (np.diff(slots) % gap).any()):
+        # If the slots lack as many readings as the other times do, those lack them by chance.
+        inside = np.searchsorted(slots, clock[-1], "right") - np.searchsorted(slots, clock[0])
+        lacking = (count - 1) * len(slots) + inside - counts[kept].sum()
+        in_all = ((count - 1) * period + clock[-1] - clock[0]) // gap + 1 - len(local)
+        if 2 * lacking >= in_all:
+            return np.arange(slots[0] % gap, period, gap)
+    return slots
 
 
-def _timetable(slots: Any, calendar: Move) -> Move:
-    """The same times of day, on each day of a calendar."""
+def _timetable(slots: Any, calendar: Move, unit: str) -> Move:
+    """The same times into each day, or week, of a calendar."""
 
     def move(start: Any, steps: Any) -> Any:
-        day = start.astype("M8[D]")
-        slot = np.maximum(np.searchsorted(slots, start - day, "right") - 1, 0)
-        days, slot = np.divmod(slot + steps, len(slots))
-        return np.where(days == 0, day, calendar(day, days)) + slots[slot]
+        period = start.astype(f"M8[{unit}]")
+        slot = np.maximum(np.searchsorted(slots, start - period, "right") - 1, 0)
+        periods, slot = np.divmod(slot + steps, len(slots))
+        return np.where(periods == 0, period, calendar(period, periods)) + slots[slot]
 
     return move
 
@@ -85,9 +118,10 @@ def _calendar(days: Any) -> Move:
     even = max(np.count_nonzero(gaps == gap), len(gaps) / 2)  # no calendar counts below a half
     candidates = [
         *_monthly(days, _fixed_dates),
-        (even, lambda start, steps: start + gap * steps),
+        (even, _evenly(gap)),
         *_monthly(days, _fixed_weekdays),
         *_weekly(days),
+        *_within_months(days),
     ]
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
@@ -104,6 +138,25 @@ def _monthly(days: Any, rules: Callable[[Any], list[Any]]) -> Iterator[tuple[flo
 
 def _by_months(rule: Callable[[Any], Any], gap: Any) -> Move:
     return lambda start, steps: rule(start.astype("M8[M]") + gap * steps)
+
+
+def _within_months(days: Any) -> Iterator[tuple[float, Move]]:
+    """Two or three dates in each month, such as the 15th and the last."""
+
+    def dates_of(days: Any) -> Any:
+        months = days.astype("M8[M]")
+        return np.where(days == _last(months), 30 * _DAY, days - _first(months))
+
+    def move(start: Any, steps: Any) -> Any:
+        date = np.searchsorted(dates, dates_of(start), "right") - 1
+        later, date = np.divmod(date + steps, len(dates))
+        months = start.astype("M8[M]") + later.astype("m8[M]")
+        return np.minimum(_first(months) + dates[date], _last(months))
+
+    dates, counts = np.unique(dates_of(days), return_counts=True)
+    dates = dates[(counts > 1) & (2 * counts >= counts.max())]
+    if len(dates) in (2, 3):
+        yield int(np.count_nonzero(move(days[:-1], 1) == days[1:])), move
 
 
 def _first(months: Any) -> Any:

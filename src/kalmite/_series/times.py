@@ -10,6 +10,7 @@ from kalmite._core.containers import computed, first_masked
 from kalmite._core.inputs import as_floats
 
 _UNITS = ("W", "D", "h", "m", "s", "ms", "us", "ns")
+_TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
 _DAY = np.timedelta64(1, "D")
 _QUARTER_HOUR = "M8[15m]"  # clocks change on one
 _PYTHON_DATES = np.array(["0001-01-03", "9999-12-29"], _QUARTER_HOUR)
@@ -49,6 +50,36 @@ def read_times(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
         times = as_floats(t, "t")
     column = times.ndim == 2 and times.shape[1] == 1
     return np.require(np.atleast_1d(times[:, 0] if column else times), None, ["C", "A"]), zone
+
+
+def plain_index(labels: Any) -> Any:
+    """pandas labels as an index, with any times taken out of their level, categories or text."""
+    import pandas as pd
+
+    index = labels if isinstance(labels, pd.Index) else pd.Index(labels)
+    if isinstance(index, pd.MultiIndex):
+        levels = [k for k, level in enumerate(index.levels) if holds_times(plain_index(level))]
+        index = index.get_level_values(levels[0]) if len(levels) == 1 else index
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(np.asarray(index), name=index.name)
+    if pd.api.types.infer_dtype(index) == "string":
+        text = index.dropna()
+        if text[:1].str.match(r"\d{4}-\d\d(-\d\d|$)").any():
+            with suppress(ValueError):  # among the labels are some that are no times
+                # Text has only offsets, which summer time changes. The last stands for the zone.
+                zone = pd.to_datetime(text[-1:], format="ISO8601").tz
+                if zone is None:
+                    return pd.to_datetime(index, format="ISO8601")
+                if text.str.contains(r":.*[Z+-]").all():
+                    return pd.to_datetime(index, format="ISO8601", utc=True).tz_convert(zone)
+    return index
+
+
+def holds_times(index: Any) -> bool:
+    """Whether a plain index is of dates, datetimes, periods or timedeltas."""
+    import pandas as pd
+
+    return index.dtype.kind in "mM" or pd.api.types.infer_dtype(index) in _TIMES
 
 
 def as_ticks(times: "np.ndarray[Any, Any]", unit: str | None) -> "tuple[Any, float]":
@@ -126,7 +157,7 @@ def _from_pandas(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
 
     if t.ndim == 2 and t.shape[1] != 1:
         return t.to_numpy(), None
-    index = pd.Index(t.iloc[:, 0] if t.ndim == 2 else t)
+    index = plain_index(t.iloc[:, 0] if t.ndim == 2 else t)
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp(), None
     if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
