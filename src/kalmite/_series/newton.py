@@ -146,7 +146,8 @@ class Newton:
             up = self.cost(self.point + trial) - self.value
             down = self.cost(self.point - trial) - self.value
             change = abs(up + down)
-            steep = 1e3 * wanted < abs(up - down) < math.inf
+            # A slope will do in place of a bend if it is large, or the step cannot grow.
+            steep = (1e3 if long == math.inf else 4) * wanted < abs(up - down) < math.inf
             if not change < math.inf:
                 change = next((abs(it) for it in (up, down) if math.isfinite(it)), math.inf)
             if change < 4 * wanted and (change > wanted / 4 or steep):
@@ -230,7 +231,8 @@ class Newton:
         errors = np.full(len(self.point), math.nan)
         tolerance = 1e-5 + 10 * self.noise + self.bend**2
         orders = [self.order(probe) for probe in self.probes]
-        if min(orders) < 0.5 or self.noise > 0.05:
+        jumps = [it.bend for it, order in zip(self.probes, orders, strict=True) if order < 0.5]
+        if any(abs(jump) > _COARSE_BEND for jump in jumps) or self.noise > 0.05:
             return errors, _ROUGH
         if any(min(probe.up, probe.down) < -tolerance for probe in self.probes):
             return errors, _RISING
