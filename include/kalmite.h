@@ -4394,12 +4394,26 @@ enum {
     KALMITE_GATE_JUMP
 };
 enum {
-    KALMITE_RUN_LENGTH, /* its rejections, less two for each pass */
-    KALMITE_RUN_AGREEING, /* those that agreed with the one before, less two for each other */
+    KALMITE_GATE_WAIT = 3, /* the fewest measurements that tell offset, drift and scatter apart */
+    KALMITE_GATE_SETBACK = 2, /* for a good pass, so up to two thirds may be outliers */
+    KALMITE_GATE_OPEN_RUN = 6, /* an open gate's shortest run, which three good passes end */
+    KALMITE_GATE_LONGEST_OPEN_RUN = 18, /* and the longest, so that it soon shuts after a burst */
+    KALMITE_GATE_WILD = 100, /* a wild innovation is ten times as far out as the one before it */
+    KALMITE_GATE_STEP_RATIO = 3, /* the most by which the steps of a drift differ, as in 1, 4, 9 */
+    KALMITE_GATE_RIVAL = 20, /* a rival's state explains over 1 part in so many of h P h' */
+    KALMITE_GATE_SHIFT_ROOM = 10, /* variance for a squared shift, so that it passes with ease */
+    KALMITE_GATE_DRIFT_NOISE = 8, /* times r: (2 deviations)^2 of the difference of two errors */
+    KALMITE_GATE_DRIFT_ROOM = 3 /* variance for a squared drift beyond that */
+};
+enum {
+    KALMITE_RUN_LENGTH, /* its rejections, less the setbacks */
+    KALMITE_RUN_AGREEING, /* those that agreed with the one before, less a setback for each other */
+    KALMITE_RUN_DISTANCE, /* the last innovation's square, over its variance */
+    KALMITE_RUN_WILD, /* the wild measurements since then, which count for nothing else */
     KALMITE_RUN_CHANGE, /* the part of the last innovation that the shift did not predict */
     KALMITE_RUN_DRIFT, /* the sum of those changes, since the last that did not agree */
     KALMITE_RUN_REJECTED, /* 1 if its last measurement was rejected */
-    KALMITE_RUN_CONTESTED, /* 1 if another sensor of the states that it sees was taken during the run */
+    KALMITE_RUN_CONTESTED, /* 1 if another sensor of its states was taken during the run */
     KALMITE_RUN_OPEN, /* 1 while the gate stands open */
     KALMITE_RUN_SHIFT /* n numbers: a change of the state that would explain the innovations */
 };
@@ -4419,6 +4433,17 @@ KALMITE_SHARED void kalmite_transform_float(int n, int length, const float *F, c
     }
 }
 
+/* Whether a measurement is an outlier even for its run. The third in a row is not. */
+KALMITE_INLINE int kalmite_is_wild_float(float distance, float limit, const float *run)
+{
+    float usual = run[KALMITE_RUN_DISTANCE] > limit ? run[KALMITE_RUN_DISTANCE] : limit;
+    if (run[KALMITE_RUN_LENGTH] <= 1.0f ||
+        run[KALMITE_RUN_WILD] + 1.0f >= (float)KALMITE_GATE_WAIT) {
+        return 0;
+    }
+    return distance / (float)KALMITE_GATE_WILD > usual;
+}
+
 /* Look for a sensor, taken since the last rejection, of a state that h . x correlates with. */
 KALMITE_SHARED void kalmite_note_rivals_float(int n, const float *Ph, float hPh,
                                               const float *variances, const int *reads, float *run)
@@ -4426,7 +4451,7 @@ KALMITE_SHARED void kalmite_note_rivals_float(int n, const float *Ph, float hPh,
     float *before = run + KALMITE_RUN_SHIFT + n;
     for (int j = 0; j < n; j++) {
         if (run[KALMITE_RUN_REJECTED] != 0.0f && before[j] != (float)reads[j]) {
-            if (hPh > 0.0f && Ph[j] / hPh * Ph[j] > 0.05f * variances[j]) {
+            if (hPh > 0.0f && Ph[j] / hPh * Ph[j] * (float)KALMITE_GATE_RIVAL > variances[j]) {
                 run[KALMITE_RUN_CONTESTED] = 1.0f;
             }
         }
@@ -4449,35 +4474,40 @@ KALMITE_SHARED void kalmite_explain_float(int n, const float *h, const float *va
     }
 }
 
-/* Lengthen a run by the innovation y, whose square the gate would let reach `bound`.
+/* Lengthen a run by the innovation y, of variance s.
 
    Outliers scatter. After a real jump, one shift of the state explains each innovation, whatever
    its h. After a change of rate, they move away from zero by like steps. */
 KALMITE_SHARED void kalmite_note_rejection_float(int n, const float *h, const float *variances,
-                                                 float y, float bound, float *run)
+                                                 float y, float s, float limit, float *run)
 {
     float change = y - kalmite_dot_float(n, h, run + KALMITE_RUN_SHIFT, 1, 0.0f);
     float ratio = run[KALMITE_RUN_CHANGE] != 0.0f ? change / run[KALMITE_RUN_CHANGE] : 0.0f;
-    int steady = change * change <= 2.0f * bound;
-    int drifting = 0.33f < ratio && ratio < 3.0f && change * y > 0.0f;
+    /* as a difference of two innovations */
+    int steady = change * change <= 2.0f * limit * s;
+    int alike = ratio < (float)KALMITE_GATE_STEP_RATIO &&
+        ratio * (float)KALMITE_GATE_STEP_RATIO > 1.0f;
+    int drifting = alike && change * y > 0.0f;
+    float left = run[KALMITE_RUN_AGREEING] - (float)KALMITE_GATE_SETBACK;
     if (run[KALMITE_RUN_LENGTH] > 0.0f && (steady || drifting)) {
         run[KALMITE_RUN_AGREEING] += 1.0f;
         run[KALMITE_RUN_DRIFT] += change;
     } else {
-        run[KALMITE_RUN_AGREEING] =
-            run[KALMITE_RUN_AGREEING] > 3.0f ? run[KALMITE_RUN_AGREEING] - 2.0f : 1.0f;
+        run[KALMITE_RUN_AGREEING] = left > 1.0f ? left : 1.0f;
         run[KALMITE_RUN_DRIFT] = 0.0f;
     }
     run[KALMITE_RUN_CHANGE] = run[KALMITE_RUN_LENGTH] > 0.0f ? change : 0.0f;
     run[KALMITE_RUN_LENGTH] += 1.0f;
     kalmite_explain_float(n, h, variances, change, run + KALMITE_RUN_SHIFT);
+    run[KALMITE_RUN_DISTANCE] = s > 0.0f ? y * y / s : 0.0f;
+    run[KALMITE_RUN_WILD] = 0.0f;
     run[KALMITE_RUN_REJECTED] = 1.0f;
 }
 
 /* Whether a run is too long. An update would correct this `share` of the innovation.
 
    A patience of 0 waits as long as a filter with no gate would take to follow, which is 1 /
-   share measurements and at least 3. It waits twice as long if they do not agree. */
+   share measurements and at least GATE_WAIT. It waits twice as long if they do not agree. */
 KALMITE_INLINE int kalmite_is_due_float(float share, float patience, const float *run)
 {
     float half = 0.5f * run[KALMITE_RUN_LENGTH];
@@ -4485,29 +4515,37 @@ KALMITE_INLINE int kalmite_is_due_float(float share, float patience, const float
     if (patience > 0.0f) {
         return run[KALMITE_RUN_LENGTH] > patience;
     }
-    return evidence >= 3.0f && evidence * share >= 1.0f;
+    return evidence >= (float)KALMITE_GATE_WAIT && evidence * share >= 1.0f;
 }
 
-/* Whether a run's innovations point to a jump. They may come to while the gate stands open. */
+/* Whether a run's innovations point to a jump. Two thirds of them must agree.
+
+   They may come to while the gate stands open, and then the wait starts again. */
 KALMITE_INLINE int kalmite_agrees_float(float share, const float *run)
 {
     if (run[KALMITE_RUN_OPEN] != 0.0f) {
-        return run[KALMITE_RUN_AGREEING] >= 6.0f && run[KALMITE_RUN_AGREEING] * share >= 1.0f;
+        return run[KALMITE_RUN_AGREEING] >= (float)KALMITE_GATE_OPEN_RUN &&
+            run[KALMITE_RUN_AGREEING] * share >= 1.0f;
     }
     return 1.5f * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
+}
+
+KALMITE_SHARED float kalmite_count_read_float(int m, const float *z)
+{
+    float count = 0.0f;
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i])) {
+            count += 1.0f;
+        }
+    }
+    return count;
 }
 
 /* Whether component i alone takes more than its share of the limit. */
 KALMITE_SHARED int kalmite_is_off_float(int m, int i, const float *y, const float *hPh,
                                         const float *r, float limit)
 {
-    float count = 0.0f;
-    for (int k = 0; k < m; k++) {
-        if (KALMITE_IS_READ(y[k])) {
-            count += 1.0f;
-        }
-    }
-    return y[i] * y[i] * count > limit * (hPh[i] + r[i]);
+    return y[i] * y[i] * kalmite_count_read_float(m, y) > limit * (hPh[i] + r[i]);
 }
 
 /* Raise the variances in `jump` to make room for a run's shift, which only h's states have.
@@ -4520,7 +4558,8 @@ KALMITE_SHARED void kalmite_add_jump_float(int n, const float *Ph, float hPh, fl
                                            const float *variances, const float *run, float *jump)
 {
     const float *shift = run + KALMITE_RUN_SHIFT;
-    float excess = run[KALMITE_RUN_DRIFT] * run[KALMITE_RUN_DRIFT] - 8.0f * r;
+    float excess = run[KALMITE_RUN_DRIFT] *
+        run[KALMITE_RUN_DRIFT] - (float)KALMITE_GATE_DRIFT_NOISE * r;
     float most = 0.0f;
     float variance;
     for (int j = 0; j < n; j++) {
@@ -4533,9 +4572,9 @@ KALMITE_SHARED void kalmite_add_jump_float(int n, const float *Ph, float hPh, fl
         if (variance < most * variances[j]) {
             variance *= variance / variances[j] / most;
         }
-        variance *= 10.0f;
+        variance *= (float)KALMITE_GATE_SHIFT_ROOM;
         if (excess > 0.0f && hPh > 0.0f) {
-            variance += 3.0f * Ph[j] / hPh * excess * (Ph[j] / hPh);
+            variance += (float)KALMITE_GATE_DRIFT_ROOM * Ph[j] / hPh * excess * (Ph[j] / hPh);
         }
         if (variance > jump[j]) {
             jump[j] = variance;
@@ -4550,7 +4589,8 @@ KALMITE_SHARED void kalmite_add_jump_float(int n, const float *Ph, float hPh, fl
    taken without `note_reads`. The component that is furthest out decides.
 
    A jump needs innovations that agree, and no other sensor that bears the filter out. Any other
-   run opens the gate, so the filter does what it would with none, until three passes. */
+   run opens the gate, so the filter does what it would with none, until the run ends. If the
+   patience is 0, a wild measurement is rejected even then. */
 KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float *PH,
                                        const float *hPh, const float *r, const float *y,
                                        const float *variances, const int *reads, int contested,
@@ -4563,21 +4603,27 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
     float *run;
     int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(y[i])) {
-            run = runs + i * size;
-            kalmite_note_rivals_float(n, PH + i * n, hPh[i], variances, reads, run);
-            kalmite_note_rejection_float(n, H + i * n, variances, y[i], limit * (hPh[i] + r[i]),
-                                         run);
-            if (y[i] * y[i] > furthest * (hPh[i] + r[i]) && hPh[i] + r[i] > 0.0f) {
-                furthest = y[i] * y[i] / (hPh[i] + r[i]);
-                worst = i;
-            }
+        if (KALMITE_IS_READ(y[i]) && y[i] * y[i] > furthest * (hPh[i] + r[i]) &&
+            hPh[i] + r[i] > 0.0f) {
+            furthest = y[i] * y[i] / (hPh[i] + r[i]);
+            worst = i;
         }
     }
     if (worst < 0) {
         return KALMITE_GATE_REJECT;
     }
     run = runs + worst * size;
+    if (patience == 0.0f && kalmite_is_wild_float(furthest, limit, run)) {
+        run[KALMITE_RUN_WILD] += 1.0f;
+        return KALMITE_GATE_REJECT;
+    }
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(y[i])) {
+            kalmite_note_rivals_float(n, PH + i * n, hPh[i], variances, reads, runs + i * size);
+            kalmite_note_rejection_float(n, H + i * n, variances, y[i], hPh[i] + r[i], limit,
+                                         runs + i * size);
+        }
+    }
     share = hPh[worst] / (hPh[worst] + r[worst]);
     if (run[KALMITE_RUN_OPEN] == 0.0f && !kalmite_is_due_float(share, patience, run)) {
         return KALMITE_GATE_REJECT;
@@ -4594,8 +4640,13 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
             kalmite_add_jump_float(n, PH + i * n, hPh[i], r[i], variances, run, jump);
         }
         if (KALMITE_IS_READ(y[i])) {
+            if (run[KALMITE_RUN_OPEN] == 0.0f ||
+                run[KALMITE_RUN_LENGTH] < (float)KALMITE_GATE_OPEN_RUN) {
+                run[KALMITE_RUN_LENGTH] = (float)KALMITE_GATE_OPEN_RUN;
+            } else if (run[KALMITE_RUN_LENGTH] > (float)KALMITE_GATE_LONGEST_OPEN_RUN) {
+                run[KALMITE_RUN_LENGTH] = (float)KALMITE_GATE_LONGEST_OPEN_RUN;
+            }
             run[KALMITE_RUN_OPEN] = 1.0f;
-            run[KALMITE_RUN_LENGTH] = 6.0f;
             run[KALMITE_RUN_REJECTED] = 0.0f;
         }
     }
@@ -4686,6 +4737,17 @@ KALMITE_SHARED void kalmite_transform_double(int n, int length, const double *F,
     }
 }
 
+/* Whether a measurement is an outlier even for its run. The third in a row is not. */
+KALMITE_INLINE int kalmite_is_wild_double(double distance, double limit, const double *run)
+{
+    double usual = run[KALMITE_RUN_DISTANCE] > limit ? run[KALMITE_RUN_DISTANCE] : limit;
+    if (run[KALMITE_RUN_LENGTH] <= 1.0 ||
+        run[KALMITE_RUN_WILD] + 1.0 >= (double)KALMITE_GATE_WAIT) {
+        return 0;
+    }
+    return distance / (double)KALMITE_GATE_WILD > usual;
+}
+
 /* Look for a sensor, taken since the last rejection, of a state that h . x correlates with. */
 KALMITE_SHARED void kalmite_note_rivals_double(int n, const double *Ph, double hPh,
                                                const double *variances, const int *reads,
@@ -4694,7 +4756,7 @@ KALMITE_SHARED void kalmite_note_rivals_double(int n, const double *Ph, double h
     double *before = run + KALMITE_RUN_SHIFT + n;
     for (int j = 0; j < n; j++) {
         if (run[KALMITE_RUN_REJECTED] != 0.0 && before[j] != (double)reads[j]) {
-            if (hPh > 0.0 && Ph[j] / hPh * Ph[j] > 0.05 * variances[j]) {
+            if (hPh > 0.0 && Ph[j] / hPh * Ph[j] * (double)KALMITE_GATE_RIVAL > variances[j]) {
                 run[KALMITE_RUN_CONTESTED] = 1.0;
             }
         }
@@ -4717,35 +4779,40 @@ KALMITE_SHARED void kalmite_explain_double(int n, const double *h, const double 
     }
 }
 
-/* Lengthen a run by the innovation y, whose square the gate would let reach `bound`.
+/* Lengthen a run by the innovation y, of variance s.
 
    Outliers scatter. After a real jump, one shift of the state explains each innovation, whatever
    its h. After a change of rate, they move away from zero by like steps. */
 KALMITE_SHARED void kalmite_note_rejection_double(int n, const double *h, const double *variances,
-                                                  double y, double bound, double *run)
+                                                  double y, double s, double limit, double *run)
 {
     double change = y - kalmite_dot_double(n, h, run + KALMITE_RUN_SHIFT, 1, 0.0);
     double ratio = run[KALMITE_RUN_CHANGE] != 0.0 ? change / run[KALMITE_RUN_CHANGE] : 0.0;
-    int steady = change * change <= 2.0 * bound;
-    int drifting = 0.33 < ratio && ratio < 3.0 && change * y > 0.0;
+    /* as a difference of two innovations */
+    int steady = change * change <= 2.0 * limit * s;
+    int alike = ratio < (double)KALMITE_GATE_STEP_RATIO &&
+        ratio * (double)KALMITE_GATE_STEP_RATIO > 1.0;
+    int drifting = alike && change * y > 0.0;
+    double left = run[KALMITE_RUN_AGREEING] - (double)KALMITE_GATE_SETBACK;
     if (run[KALMITE_RUN_LENGTH] > 0.0 && (steady || drifting)) {
         run[KALMITE_RUN_AGREEING] += 1.0;
         run[KALMITE_RUN_DRIFT] += change;
     } else {
-        run[KALMITE_RUN_AGREEING] =
-            run[KALMITE_RUN_AGREEING] > 3.0 ? run[KALMITE_RUN_AGREEING] - 2.0 : 1.0;
+        run[KALMITE_RUN_AGREEING] = left > 1.0 ? left : 1.0;
         run[KALMITE_RUN_DRIFT] = 0.0;
     }
     run[KALMITE_RUN_CHANGE] = run[KALMITE_RUN_LENGTH] > 0.0 ? change : 0.0;
     run[KALMITE_RUN_LENGTH] += 1.0;
     kalmite_explain_double(n, h, variances, change, run + KALMITE_RUN_SHIFT);
+    run[KALMITE_RUN_DISTANCE] = s > 0.0 ? y * y / s : 0.0;
+    run[KALMITE_RUN_WILD] = 0.0;
     run[KALMITE_RUN_REJECTED] = 1.0;
 }
 
 /* Whether a run is too long. An update would correct this `share` of the innovation.
 
    A patience of 0 waits as long as a filter with no gate would take to follow, which is 1 /
-   share measurements and at least 3. It waits twice as long if they do not agree. */
+   share measurements and at least GATE_WAIT. It waits twice as long if they do not agree. */
 KALMITE_INLINE int kalmite_is_due_double(double share, double patience, const double *run)
 {
     double half = 0.5 * run[KALMITE_RUN_LENGTH];
@@ -4753,29 +4820,37 @@ KALMITE_INLINE int kalmite_is_due_double(double share, double patience, const do
     if (patience > 0.0) {
         return run[KALMITE_RUN_LENGTH] > patience;
     }
-    return evidence >= 3.0 && evidence * share >= 1.0;
+    return evidence >= (double)KALMITE_GATE_WAIT && evidence * share >= 1.0;
 }
 
-/* Whether a run's innovations point to a jump. They may come to while the gate stands open. */
+/* Whether a run's innovations point to a jump. Two thirds of them must agree.
+
+   They may come to while the gate stands open, and then the wait starts again. */
 KALMITE_INLINE int kalmite_agrees_double(double share, const double *run)
 {
     if (run[KALMITE_RUN_OPEN] != 0.0) {
-        return run[KALMITE_RUN_AGREEING] >= 6.0 && run[KALMITE_RUN_AGREEING] * share >= 1.0;
+        return run[KALMITE_RUN_AGREEING] >= (double)KALMITE_GATE_OPEN_RUN &&
+            run[KALMITE_RUN_AGREEING] * share >= 1.0;
     }
     return 1.5 * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
+}
+
+KALMITE_SHARED double kalmite_count_read_double(int m, const double *z)
+{
+    double count = 0.0;
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(z[i])) {
+            count += 1.0;
+        }
+    }
+    return count;
 }
 
 /* Whether component i alone takes more than its share of the limit. */
 KALMITE_SHARED int kalmite_is_off_double(int m, int i, const double *y, const double *hPh,
                                          const double *r, double limit)
 {
-    double count = 0.0;
-    for (int k = 0; k < m; k++) {
-        if (KALMITE_IS_READ(y[k])) {
-            count += 1.0;
-        }
-    }
-    return y[i] * y[i] * count > limit * (hPh[i] + r[i]);
+    return y[i] * y[i] * kalmite_count_read_double(m, y) > limit * (hPh[i] + r[i]);
 }
 
 /* Raise the variances in `jump` to make room for a run's shift, which only h's states have.
@@ -4789,7 +4864,8 @@ KALMITE_SHARED void kalmite_add_jump_double(int n, const double *Ph, double hPh,
                                             double *jump)
 {
     const double *shift = run + KALMITE_RUN_SHIFT;
-    double excess = run[KALMITE_RUN_DRIFT] * run[KALMITE_RUN_DRIFT] - 8.0 * r;
+    double excess = run[KALMITE_RUN_DRIFT] *
+        run[KALMITE_RUN_DRIFT] - (double)KALMITE_GATE_DRIFT_NOISE * r;
     double most = 0.0;
     double variance;
     for (int j = 0; j < n; j++) {
@@ -4802,9 +4878,9 @@ KALMITE_SHARED void kalmite_add_jump_double(int n, const double *Ph, double hPh,
         if (variance < most * variances[j]) {
             variance *= variance / variances[j] / most;
         }
-        variance *= 10.0;
+        variance *= (double)KALMITE_GATE_SHIFT_ROOM;
         if (excess > 0.0 && hPh > 0.0) {
-            variance += 3.0 * Ph[j] / hPh * excess * (Ph[j] / hPh);
+            variance += (double)KALMITE_GATE_DRIFT_ROOM * Ph[j] / hPh * excess * (Ph[j] / hPh);
         }
         if (variance > jump[j]) {
             jump[j] = variance;
@@ -4819,7 +4895,8 @@ KALMITE_SHARED void kalmite_add_jump_double(int n, const double *Ph, double hPh,
    taken without `note_reads`. The component that is furthest out decides.
 
    A jump needs innovations that agree, and no other sensor that bears the filter out. Any other
-   run opens the gate, so the filter does what it would with none, until three passes. */
+   run opens the gate, so the filter does what it would with none, until the run ends. If the
+   patience is 0, a wild measurement is rejected even then. */
 KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const double *PH,
                                         const double *hPh, const double *r, const double *y,
                                         const double *variances, const int *reads, int contested,
@@ -4832,21 +4909,27 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
     double *run;
     int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(y[i])) {
-            run = runs + i * size;
-            kalmite_note_rivals_double(n, PH + i * n, hPh[i], variances, reads, run);
-            kalmite_note_rejection_double(n, H + i * n, variances, y[i], limit * (hPh[i] + r[i]),
-                                          run);
-            if (y[i] * y[i] > furthest * (hPh[i] + r[i]) && hPh[i] + r[i] > 0.0) {
-                furthest = y[i] * y[i] / (hPh[i] + r[i]);
-                worst = i;
-            }
+        if (KALMITE_IS_READ(y[i]) && y[i] * y[i] > furthest * (hPh[i] + r[i]) &&
+            hPh[i] + r[i] > 0.0) {
+            furthest = y[i] * y[i] / (hPh[i] + r[i]);
+            worst = i;
         }
     }
     if (worst < 0) {
         return KALMITE_GATE_REJECT;
     }
     run = runs + worst * size;
+    if (patience == 0.0 && kalmite_is_wild_double(furthest, limit, run)) {
+        run[KALMITE_RUN_WILD] += 1.0;
+        return KALMITE_GATE_REJECT;
+    }
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_READ(y[i])) {
+            kalmite_note_rivals_double(n, PH + i * n, hPh[i], variances, reads, runs + i * size);
+            kalmite_note_rejection_double(n, H + i * n, variances, y[i], hPh[i] + r[i], limit,
+                                          runs + i * size);
+        }
+    }
     share = hPh[worst] / (hPh[worst] + r[worst]);
     if (run[KALMITE_RUN_OPEN] == 0.0 && !kalmite_is_due_double(share, patience, run)) {
         return KALMITE_GATE_REJECT;
@@ -4863,8 +4946,13 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
             kalmite_add_jump_double(n, PH + i * n, hPh[i], r[i], variances, run, jump);
         }
         if (KALMITE_IS_READ(y[i])) {
+            if (run[KALMITE_RUN_OPEN] == 0.0 ||
+                run[KALMITE_RUN_LENGTH] < (double)KALMITE_GATE_OPEN_RUN) {
+                run[KALMITE_RUN_LENGTH] = (double)KALMITE_GATE_OPEN_RUN;
+            } else if (run[KALMITE_RUN_LENGTH] > (double)KALMITE_GATE_LONGEST_OPEN_RUN) {
+                run[KALMITE_RUN_LENGTH] = (double)KALMITE_GATE_LONGEST_OPEN_RUN;
+            }
             run[KALMITE_RUN_OPEN] = 1.0;
-            run[KALMITE_RUN_LENGTH] = 6.0;
             run[KALMITE_RUN_REJECTED] = 0.0;
         }
     }
@@ -5003,34 +5091,64 @@ KALMITE_INLINE kalmite_status kalmite_as_linear_double(int n, int m, const doubl
     return KALMITE_OK;
 }
 
-/* A pass ends a run if the patience is given. If it is 0, a pass only shortens the run.
+/* Whether a y' S^-1 y that passed is over 1.5 times its mean. About a fifth of good ones are.
 
-   A filter that is wrong still passes now and then, which must not make it wait all over again. */
-KALMITE_SHARED void kalmite_note_pass_float(int n, float patience, float *run)
+   Outliers leave the passes between them good. Noise that exceeds R makes most of them poor. */
+KALMITE_SHARED int kalmite_is_poor_float(int m, const float *z, float distance)
 {
-    if (run[KALMITE_RUN_LENGTH] > 2.0f && patience == 0.0f) {
-        run[KALMITE_RUN_LENGTH] -= 2.0f;
-        run[KALMITE_RUN_AGREEING] =
-            run[KALMITE_RUN_AGREEING] > 2.0f ? run[KALMITE_RUN_AGREEING] - 2.0f : 0.0f;
-        run[KALMITE_RUN_REJECTED] = 0.0f;
-    } else if (run[KALMITE_RUN_LENGTH] > 0.0f) {
-        kalmite_clear_float(kalmite_run_size_float(n), run);
-    }
+    return distance > 1.5f * kalmite_count_read_float(m, z);
 }
 
-/* A pass ends a run if the patience is given. If it is 0, a pass only shortens the run.
+/* Whether a y' S^-1 y that passed is over 1.5 times its mean. About a fifth of good ones are.
 
-   A filter that is wrong still passes now and then, which must not make it wait all over again. */
-KALMITE_SHARED void kalmite_note_pass_double(int n, double patience, double *run)
+   Outliers leave the passes between them good. Noise that exceeds R makes most of them poor. */
+KALMITE_SHARED int kalmite_is_poor_double(int m, const double *z, double distance)
 {
-    if (run[KALMITE_RUN_LENGTH] > 2.0 && patience == 0.0) {
-        run[KALMITE_RUN_LENGTH] -= 2.0;
-        run[KALMITE_RUN_AGREEING] =
-            run[KALMITE_RUN_AGREEING] > 2.0 ? run[KALMITE_RUN_AGREEING] - 2.0 : 0.0;
-        run[KALMITE_RUN_REJECTED] = 0.0;
-    } else if (run[KALMITE_RUN_LENGTH] > 0.0) {
+    return distance > 1.5 * kalmite_count_read_double(m, z);
+}
+
+/* A pass ends a run if the patience is given. If it is 0, a pass only sets the run back.
+
+   A filter that is wrong still passes now and then, which must not make it wait all over again.
+   A poor pass even counts as half a rejection. And a pass says little if its h hardly sees the
+   shift that was rejected, as happens in a regression. Returns whether it denies the shift. */
+KALMITE_SHARED int kalmite_note_pass_float(int n, const float *h, float r, int poor, float limit,
+                                           float patience, float *run)
+{
+    float seen = kalmite_dot_float(n, h, run + KALMITE_RUN_SHIFT, 1, 0.0f);
+    int denies = run[KALMITE_RUN_DISTANCE] <= limit || seen * seen > limit * r;
+    float setback = denies ? (float)KALMITE_GATE_SETBACK : 0.25f;
+    run[KALMITE_RUN_LENGTH] += poor && denies ? 0.5f : -setback;
+    run[KALMITE_RUN_AGREEING] =
+        run[KALMITE_RUN_AGREEING] > setback ? run[KALMITE_RUN_AGREEING] - setback : 0.0f;
+    run[KALMITE_RUN_REJECTED] = 0.0f;
+    run[KALMITE_RUN_WILD] = 0.0f;
+    if (run[KALMITE_RUN_LENGTH] <= 0.0f || patience != 0.0f) {
+        kalmite_clear_float(kalmite_run_size_float(n), run);
+    }
+    return denies;
+}
+
+/* A pass ends a run if the patience is given. If it is 0, a pass only sets the run back.
+
+   A filter that is wrong still passes now and then, which must not make it wait all over again.
+   A poor pass even counts as half a rejection. And a pass says little if its h hardly sees the
+   shift that was rejected, as happens in a regression. Returns whether it denies the shift. */
+KALMITE_SHARED int kalmite_note_pass_double(int n, const double *h, double r, int poor,
+                                            double limit, double patience, double *run)
+{
+    double seen = kalmite_dot_double(n, h, run + KALMITE_RUN_SHIFT, 1, 0.0);
+    int denies = run[KALMITE_RUN_DISTANCE] <= limit || seen * seen > limit * r;
+    double setback = denies ? (double)KALMITE_GATE_SETBACK : 0.25;
+    run[KALMITE_RUN_LENGTH] += poor && denies ? 0.5 : -setback;
+    run[KALMITE_RUN_AGREEING] =
+        run[KALMITE_RUN_AGREEING] > setback ? run[KALMITE_RUN_AGREEING] - setback : 0.0;
+    run[KALMITE_RUN_REJECTED] = 0.0;
+    run[KALMITE_RUN_WILD] = 0.0;
+    if (run[KALMITE_RUN_LENGTH] <= 0.0 || patience != 0.0) {
         kalmite_clear_double(kalmite_run_size_double(n), run);
     }
+    return denies;
 }
 
 /* The number of the next measurement that is taken. An int may have only 16 bits. */
@@ -5296,14 +5414,18 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
         kf->ungated_ = 0;                                                                          \
         return KALMITE_OK;                                                                         \
     }                                                                                              \
-    KALMITE_APART void name##_note_passes_(int m, const T *z, name##_gate *gate)                   \
+    KALMITE_APART void name##_note_passes_(const kalmite_call_##T *call, T limit,                  \
+                                           name##_gate *gate)                                      \
     {                                                                                              \
+        const int poor = kalmite_is_poor_##T(call->m, call->z, gate->distance);                    \
         gate->running_ = 0;                                                                        \
         for (int i = 0; i < (M); i++) {                                                            \
-            if (i < m && KALMITE_IS_READ(z[i])) {                                                  \
-                kalmite_note_pass_##T(N, gate->patience, gate->runs_[i]);                          \
+            T *run = gate->runs_[i];                                                               \
+            if (i < call->m && KALMITE_IS_READ(call->z[i]) && run[KALMITE_RUN_LENGTH] > 0) {       \
+                kalmite_note_pass_##T(N, call->H + i * (N), call->R[i * call->m + i], poor,        \
+                                      limit, gate->patience, run);                                 \
             }                                                                                      \
-            gate->running_ |= gate->runs_[i][KALMITE_RUN_LENGTH] > 0;                              \
+            gate->running_ |= run[KALMITE_RUN_LENGTH] > 0;                                         \
         }                                                                                          \
     }                                                                                              \
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call,          \
@@ -5326,7 +5448,8 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
                 return status;                                                                     \
             }                                                                                      \
         } else if (gate->running_) {                                                               \
-            name##_note_passes_(call.m, call.z, gate);                                             \
+            const kalmite_call_##T copy = call;                                                    \
+            name##_note_passes_(&copy, limit, gate);                                               \
         }                                                                                          \
         kf->stamp_ = kalmite_next_stamp_##T(kf->stamp_);                                           \
         if ((N) <= 12 && call.m <= 12) {                                                           \

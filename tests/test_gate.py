@@ -93,6 +93,44 @@ def test_scattered_measurements_open_the_gate_until_three_pass():
     assert rejections(kf, [100]) == [True]
 
 
+@pytest.mark.parametrize("length", [2, 5, 6, 9])
+def test_a_wild_measurement_in_a_run_changes_nothing(length):
+    """It comes while the gate waits, when it is due, or while it stands open."""
+    kf, twin = (km.KalmanFilter(L, gate=0.999) for _ in range(2))
+    z = [100, -100] * 8
+    found = rejections(kf, [*z[:length], 1e5, -1e6, *z[length:]])
+    wanted = rejections(twin, [*z[:length], None, None, *z[length:]])
+    wanted[length : length + 2] = True, True
+    assert found == wanted
+    assert_close(kf.x, twin.x)
+
+
+def test_an_open_gate_takes_the_third_wild_measurement_in_a_row():
+    kf = km.KalmanFilter(L, gate=0.999)
+    rejections(kf, [100, -100] * 4)
+    assert rejections(kf, [1e6] * 20) == [True] * 2 + [False] * 18
+    assert kf.x == pytest.approx(1e6)
+
+
+def test_noise_that_exceeds_R_keeps_the_gate_open():
+    z = 5 * np.random.default_rng(0).normal(size=(10, 600, 1))
+    model = km.Model.constant_velocity(0.01, 1)
+    plain, gated = (km.filter(model, z, gate=g).x[:, 100:, 0].std() for g in (None, 0.999))
+    assert gated < 1.3 * plain
+
+
+@pytest.mark.parametrize("size", [4, 6, 10])
+def test_a_coefficient_that_jumps_is_not_locked_out(size):
+    """The rows whose regressor is small keep passing."""
+    rng, model = np.random.default_rng(0), km.Model(np.eye(3), [1, 0, 0], 1e-4, 1)
+    plain = gated = 0
+    for H in rng.normal(size=(10, 200, 1, 3)):
+        z = H[:, 0, 0] * np.repeat([0, size], [80, 120]) + rng.normal(size=200)
+        plain += abs(km.filter(model, z, H=H).x[-1, 0] - size)
+        gated += abs(km.filter(model, z, H=H, gate=0.999).x[-1, 0] - size)
+    assert gated < plain
+
+
 @pytest.mark.parametrize("kind", [km.ExtendedKalmanFilter, km.UnscentedKalmanFilter, None])
 @pytest.mark.parametrize("patience", [1, 2, 7, math.inf])
 def test_patience_counts_rejections_in_a_row(kind, patience):

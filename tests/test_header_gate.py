@@ -66,6 +66,20 @@ def test_several_sensors_with_gaps_as_in_python(seed, sparse, patience):
         assert_close(got.P[call], P, 1e-7)
 
 
+@pytest.mark.parametrize(("real", "tolerance"), [("double", 1e-7), ("float", 1e-3)])
+def test_a_regression_with_a_jump_a_burst_and_spikes_as_in_python(real, tolerance):
+    rng, model = np.random.default_rng(0), km.Model(np.eye(3), np.eye(3)[:2], 1e-4, 1, P0=1)
+    H = rng.normal(size=(300, 3))
+    z = H[:, 0] * np.repeat([0, 6], [60, 240]) + rng.normal(size=300)
+    z[200:280] += 30 * rng.normal(size=80)
+    z[[210, 250, 270, 271]] = 1e5
+    calls = [call for h, y in zip(H, z, strict=True) for call in gated([y], "one_gated", H=h, R=1)]
+    got, want = answers(model, calls, real), km.filter(model, z, H=H[:, None], R=1, gate=0.999)
+    np.testing.assert_array_equal(got.status[1::2] == Status.REJECTED, want.rejected)
+    assert_close(got.x[1::2], want.x, tolerance)
+    assert want.rejected[z == 1e5].all()
+
+
 @pytest.mark.parametrize("verb", ["update", "step"])
 def test_a_sensor_with_no_gate_keeps_a_gated_one_from_jumping(verb):
     calls = [(verb, {"z": [0, np.nan]}), ("one_gated", {"z": 100, "patience": 4})] * 5

@@ -116,6 +116,67 @@ def test_gated_smoother_is_the_plain_one_where_the_gate_stood_open():
     assert_close(km.smooth(L, z, gate=0.999).x, km.smooth(L, z).x)
 
 
+TRACK, LEVEL = km.Model.constant_velocity(0.01, 1), km.Model.random_walk(0.01, 1)
+ROWS = np.arange(150)
+NOISE = np.random.default_rng(0).normal(size=(12, 150))
+
+
+def smoothing_errors(model, truth, noise):
+    """The RMS errors with no gate and with one."""
+    z = (truth + noise)[..., None]
+    found = (km.smooth(model, z, gate=gate).x[..., 0] for gate in (None, 0.999))
+    return [np.sqrt(np.mean((x - truth)[:, :-10] ** 2)) for x in found]
+
+
+@pytest.mark.parametrize("acceleration", [0.15, 0.3, 0.5])
+def test_gated_smoother_puts_no_jumps_in_a_steady_acceleration(acceleration):
+    plain, gated = smoothing_errors(TRACK, acceleration / 2 * (ROWS - 50).clip(0) ** 2, NOISE)
+    assert gated < 1.05 * plain
+
+
+@pytest.mark.parametrize(("model", "length"), [(TRACK, 3), (TRACK, 6), (LEVEL, 10), (LEVEL, 14)])
+@pytest.mark.parametrize("size", [20, 1e4])
+def test_gated_smoother_leaves_out_a_glitch_that_the_filter_followed(model, length, size):
+    glitch = (ROWS >= 50) & (length + 50 > ROWS)
+    z = NOISE[0] + size * glitch
+    assert km.filter(model, z, gate=0.999).x[:, 0].max() > 0.9 * size
+    without = km.smooth(model, np.where(glitch, np.nan, z))
+    assert_close(km.smooth(model, z, gate=0.999).x, without.x)
+
+
+@pytest.mark.parametrize(("length", "patience"), [(7, None), (4, 2)])
+def test_gated_smoother_keeps_a_pulse_that_outlasts_its_wait(length, patience):
+    z = 100.0 * ((ROWS >= 50) & (length + 50 > ROWS))
+    x = km.smooth(TRACK, z, gate=km.Gate(0.999, patience)).x[:, 0]
+    np.testing.assert_allclose(x, z, atol=0.1)
+
+
+def test_gated_smoother_of_a_nonlinear_model_leaves_out_a_glitch():
+    model = km.NonlinearModel(np.positive, np.positive, 0.5, 1, [1.0], 1)
+    z = 1 + 100.0 * ((ROWS >= 50) & (ROWS < 54))
+    assert km.filter(model, z, gate=0.999).x.max() > 99
+    assert_close(km.smooth(model, z, gate=0.999).x, np.ones((150, 1)))
+
+
+@pytest.mark.parametrize("model", [TRACK, LEVEL])
+def test_gated_smoother_keeps_a_spike_in_a_burst_out(model):
+    burst = NOISE * np.where((ROWS >= 50) & (ROWS < 90), 10, 1)
+    plain, _ = smoothing_errors(model, 0, burst)
+    _, gated = smoothing_errors(model, 0, burst + 1e4 * (ROWS == 75))
+    assert gated < 1.3 * plain
+
+
+def test_gated_smoother_puts_no_jumps_in_noise_that_exceeds_R():
+    plain, gated = smoothing_errors(TRACK, 0, 5 * NOISE)
+    assert gated < 1.2 * plain
+
+
+@pytest.mark.parametrize("R", [0, 1e-20, 1e-6])
+def test_gated_smoother_keeps_an_exact_sensors_jump_out_of_the_speed(R):
+    x = km.smooth(TRACK.replace(R=R), 100.0 * (ROWS >= 50), gate=0.999).x
+    np.testing.assert_allclose(x[:, 1], 0, atol=0.01)
+
+
 def grid_smoother(z, q, dof):
     """The exact means and deviations of a random walk from N(0, 9), read with Student-t noise."""
     grid = np.linspace(-25, 25, 1001)

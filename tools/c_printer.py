@@ -121,7 +121,7 @@ def enums(path: Path) -> str:
     """The enums of a kernels' file as C. Each member is on a line of its own."""
     text = ""
     for body in re.findall(r"(?m)^cdef enum:\n((?: +.+\n)+)", path.read_text(encoding="utf-8")):
-        body = re.sub(r"(?m)^ +(\w+)", r"    KALMITE_\1,", body)
+        body = re.sub(r"(?m)^ +(\w+( = \d+)?)", r"    KALMITE_\1,", body)
         text += "enum {\n" + re.sub(r" # (.*)", r"/* \1 */", body) + "};\n"
     return re.sub(r",( /\*.*)?\n}", r"\1\n}", text)
 

@@ -191,14 +191,18 @@
         kf->ungated_ = 0; \
         return KALMITE_OK; \
     } \
-    KALMITE_APART void name##_note_passes_(int m, const T *z, name##_gate *gate) \
+    KALMITE_APART void name##_note_passes_(const kalmite_call_##T *call, T limit, \
+                                           name##_gate *gate) \
     { \
+        const int poor = kalmite_is_poor_##T(call->m, call->z, gate->distance); \
         gate->running_ = 0; \
         for (int i = 0; i < (M); i++) { \
-            if (i < m && KALMITE_IS_READ(z[i])) { \
-                kalmite_note_pass_##T(N, gate->patience, gate->runs_[i]); \
+            T *run = gate->runs_[i]; \
+            if (i < call->m && KALMITE_IS_READ(call->z[i]) && run[KALMITE_RUN_LENGTH] > 0) { \
+                kalmite_note_pass_##T(N, call->H + i * (N), call->R[i * call->m + i], poor, \
+                                      limit, gate->patience, run); \
             } \
-            gate->running_ |= gate->runs_[i][KALMITE_RUN_LENGTH] > 0; \
+            gate->running_ |= run[KALMITE_RUN_LENGTH] > 0; \
         } \
     } \
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call, \
@@ -221,7 +225,8 @@
                 return status; \
             } \
         } else if (gate->running_) { \
-            name##_note_passes_(call.m, call.z, gate); \
+            const kalmite_call_##T copy = call; \
+            name##_note_passes_(&copy, limit, gate); \
         } \
         kf->stamp_ = kalmite_next_stamp_##T(kf->stamp_); \
         if ((N) <= 12 && call.m <= 12) { \

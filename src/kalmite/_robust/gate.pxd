@@ -34,7 +34,7 @@ cdef class GateGuard(Guard):
     cdef double *work
 
     cdef inline double limit(self, int components) noexcept nogil
-    cdef inline void note_taken(self, Sensor sensor, bint passed) noexcept nogil
+    cdef inline void note_taken(self, Sensor sensor, double distance, int scored) noexcept nogil
     cdef void consider(self, Engine engine, Sensor sensor, double distance,
                        int scored) noexcept nogil
     cdef void describe(self, Engine engine, Sensor sensor) noexcept nogil

@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from libc.math cimport NAN, isfinite, isnan, log
+from libc.math cimport INFINITY, NAN, isfinite, isnan, log
 from libc.string cimport memcpy, memset
 
 from kalmite._core.diagnostics cimport covariance_of, innovation, log_density, spread_of
@@ -14,8 +14,8 @@ from kalmite._core.table cimport OK, Belief, Motion, Status
 from kalmite._robust.chi_squared cimport quantile
 from kalmite._robust.runs cimport PLACES, is_running
 from kalmite.kernels.gate cimport (
-    GATE_JUMP, GATE_REJECT, RUN_AGREEING, RUN_LENGTH, RUN_REJECTED, RUN_SHIFT,
-    explain, is_off, judge, next_stamp, note_pass, note_reads,
+    GATE_JUMP, GATE_REJECT, RUN_AGREEING, RUN_DISTANCE, RUN_LENGTH, RUN_REJECTED, RUN_SHIFT,
+    explain, is_off, is_poor, judge, next_stamp, note_pass, note_reads,
 )
 
 from kalmite._robust.gating import Gate, as_probability
@@ -93,7 +93,7 @@ cdef class GateGuard(Guard):
             self.consider(engine, sensor, distance, scored)
         elif self.runs.running or self.tag or sensor.varied:
             self.rejections = self.runs.identify(sensor, self.tag, 0, False, self.holders)
-            self.note_taken(sensor, True)
+            self.note_taken(sensor, distance, scored)
         else:
             self.rejections = self.runs.components[<int>PLACES].total
         return OK
@@ -103,20 +103,27 @@ cdef class GateGuard(Guard):
             self.limits[components] = quantile(self.probability, components)
         return self.limits[components]
 
-    cdef inline void note_taken(self, Sensor sensor, bint passed) noexcept nogil:
+    cdef inline void note_taken(self, Sensor sensor, double distance, int scored) noexcept nogil:
         """Tell the runs that are going on of a measurement that the filter took."""
         cdef int i
+        cdef const double *h
+        cdef bint again, denies
         if not self.runs.running:
             return
+        cdef double limit = self.limit(max(scored, 1))
+        cdef bint poor = is_poor(sensor.readings.m, sensor.z, distance)
         self.stamp = next_stamp(self.stamp)
         for i in range(sensor.readings.m):
-            note_reads(self.n, 1, sensor.given.H + i * sensor.stride, sensor.z + i, self.stamp,
-                       self.reads)
-            if passed and is_running(self.holders[i]):
+            h = sensor.given.H + i * sensor.stride
+            note_reads(self.n, 1, h, sensor.z + i, self.stamp, self.reads)
+            if distance <= limit and is_running(self.holders[i]):
                 self.runs.read(self.holders[i], self.counted)
-                if self.counted[<int>RUN_REJECTED] == 0.0:  # no jump precedes two passes in a row
+                again = self.counted[<int>RUN_REJECTED] == 0.0
+                denies = note_pass(self.n, h, sensor.given.variances[i], poor, limit,
+                                   self.patience, self.counted)
+                # No jump precedes two passes in a row, or one that cancels all agreement.
+                if denies and (again or self.counted[<int>RUN_AGREEING] == 0.0):
                     self.holders[i].start = 0
-                note_pass(self.n, self.patience, self.counted)
                 self.runs.write(self.holders[i], self.counted)
 
     cdef void consider(self, Engine engine, Sensor sensor, double distance,
@@ -146,7 +153,7 @@ cdef class GateGuard(Guard):
             return
         commit(engine)
         self.rejections = self.runs.identify(sensor, self.tag, -1, False, self.holders)
-        self.note_taken(sensor, False)
+        self.note_taken(sensor, distance, scored)
 
     cdef void describe(self, Engine engine, Sensor sensor) noexcept nogil:
         """Work out what `judge` takes. A component of infinite variance counts as missing."""
@@ -209,10 +216,10 @@ cdef class GateGuard(Guard):
             self.runs.write(holder, self.counted + i * size)
             if holder and verdict != GATE_REJECT:
                 if is_off(m, i, self.y, self.hPh, sensor.given.variances, limit):
-                    self.waited = max(self.waited, now - holder.start)
+                    self.waited = max(self.waited, 1 + now - holder.start)
                 latest, holder.start = max(latest, holder.start), 0
         if latest:
-            self.waited = max(self.waited, now - latest)
+            self.waited = max(self.waited, 1 + now - latest)
         return verdict
 
     cdef bint take_jump(self, Engine engine, Sensor sensor, double limit) noexcept nogil:
@@ -252,6 +259,7 @@ cdef class GateGuard(Guard):
         for i in range(min(m, len(innovations)) if length else 0):
             memset(run, 0, self.runs.size * sizeof(double))
             run[<int>RUN_LENGTH], run[<int>RUN_AGREEING] = length, agreeing
+            run[<int>RUN_DISTANCE] = INFINITY  # format 1 takes no measurement for wild
             explain(self.n, self.H + i * self.n, self.variances, innovations[i], run + RUN_SHIFT)
             self.runs.write(self.holders[i], run)
 

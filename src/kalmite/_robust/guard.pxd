@@ -9,7 +9,7 @@ cdef class Guard:
     cdef bint rejected
     cdef Py_ssize_t rejections  # of its sensor, so far
     cdef const double *jump  # the n variances that a gate added to its prior P, or NULL
-    cdef Py_ssize_t waited  # if a gate gave way, the updates since the first rejection of the run
+    cdef Py_ssize_t waited  # if a gate gave way, the updates from the run's first to this one
     cdef bint gaussian  # whether its density is the usual one; if not, this is its logarithm:
     cdef double log_likelihood
     cdef const char *refusal  # what to say about the last bad status, or NULL for the usual words

@@ -1,7 +1,7 @@
 # cython: cdivision=True
 # When a gate gives way, and how. For plain rows only.
 #
-# A measurement passes if y' S^-1 y is within the limit: call `note_pass` for each component.
+# A measurement passes if y' S^-1 y is within the limit: `note_pass` each component in a run.
 # Otherwise `judge` it. On GATE_JUMP, add `jump` to the diagonal of P and try it again. If it then
 # passes, keep that and clear its components' runs. If not, and on GATE_OPEN, take it with P as it
 # was. Call `note_reads` for whatever is taken.
@@ -17,12 +17,26 @@ cdef enum:
     GATE_JUMP
 
 cdef enum:
-    RUN_LENGTH  # its rejections, less two for each pass
-    RUN_AGREEING  # those that agreed with the one before, less two for each other
+    GATE_WAIT = 3  # the fewest measurements that tell offset, drift and scatter apart
+    GATE_SETBACK = 2  # for a good pass, so up to two thirds may be outliers
+    GATE_OPEN_RUN = 6  # an open gate's shortest run, which three good passes end
+    GATE_LONGEST_OPEN_RUN = 18  # and the longest, so that it soon shuts after a burst
+    GATE_WILD = 100  # a wild innovation is ten times as far out as the one before it
+    GATE_STEP_RATIO = 3  # the most by which the steps of a drift differ, as in 1, 4, 9
+    GATE_RIVAL = 20  # a rival's state explains over 1 part in so many of h P h'
+    GATE_SHIFT_ROOM = 10  # variance for a squared shift, so that it passes with ease
+    GATE_DRIFT_NOISE = 8  # times r: (2 deviations)^2 of the difference of two errors
+    GATE_DRIFT_ROOM = 3  # variance for a squared drift beyond that
+
+cdef enum:
+    RUN_LENGTH  # its rejections, less the setbacks
+    RUN_AGREEING  # those that agreed with the one before, less a setback for each other
+    RUN_DISTANCE  # the last innovation's square, over its variance
+    RUN_WILD  # the wild measurements since then, which count for nothing else
     RUN_CHANGE  # the part of the last innovation that the shift did not predict
     RUN_DRIFT  # the sum of those changes, since the last that did not agree
     RUN_REJECTED  # 1 if its last measurement was rejected
-    RUN_CONTESTED  # 1 if another sensor of the states that it sees was taken during the run
+    RUN_CONTESTED  # 1 if another sensor of its states was taken during the run
     RUN_OPEN  # 1 while the gate stands open
     RUN_SHIFT  # n numbers: a change of the state that would explain the innovations
 
@@ -37,6 +51,15 @@ cdef inline int next_stamp(int stamp) noexcept nogil:
     return stamp + 1 if stamp < 32748 else 0
 
 
+cdef inline real count_read(int m, const real *z) noexcept nogil:
+    cdef int i
+    cdef real count = 0.0
+    for i in range(m):
+        if any_read(z[i]):
+            count += 1.0
+    return count
+
+
 cdef inline void note_reads(int n, int m, const real *H, const real *z, int stamp,
                             int *reads) noexcept nogil:
     """Stamp each state that a measurement reads, when it is taken."""
@@ -48,17 +71,32 @@ cdef inline void note_reads(int n, int m, const real *H, const real *z, int stam
                     reads[j] = stamp
 
 
-cdef inline void note_pass(int n, real patience, real *run) noexcept nogil:
-    """A pass ends a run if the patience is given. If it is 0, a pass only shortens the run.
+cdef inline bint is_poor(int m, const real *z, real distance) noexcept nogil:
+    """Whether a y' S^-1 y that passed is over 1.5 times its mean. About a fifth of good ones are.
+
+    Outliers leave the passes between them good. Noise that exceeds R makes most of them poor.
+    """
+    return distance > 1.5 * count_read(m, z)
+
+
+cdef inline bint note_pass(int n, const real *h, real r, bint poor, real limit, real patience,
+                           real *run) noexcept nogil:
+    """A pass ends a run if the patience is given. If it is 0, a pass only sets the run back.
 
     A filter that is wrong still passes now and then, which must not make it wait all over again.
+    A poor pass even counts as half a rejection. And a pass says little if its h hardly sees the
+    shift that was rejected, as happens in a regression. Returns whether it denies the shift.
     """
-    if run[RUN_LENGTH] > 2.0 and patience == 0.0:
-        run[RUN_LENGTH] -= 2.0
-        run[RUN_AGREEING] = run[RUN_AGREEING] - 2.0 if run[RUN_AGREEING] > 2.0 else 0.0
-        run[RUN_REJECTED] = 0.0
-    elif run[RUN_LENGTH] > 0.0:
+    cdef real seen = dot(n, h, run + RUN_SHIFT, 1, 0.0)
+    cdef bint denies = run[RUN_DISTANCE] <= limit or seen * seen > limit * r
+    cdef real setback = <real>GATE_SETBACK if denies else 0.25
+    run[RUN_LENGTH] += 0.5 if poor and denies else -setback
+    run[RUN_AGREEING] = run[RUN_AGREEING] - setback if run[RUN_AGREEING] > setback else 0.0
+    run[RUN_REJECTED] = 0.0
+    run[RUN_WILD] = 0.0
+    if run[RUN_LENGTH] <= 0.0 or patience != 0.0:
         clear(run_size(n), run)
+    return denies
 
 
 cdef inline void explain(int n, const real *h, const real *variances, real change,
@@ -73,27 +111,39 @@ cdef inline void explain(int n, const real *h, const real *variances, real chang
             shift[j] += h[j] * variances[j] / total * change
 
 
-cdef inline void note_rejection(int n, const real *h, const real *variances, real y, real bound,
-                                real *run) noexcept nogil:
-    """Lengthen a run by the innovation y, whose square the gate would let reach `bound`.
+cdef inline void note_rejection(int n, const real *h, const real *variances, real y, real s,
+                                real limit, real *run) noexcept nogil:
+    """Lengthen a run by the innovation y, of variance s.
 
     Outliers scatter. After a real jump, one shift of the state explains each innovation, whatever
     its h. After a change of rate, they move away from zero by like steps.
     """
     cdef real change = y - dot(n, h, run + RUN_SHIFT, 1, 0.0)
     cdef real ratio = change / run[RUN_CHANGE] if run[RUN_CHANGE] != 0.0 else 0.0
-    cdef bint steady = change * change <= 2.0 * bound
-    cdef bint drifting = 0.33 < ratio and ratio < 3.0 and change * y > 0.0
+    cdef bint steady = change * change <= 2.0 * limit * s  # as a difference of two innovations
+    cdef bint alike = ratio < <real>GATE_STEP_RATIO and ratio * <real>GATE_STEP_RATIO > 1.0
+    cdef bint drifting = alike and change * y > 0.0
+    cdef real left = run[RUN_AGREEING] - <real>GATE_SETBACK
     if run[RUN_LENGTH] > 0.0 and (steady or drifting):
         run[RUN_AGREEING] += 1.0
         run[RUN_DRIFT] += change
     else:
-        run[RUN_AGREEING] = run[RUN_AGREEING] - 2.0 if run[RUN_AGREEING] > 3.0 else 1.0
+        run[RUN_AGREEING] = left if left > 1.0 else 1.0
         run[RUN_DRIFT] = 0.0
     run[RUN_CHANGE] = change if run[RUN_LENGTH] > 0.0 else 0.0
     run[RUN_LENGTH] += 1.0
     explain(n, h, variances, change, run + RUN_SHIFT)
+    run[RUN_DISTANCE] = y * y / s if s > 0.0 else 0.0
+    run[RUN_WILD] = 0.0
     run[RUN_REJECTED] = 1.0
+
+
+cdef inline bint is_wild(real distance, real limit, const real *run) noexcept nogil:
+    """Whether a measurement is an outlier even for its run. The third in a row is not."""
+    cdef real usual = run[RUN_DISTANCE] if run[RUN_DISTANCE] > limit else limit
+    if run[RUN_LENGTH] <= 1.0 or run[RUN_WILD] + 1.0 >= <real>GATE_WAIT:
+        return False
+    return distance / <real>GATE_WILD > usual
 
 
 cdef inline void note_rivals(int n, const real *Ph, real hPh, const real *variances,
@@ -103,7 +153,7 @@ cdef inline void note_rivals(int n, const real *Ph, real hPh, const real *varian
     cdef real *before = run + RUN_SHIFT + n
     for j in range(n):
         if run[RUN_REJECTED] != 0.0 and before[j] != <real>reads[j]:
-            if hPh > 0.0 and Ph[j] / hPh * Ph[j] > 0.05 * variances[j]:
+            if hPh > 0.0 and Ph[j] / hPh * Ph[j] * <real>GATE_RIVAL > variances[j]:
                 run[RUN_CONTESTED] = 1.0
         before[j] = <real>reads[j]
 
@@ -112,19 +162,22 @@ cdef inline bint is_due(real share, real patience, const real *run) noexcept nog
     """Whether a run is too long. An update would correct this `share` of the innovation.
 
     A patience of 0 waits as long as a filter with no gate would take to follow, which is 1 / share
-    measurements and at least 3. It waits twice as long if they do not agree.
+    measurements and at least GATE_WAIT. It waits twice as long if they do not agree.
     """
     cdef real half = 0.5 * run[RUN_LENGTH]
     cdef real evidence = run[RUN_AGREEING] if run[RUN_AGREEING] > half else half
     if patience > 0.0:
         return run[RUN_LENGTH] > patience
-    return evidence >= 3.0 and evidence * share >= 1.0
+    return evidence >= <real>GATE_WAIT and evidence * share >= 1.0
 
 
 cdef inline bint agrees(real share, const real *run) noexcept nogil:
-    """Whether a run's innovations point to a jump. They may come to while the gate stands open."""
+    """Whether a run's innovations point to a jump. Two thirds of them must agree.
+
+    They may come to while the gate stands open, and then the wait starts again.
+    """
     if run[RUN_OPEN] != 0.0:
-        return run[RUN_AGREEING] >= 6.0 and run[RUN_AGREEING] * share >= 1.0
+        return run[RUN_AGREEING] >= <real>GATE_OPEN_RUN and run[RUN_AGREEING] * share >= 1.0
     return 1.5 * run[RUN_AGREEING] >= run[RUN_LENGTH]
 
 
@@ -139,7 +192,7 @@ cdef inline void add_jump(int n, const real *Ph, real hPh, real r, const real *v
     """
     cdef int j
     cdef const real *shift = run + RUN_SHIFT
-    cdef real excess = run[RUN_DRIFT] * run[RUN_DRIFT] - 8.0 * r
+    cdef real excess = run[RUN_DRIFT] * run[RUN_DRIFT] - <real>GATE_DRIFT_NOISE * r
     cdef real most = 0.0
     cdef real variance
     for j in range(n):
@@ -149,9 +202,9 @@ cdef inline void add_jump(int n, const real *Ph, real hPh, real r, const real *v
         variance = shift[j] * shift[j]
         if variance < most * variances[j]:
             variance *= variance / variances[j] / most
-        variance *= 10.0
+        variance *= <real>GATE_SHIFT_ROOM
         if excess > 0.0 and hPh > 0.0:
-            variance += 3.0 * Ph[j] / hPh * excess * (Ph[j] / hPh)
+            variance += <real>GATE_DRIFT_ROOM * Ph[j] / hPh * excess * (Ph[j] / hPh)
         if variance > jump[j]:
             jump[j] = variance
 
@@ -159,12 +212,7 @@ cdef inline void add_jump(int n, const real *Ph, real hPh, real r, const real *v
 cdef inline bint is_off(int m, int i, const real *y, const real *hPh, const real *r,
                         real limit) noexcept nogil:
     """Whether component i alone takes more than its share of the limit."""
-    cdef int k
-    cdef real count = 0.0
-    for k in range(m):
-        if any_read(y[k]):
-            count += 1.0
-    return y[i] * y[i] * count > limit * (hPh[i] + r[i])
+    return y[i] * y[i] * count_read(m, y) > limit * (hPh[i] + r[i])
 
 
 cdef inline int judge(int n, int m, const real *H, const real *PH, const real *hPh, const real *r,
@@ -177,7 +225,8 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
     without `note_reads`. The component that is furthest out decides.
 
     A jump needs innovations that agree, and no other sensor that bears the filter out.
-    Any other run opens the gate, so the filter does what it would with none, until three passes.
+    Any other run opens the gate, so the filter does what it would with none, until the run ends.
+    If the patience is 0, a wild measurement is rejected even then.
     """
     cdef int i
     cdef int size = run_size(n)
@@ -187,16 +236,19 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
     cdef real *run
     cdef int verdict = GATE_OPEN
     for i in range(m):
-        if any_read(y[i]):
-            run = runs + i * size
-            note_rivals(n, PH + i * n, hPh[i], variances, reads, run)
-            note_rejection(n, H + i * n, variances, y[i], limit * (hPh[i] + r[i]), run)
-            if y[i] * y[i] > furthest * (hPh[i] + r[i]) and hPh[i] + r[i] > 0.0:
-                furthest = y[i] * y[i] / (hPh[i] + r[i])
-                worst = i
+        if any_read(y[i]) and y[i] * y[i] > furthest * (hPh[i] + r[i]) and hPh[i] + r[i] > 0.0:
+            furthest = y[i] * y[i] / (hPh[i] + r[i])
+            worst = i
     if worst < 0:
         return GATE_REJECT
     run = runs + worst * size
+    if patience == 0.0 and is_wild(furthest, limit, run):
+        run[RUN_WILD] += 1.0
+        return GATE_REJECT
+    for i in range(m):
+        if any_read(y[i]):
+            note_rivals(n, PH + i * n, hPh[i], variances, reads, runs + i * size)
+            note_rejection(n, H + i * n, variances, y[i], hPh[i] + r[i], limit, runs + i * size)
     share = hPh[worst] / (hPh[worst] + r[worst])
     if run[RUN_OPEN] == 0.0 and not is_due(share, patience, run):
         return GATE_REJECT
@@ -209,7 +261,10 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
         if verdict == GATE_JUMP and (i == worst or is_off(m, i, y, hPh, r, limit)):
             add_jump(n, PH + i * n, hPh[i], r[i], variances, run, jump)
         if any_read(y[i]):
+            if run[RUN_OPEN] == 0.0 or run[RUN_LENGTH] < <real>GATE_OPEN_RUN:
+                run[RUN_LENGTH] = <real>GATE_OPEN_RUN
+            elif run[RUN_LENGTH] > <real>GATE_LONGEST_OPEN_RUN:
+                run[RUN_LENGTH] = <real>GATE_LONGEST_OPEN_RUN
             run[RUN_OPEN] = 1.0
-            run[RUN_LENGTH] = 6.0
             run[RUN_REJECTED] = 0.0
     return verdict
