@@ -188,7 +188,7 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
-#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + 2 * (m))
+#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + (m))
 #define KALMITE_CAREFUL_WORK(n, m) ((n) * (2 * (n) + 3) + 2 * (m))
 
 #endif /* KALMITE_PRELUDE_H */
@@ -202,7 +202,10 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 /* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
 KALMITE_INLINE float kalmite_rounded_float(float v)
 {
-#ifdef KALMITE_REGISTER_float
+#if defined(__GNUC__) && __GNUC__ >= 12 && !defined(__clang__) &&                                  \
+    !defined(__ASSOCIATIVE_MATH__) && __FLT_EVAL_METHOD__ == 0
+    return v; /* this compiler would say so if it regrouped sums */
+#elif defined(KALMITE_REGISTER_float)
     __asm__("" : KALMITE_REGISTER_float(v));
     return v;
 #else
@@ -228,13 +231,16 @@ KALMITE_INLINE float kalmite_add_change_float(float base, float change, float *c
 /* Whether f x is better made as x + (f - 1) x. In this range f - 1 is exact. */
 KALMITE_INLINE int kalmite_persists_float(float f)
 {
-    return 2 * KALMITE_MAGNITUDE_float(f - 1) < 1;
+    return KALMITE_MAGNITUDE_float(f - 1) < (float)0.5;
 }
 
 /* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
 KALMITE_INLINE double kalmite_rounded_double(double v)
 {
-#ifdef KALMITE_REGISTER_double
+#if defined(__GNUC__) && __GNUC__ >= 12 && !defined(__clang__) &&                                  \
+    !defined(__ASSOCIATIVE_MATH__) && __FLT_EVAL_METHOD__ == 0
+    return v; /* this compiler would say so if it regrouped sums */
+#elif defined(KALMITE_REGISTER_double)
     __asm__("" : KALMITE_REGISTER_double(v));
     return v;
 #else
@@ -260,7 +266,7 @@ KALMITE_INLINE double kalmite_add_change_double(double base, double change, doub
 /* Whether f x is better made as x + (f - 1) x. In this range f - 1 is exact. */
 KALMITE_INLINE int kalmite_persists_double(double f)
 {
-    return 2 * KALMITE_MAGNITUDE_double(f - 1) < 1;
+    return KALMITE_MAGNITUDE_double(f - 1) < (double)0.5;
 }
 
 /* == Predicting on factors =====================================================================
@@ -1018,7 +1024,7 @@ KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
 {
     float zero = 0.0f;
     for (int k = 0; k < length; k++) {
-        zero += 0.0f * v[k];
+        zero *= v[k];
     }
     return zero == 0.0f;
 }
@@ -1122,10 +1128,10 @@ KALMITE_SHARED float kalmite_exposure_float(int n, int m, const float *H, const 
     float danger = -0.0f;
     for (int i = 0; i < m; i++) {
         precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
-        for (int j = 0; j < n; j++) {
+        for (int k = 0; k < n; k++) {
             danger =
-                kalmite_add_product_float(danger, precision * H[i * n + j] * H[i * n + j],
-                                          P[j * n + j]);
+                kalmite_add_product_float(danger, precision * H[i * n + k] * H[i * n + k],
+                                          P[k * n + k]);
         }
     }
     return danger;
@@ -1673,7 +1679,7 @@ KALMITE_SHARED int kalmite_is_finite_double(int length, const double *v)
 {
     double zero = 0.0;
     for (int k = 0; k < length; k++) {
-        zero += 0.0 * v[k];
+        zero *= v[k];
     }
     return zero == 0.0;
 }
@@ -1777,10 +1783,10 @@ KALMITE_SHARED double kalmite_exposure_double(int n, int m, const double *H, con
     double danger = -0.0;
     for (int i = 0; i < m; i++) {
         precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
-        for (int j = 0; j < n; j++) {
+        for (int k = 0; k < n; k++) {
             danger =
-                kalmite_add_product_double(danger, precision * H[i * n + j] * H[i * n + j],
-                                           P[j * n + j]);
+                kalmite_add_product_double(danger, precision * H[i * n + k] * H[i * n + k],
+                                           P[k * n + k]);
         }
     }
     return danger;
@@ -2205,6 +2211,62 @@ KALMITE_INLINE int kalmite_has_grown_flat_double(int n, const double *P, const d
     return 0;
 }
 
+KALMITE_INLINE void kalmite_add_base_flat_float(int n, float *base, float *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_float(base[i], x[i], base + i);
+    }
+}
+
+KALMITE_INLINE int kalmite_is_finite_flat_float(int length, const float *v)
+{
+    float zero = 0.0f;
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        zero *= v[k];
+    }
+    return zero == 0.0f;
+}
+
+KALMITE_INLINE int kalmite_has_negative_flat_float(int n, const float *C)
+{
+    KALMITE_UNROLL for (int k = 0; k < n; k++) {
+        if (C[k * n + k] < 0.0f) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+KALMITE_INLINE int kalmite_is_sound_flat_float(int n, float danger, float limit, const float *x,
+                                               const float *P)
+{
+    float row;
+    float everything = -0.0f;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        row = x[i];
+        KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
+            row += P[i * n + j];
+        }
+        everything += row;
+    }
+    return danger + 0.0f * everything < limit && !kalmite_has_negative_flat_float(n, P);
+}
+
+KALMITE_INLINE void kalmite_copy_rows_flat_float(int n, int count, const float *A, float *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < count; i++) {
+        kalmite_copy_flat_float(n, A + i * n, out + i * n);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_flat_float(int n, const float *x, const float *kept,
+                                                    float *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        out[i] = kalmite_carried_float(x[i], kept[i]);
+    }
+}
+
 KALMITE_INLINE float kalmite_dot_flat_float(int count, const float *c, const float *v, int step,
                                             float start)
 {
@@ -2246,18 +2308,29 @@ KALMITE_INLINE void kalmite_predict_flat_float(int n, const float *F, const floa
     kalmite_sandwich_flat_float(n, F, P, Q, work, P_out);
 }
 
+KALMITE_INLINE void kalmite_shift_base_flat_float(int n, const float *F, const float *x,
+                                                  const float *carries, float *base, float *change)
+{
+    float drift;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        if (kalmite_persists_float(F[i * n + i])) {
+            drift = -0.0f;
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_float(drift, F[i * n + j] - (i == j ? 1.0f : 0.0f), x[j]);
+            }
+            base[i] = x[i];
+            /* last, for large terms may cancel */
+            change[i] = kalmite_rounded_float(drift) + carries[i];
+        }
+    }
+}
+
 KALMITE_INLINE void kalmite_control_flat_float(int n, int controls, const float *B, const float *u,
                                                float *x)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] = kalmite_dot_flat_float(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE void kalmite_copy_rows_flat_float(int n, int count, const float *A, float *out)
-{
-    KALMITE_UNROLL for (int i = 0; i < count; i++) {
-        kalmite_copy_flat_float(n, A + i * n, out + i * n);
     }
 }
 
@@ -2268,10 +2341,10 @@ KALMITE_INLINE float kalmite_exposure_flat_float(int n, int m, const float *H, c
     float danger = -0.0f;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
         precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
-        KALMITE_UNROLL for (int j = 0; j < n; j++) {
+        KALMITE_UNROLL for (int k = 0; k < n; k++) {
             danger =
-                kalmite_add_product_float(danger, precision * H[i * n + j] * H[i * n + j],
-                                          P[j * n + j]);
+                kalmite_add_product_float(danger, precision * H[i * n + k] * H[i * n + k],
+                                          P[k * n + k]);
         }
     }
     return danger;
@@ -2308,7 +2381,7 @@ KALMITE_INLINE void kalmite_subtract_flat_float(int length, float a, const float
 KALMITE_INLINE void kalmite_joseph_flat_float(int n, const float *h, float r, const float *Ph,
                                               const float *gain, float *residue, float *P)
 {
-    float along_h, entry;
+    float along_h, entry, Ph_i, gain_i;
     KALMITE_UNROLL for (int j = 0; j < n; j++) {
         along_h = -0.0f;
         KALMITE_UNROLL for (int k = 0; k < n; k++) {
@@ -2317,14 +2390,21 @@ KALMITE_INLINE void kalmite_joseph_flat_float(int n, const float *h, float r, co
         residue[j] = along_h - r * gain[j];
     }
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
-            entry = P[i * n + j] - Ph[i] * gain[j];
-            /* else it does not lie along h */
-            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
-                entry -= gain[i] * residue[j];
+        /* read once: the compiler may fear that a write to P changes them */
+        Ph_i = Ph[i];
+        gain_i = gain[i];
+        /* to a fixed bound, so that it can be unrolled */
+        KALMITE_UNROLL for (int k = 0; k < n; k++) {
+            if (k > i) {
+                break;
             }
-            P[i * n + j] = entry;
-            P[j * n + i] = entry;
+            entry = P[i * n + k] - Ph_i * gain[k];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[k]))) {
+                entry -= gain_i * residue[k];
+            }
+            P[i * n + k] = entry;
+            P[k * n + i] = entry;
         }
     }
 }
@@ -2346,104 +2426,37 @@ KALMITE_INLINE float kalmite_update_one_flat_float(int n, const float *h, float 
     return y * precision * y;
 }
 
-KALMITE_INLINE float kalmite_update_flat_float(int n, int m, const float *H, const float *r,
-                                               const float *z, float *work, float *x, float *P,
-                                               float *s)
+KALMITE_INLINE int kalmite_update_from_flat_float(int n, int m, const float *H, const float *r,
+                                                  const float *z, const float *base, float *work,
+                                                  float *x, float *P, float *nis)
 {
-    float nis = 0.0f;
+    int complete = 1;
+    float shifted, s;
+    const float *h;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        s[i] = 1.0f;
         if (KALMITE_IS_READ(z[i])) {
-            nis += kalmite_update_one_flat_float(n, H + i * n, r[i], z[i], work, x, P, s + i);
+            h = H + i * n;
+            shifted =
+                base ? kalmite_rounded_float(z[i] - kalmite_inner_flat_float(n, h, base, -0.0f)) :
+                z[i];
+            nis[0] += kalmite_update_one_flat_float(n, h, r[i], shifted, work, x, P, &s);
+        } else {
+            complete = 0;
         }
     }
-    return nis;
-}
-
-KALMITE_INLINE void kalmite_join_state_flat_float(int n, float *parts, float *x)
-{
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_float(parts[n + i], parts[2 * n + i] + x[i], parts + i);
-    }
-}
-
-KALMITE_INLINE int kalmite_is_finite_flat_float(int length, const float *v)
-{
-    float zero = 0.0f;
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        zero += 0.0f * v[k];
-    }
-    return zero == 0.0f;
-}
-
-KALMITE_INLINE int kalmite_has_negative_flat_float(int n, const float *C)
-{
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0f) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-KALMITE_INLINE int kalmite_is_sound_flat_float(int n, float danger, float limit, const float *x,
-                                               const float *P)
-{
-    float row;
-    float everything = -0.0f;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        row = x[i];
-        KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
-            row += P[i * n + j];
-        }
-        everything += row;
-    }
-    return danger + 0.0f * everything < limit && !kalmite_has_negative_flat_float(n, P);
-}
-
-KALMITE_INLINE int kalmite_has_gap_flat_float(int m, const float *z)
-{
-    KALMITE_UNROLL for (int k = 0; k < m; k++) {
-        if (!KALMITE_IS_READ(z[k])) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-/* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
-KALMITE_INLINE float kalmite_try_flat_float(const kalmite_call_float *call, const float *x,
-                                            const float *P, float *work, float *x_next,
-                                            float *P_next, float *nis)
-{
-    const int n = call->n, m = call->m;
-    float *r = work, *s = r + m, *rest = s + m;
-    float danger = 0;
-    if (call->F) {
-        kalmite_predict_flat_float(n, call->F, call->Q, x, P, rest, x_next, P_next);
-        kalmite_control_flat_float(n, call->controls, call->B, call->u, x_next);
-    } else {
-        kalmite_copy_flat_float(n, x, x_next);
-        kalmite_copy_rows_flat_float(n, n, P, P_next);
-    }
-    if (m > 0) {
-        kalmite_diagonal_flat_float(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
-            kalmite_exposure_flat_float(n, m, call->H, r, P_next);
-        *nis = kalmite_update_flat_float(n, m, call->H, r, call->z, rest, x_next, P_next, s);
-    }
-    return danger;
+    return complete;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
+   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
 KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float danger, float nis,
-                                           float *x_next, const float *P_next, float *work,
-                                           float *x, float *P, float *low, float *parts)
+                                           int complete, float *base, float *x_next,
+                                           const float *P_next, float *work, float *x, float *P,
+                                           float *low)
 {
-    const int n = call->n, m = call->m;
-    if (parts) {
-        kalmite_join_state_flat_float(n, parts, x_next);
+    const int n = call->n;
+    if (base) {
+        kalmite_add_base_flat_float(n, base, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_flat_float(call->controls, call->u)) {
         return 0;
@@ -2454,10 +2467,8 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && (m == 0 || kalmite_has_gap_flat_float(m, call->z))) {
-        if (kalmite_has_grown_flat_float(n, P, P_next, work, low)) {
-            return 0;
-        }
+    if (call->F && !complete && kalmite_has_grown_flat_float(n, P, P_next, work, low)) {
+        return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
         kalmite_copy_float(n, x_next, x);
@@ -2466,8 +2477,8 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
         kalmite_copy_flat_float(n, x_next, x);
         kalmite_copy_rows_flat_float(n, n, P_next, P);
     }
-    if (parts) {
-        kalmite_copy_flat_float(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    if (base) {
+        kalmite_copy_flat_float(n, base, low + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -2475,15 +2486,105 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
     return 1;
 }
 
-/* Try, then keep. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
 KALMITE_INLINE int kalmite_quick_flat_float(const kalmite_call_float *call, float *work, float *x,
-                                            float *P, float *low, float *parts)
+                                            float *P, float *low, float *carries)
 {
-    const int n = call->n;
-    float *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const float danger =
-        kalmite_try_flat_float(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_flat_float(call, danger, nis, x_next, P_next, x_next + n, x, P, low, parts);
+    const int n = call->n, m = call->m;
+    const float *start = carries ? carries : x;
+    float *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
+    float *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
+    int complete = 0;
+    if (carries) {
+        kalmite_load_carries_flat_float(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    }
+    if (call->F) {
+        kalmite_predict_flat_float(n, call->F, call->Q, start, P, rest, x_next, P_next);
+        if (base) {
+            kalmite_transform_flat_float(n, n, call->F, x, base);
+            kalmite_shift_base_flat_float(n, call->F, x, carries, base, x_next);
+        }
+        kalmite_control_flat_float(n, call->controls, call->B, call->u, x_next);
+    } else {
+        kalmite_copy_flat_float(n, start, x_next);
+        if (base) {
+            kalmite_copy_flat_float(n, x, base);
+        }
+        kalmite_copy_rows_flat_float(n, n, P, P_next);
+    }
+    if (m > 0) {
+        kalmite_diagonal_flat_float(m, call->R, r);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
+            kalmite_exposure_flat_float(n, m, call->H, r, P_next);
+        complete =
+            kalmite_update_from_flat_float(n, m, call->H, r, call->z, base, rest, x_next, P_next,
+                                           &nis);
+    }
+    return kalmite_keep_flat_float(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
+                                   low);
+}
+
+KALMITE_INLINE void kalmite_add_base_sized_float(int n, float *base, float *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_float(base[i], x[i], base + i);
+    }
+}
+
+KALMITE_INLINE int kalmite_is_finite_sized_float(int length, const float *v)
+{
+    float zero = 0.0f;
+    for (int k = 0; k < length; k++) {
+        zero *= v[k];
+    }
+    return zero == 0.0f;
+}
+
+KALMITE_INLINE int kalmite_has_negative_sized_float(int n, const float *C)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
+        if (C[k * n + k] < 0.0f) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+KALMITE_INLINE int kalmite_is_sound_sized_float(int n, float danger, float limit, const float *x,
+                                                const float *P)
+{
+    float row;
+    float everything = -0.0f;
+    for (int i = 0; i < n; i++) {
+        row = x[i];
+        for (int j = 0; j < i + 1; j++) {
+            row += P[i * n + j];
+        }
+        everything += row;
+    }
+    return danger + 0.0f * everything < limit && !kalmite_has_negative_sized_float(n, P);
+}
+
+KALMITE_INLINE void kalmite_copy_sized_float(int length, const float *u, float *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = u[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_rows_sized_float(int n, int count, const float *A, float *out)
+{
+    for (int i = 0; i < count; i++) {
+        kalmite_copy_sized_float(n, A + i * n, out + i * n);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_sized_float(int n, const float *x, const float *kept,
+                                                     float *out)
+{
+    for (int i = 0; i < n; i++) {
+        out[i] = kalmite_carried_float(x[i], kept[i]);
+    }
 }
 
 KALMITE_INLINE float kalmite_dot_sized_float(int count, const float *c, const float *v, int step,
@@ -2527,25 +2628,29 @@ KALMITE_INLINE void kalmite_predict_sized_float(int n, const float *F, const flo
     kalmite_sandwich_sized_float(n, F, P, Q, work, P_out);
 }
 
+KALMITE_INLINE void kalmite_shift_base_sized_float(int n, const float *F, const float *x,
+                                                   const float *carries, float *base, float *change)
+{
+    float drift;
+    for (int i = 0; i < n; i++) {
+        if (kalmite_persists_float(F[i * n + i])) {
+            drift = -0.0f;
+            for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_float(drift, F[i * n + j] - (i == j ? 1.0f : 0.0f), x[j]);
+            }
+            base[i] = x[i];
+            /* last, for large terms may cancel */
+            change[i] = kalmite_rounded_float(drift) + carries[i];
+        }
+    }
+}
+
 KALMITE_INLINE void kalmite_control_sized_float(int n, int controls, const float *B, const float *u,
                                                 float *x)
 {
     for (int i = 0; i < n; i++) {
         x[i] = kalmite_dot_sized_float(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE void kalmite_copy_sized_float(int length, const float *u, float *out)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_copy_rows_sized_float(int n, int count, const float *A, float *out)
-{
-    for (int i = 0; i < count; i++) {
-        kalmite_copy_sized_float(n, A + i * n, out + i * n);
     }
 }
 
@@ -2563,10 +2668,10 @@ KALMITE_INLINE float kalmite_exposure_sized_float(int n, int m, const float *H, 
     float danger = -0.0f;
     for (int i = 0; i < m; i++) {
         precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
-        for (int j = 0; j < n; j++) {
+        KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
             danger =
-                kalmite_add_product_float(danger, precision * H[i * n + j] * H[i * n + j],
-                                          P[j * n + j]);
+                kalmite_add_product_float(danger, precision * H[i * n + k] * H[i * n + k],
+                                          P[k * n + k]);
         }
     }
     return danger;
@@ -2588,14 +2693,14 @@ KALMITE_INLINE void kalmite_mix_rows_sized_float(int n, int count, int length, c
 
 KALMITE_INLINE void kalmite_scale_sized_float(int length, float a, const float *u, float *out)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         out[k] = a * u[k];
     }
 }
 
 KALMITE_INLINE void kalmite_subtract_sized_float(int length, float a, const float *u, float *v)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         v[k] -= a * u[k];
     }
 }
@@ -2603,7 +2708,7 @@ KALMITE_INLINE void kalmite_subtract_sized_float(int length, float a, const floa
 KALMITE_INLINE void kalmite_joseph_sized_float(int n, const float *h, float r, const float *Ph,
                                                const float *gain, float *residue, float *P)
 {
-    float along_h, entry;
+    float along_h, entry, Ph_i, gain_i;
     for (int j = 0; j < n; j++) {
         along_h = -0.0f;
         KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
@@ -2612,14 +2717,21 @@ KALMITE_INLINE void kalmite_joseph_sized_float(int n, const float *h, float r, c
         residue[j] = along_h - r * gain[j];
     }
     for (int i = 0; i < n; i++) {
-        for (int j = 0; j < i + 1; j++) {
-            entry = P[i * n + j] - Ph[i] * gain[j];
-            /* else it does not lie along h */
-            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
-                entry -= gain[i] * residue[j];
+        /* read once: the compiler may fear that a write to P changes them */
+        Ph_i = Ph[i];
+        gain_i = gain[i];
+        /* to a fixed bound, so that it can be unrolled */
+        KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
+            if (k > i) {
+                break;
             }
-            P[i * n + j] = entry;
-            P[j * n + i] = entry;
+            entry = P[i * n + k] - Ph_i * gain[k];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[k]))) {
+                entry -= gain_i * residue[k];
+            }
+            P[i * n + k] = entry;
+            P[k * n + i] = entry;
         }
     }
 }
@@ -2641,104 +2753,37 @@ KALMITE_INLINE float kalmite_update_one_sized_float(int n, const float *h, float
     return y * precision * y;
 }
 
-KALMITE_INLINE float kalmite_update_sized_float(int n, int m, const float *H, const float *r,
-                                                const float *z, float *work, float *x, float *P,
-                                                float *s)
+KALMITE_INLINE int kalmite_update_from_sized_float(int n, int m, const float *H, const float *r,
+                                                   const float *z, const float *base, float *work,
+                                                   float *x, float *P, float *nis)
 {
-    float nis = 0.0f;
+    int complete = 1;
+    float shifted, s;
+    const float *h;
     for (int i = 0; i < m; i++) {
-        s[i] = 1.0f;
         if (KALMITE_IS_READ(z[i])) {
-            nis += kalmite_update_one_sized_float(n, H + i * n, r[i], z[i], work, x, P, s + i);
+            h = H + i * n;
+            shifted =
+                base ? kalmite_rounded_float(z[i] - kalmite_inner_sized_float(n, h, base, -0.0f)) :
+                z[i];
+            nis[0] += kalmite_update_one_sized_float(n, h, r[i], shifted, work, x, P, &s);
+        } else {
+            complete = 0;
         }
     }
-    return nis;
-}
-
-KALMITE_INLINE void kalmite_join_state_sized_float(int n, float *parts, float *x)
-{
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_float(parts[n + i], parts[2 * n + i] + x[i], parts + i);
-    }
-}
-
-KALMITE_INLINE int kalmite_is_finite_sized_float(int length, const float *v)
-{
-    float zero = 0.0f;
-    for (int k = 0; k < length; k++) {
-        zero += 0.0f * v[k];
-    }
-    return zero == 0.0f;
-}
-
-KALMITE_INLINE int kalmite_has_negative_sized_float(int n, const float *C)
-{
-    for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0f) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-KALMITE_INLINE int kalmite_is_sound_sized_float(int n, float danger, float limit, const float *x,
-                                                const float *P)
-{
-    float row;
-    float everything = -0.0f;
-    for (int i = 0; i < n; i++) {
-        row = x[i];
-        for (int j = 0; j < i + 1; j++) {
-            row += P[i * n + j];
-        }
-        everything += row;
-    }
-    return danger + 0.0f * everything < limit && !kalmite_has_negative_sized_float(n, P);
-}
-
-KALMITE_INLINE int kalmite_has_gap_sized_float(int m, const float *z)
-{
-    for (int k = 0; k < m; k++) {
-        if (!KALMITE_IS_READ(z[k])) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-/* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
-KALMITE_INLINE float kalmite_try_sized_float(const kalmite_call_float *call, const float *x,
-                                             const float *P, float *work, float *x_next,
-                                             float *P_next, float *nis)
-{
-    const int n = call->n, m = call->m;
-    float *r = work, *s = r + m, *rest = s + m;
-    float danger = 0;
-    if (call->F) {
-        kalmite_predict_sized_float(n, call->F, call->Q, x, P, rest, x_next, P_next);
-        kalmite_control_sized_float(n, call->controls, call->B, call->u, x_next);
-    } else {
-        kalmite_copy_sized_float(n, x, x_next);
-        kalmite_copy_rows_sized_float(n, n, P, P_next);
-    }
-    if (m > 0) {
-        kalmite_diagonal_sized_float(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
-            kalmite_exposure_sized_float(n, m, call->H, r, P_next);
-        *nis = kalmite_update_sized_float(n, m, call->H, r, call->z, rest, x_next, P_next, s);
-    }
-    return danger;
+    return complete;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
+   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
 KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, float danger, float nis,
-                                            float *x_next, const float *P_next, float *work,
-                                            float *x, float *P, float *low, float *parts)
+                                            int complete, float *base, float *x_next,
+                                            const float *P_next, float *work, float *x, float *P,
+                                            float *low)
 {
-    const int n = call->n, m = call->m;
-    if (parts) {
-        kalmite_join_state_sized_float(n, parts, x_next);
+    const int n = call->n;
+    if (base) {
+        kalmite_add_base_sized_float(n, base, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_sized_float(call->controls, call->u)) {
         return 0;
@@ -2749,10 +2794,8 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && (m == 0 || kalmite_has_gap_sized_float(m, call->z))) {
-        if (kalmite_has_grown_sized_float(n, P, P_next, work, low)) {
-            return 0;
-        }
+    if (call->F && !complete && kalmite_has_grown_sized_float(n, P, P_next, work, low)) {
+        return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
         kalmite_copy_float(n, x_next, x);
@@ -2761,8 +2804,8 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
         kalmite_copy_sized_float(n, x_next, x);
         kalmite_copy_rows_sized_float(n, n, P_next, P);
     }
-    if (parts) {
-        kalmite_copy_sized_float(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    if (base) {
+        kalmite_copy_sized_float(n, base, low + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -2770,16 +2813,98 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
     return 1;
 }
 
-/* Try, then keep. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
 KALMITE_INLINE int kalmite_quick_sized_float(const kalmite_call_float *call, float *work, float *x,
-                                             float *P, float *low, float *parts)
+                                             float *P, float *low, float *carries)
 {
-    const int n = call->n;
-    float *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const float danger =
-        kalmite_try_sized_float(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_sized_float(call, danger, nis, x_next, P_next, x_next + n, x, P, low,
-                                    parts);
+    const int n = call->n, m = call->m;
+    const float *start = carries ? carries : x;
+    float *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
+    float *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
+    int complete = 0;
+    if (carries) {
+        kalmite_load_carries_sized_float(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    }
+    if (call->F) {
+        kalmite_predict_sized_float(n, call->F, call->Q, start, P, rest, x_next, P_next);
+        if (base) {
+            kalmite_transform_sized_float(n, n, call->F, x, base);
+            kalmite_shift_base_sized_float(n, call->F, x, carries, base, x_next);
+        }
+        kalmite_control_sized_float(n, call->controls, call->B, call->u, x_next);
+    } else {
+        kalmite_copy_sized_float(n, start, x_next);
+        if (base) {
+            kalmite_copy_sized_float(n, x, base);
+        }
+        kalmite_copy_rows_sized_float(n, n, P, P_next);
+    }
+    if (m > 0) {
+        kalmite_diagonal_sized_float(m, call->R, r);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
+            kalmite_exposure_sized_float(n, m, call->H, r, P_next);
+        complete =
+            kalmite_update_from_sized_float(n, m, call->H, r, call->z, base, rest, x_next, P_next,
+                                            &nis);
+    }
+    return kalmite_keep_sized_float(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
+                                    low);
+}
+
+KALMITE_INLINE void kalmite_add_base_flat_double(int n, double *base, double *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_double(base[i], x[i], base + i);
+    }
+}
+
+KALMITE_INLINE int kalmite_is_finite_flat_double(int length, const double *v)
+{
+    double zero = 0.0;
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        zero *= v[k];
+    }
+    return zero == 0.0;
+}
+
+KALMITE_INLINE int kalmite_has_negative_flat_double(int n, const double *C)
+{
+    KALMITE_UNROLL for (int k = 0; k < n; k++) {
+        if (C[k * n + k] < 0.0) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+KALMITE_INLINE int kalmite_is_sound_flat_double(int n, double danger, double limit, const double *x,
+                                                const double *P)
+{
+    double row;
+    double everything = -0.0;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        row = x[i];
+        KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
+            row += P[i * n + j];
+        }
+        everything += row;
+    }
+    return danger + 0.0 * everything < limit && !kalmite_has_negative_flat_double(n, P);
+}
+
+KALMITE_INLINE void kalmite_copy_rows_flat_double(int n, int count, const double *A, double *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < count; i++) {
+        kalmite_copy_flat_double(n, A + i * n, out + i * n);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_flat_double(int n, const double *x, const double *kept,
+                                                     double *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        out[i] = kalmite_carried_double(x[i], kept[i]);
+    }
 }
 
 KALMITE_INLINE double kalmite_dot_flat_double(int count, const double *c, const double *v, int step,
@@ -2823,18 +2948,30 @@ KALMITE_INLINE void kalmite_predict_flat_double(int n, const double *F, const do
     kalmite_sandwich_flat_double(n, F, P, Q, work, P_out);
 }
 
+KALMITE_INLINE void kalmite_shift_base_flat_double(int n, const double *F, const double *x,
+                                                   const double *carries, double *base,
+                                                   double *change)
+{
+    double drift;
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        if (kalmite_persists_double(F[i * n + i])) {
+            drift = -0.0;
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_double(drift, F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
+            }
+            base[i] = x[i];
+            /* last, for large terms may cancel */
+            change[i] = kalmite_rounded_double(drift) + carries[i];
+        }
+    }
+}
+
 KALMITE_INLINE void kalmite_control_flat_double(int n, int controls, const double *B,
                                                 const double *u, double *x)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] = kalmite_dot_flat_double(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE void kalmite_copy_rows_flat_double(int n, int count, const double *A, double *out)
-{
-    KALMITE_UNROLL for (int i = 0; i < count; i++) {
-        kalmite_copy_flat_double(n, A + i * n, out + i * n);
     }
 }
 
@@ -2845,10 +2982,10 @@ KALMITE_INLINE double kalmite_exposure_flat_double(int n, int m, const double *H
     double danger = -0.0;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
         precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
-        KALMITE_UNROLL for (int j = 0; j < n; j++) {
+        KALMITE_UNROLL for (int k = 0; k < n; k++) {
             danger =
-                kalmite_add_product_double(danger, precision * H[i * n + j] * H[i * n + j],
-                                           P[j * n + j]);
+                kalmite_add_product_double(danger, precision * H[i * n + k] * H[i * n + k],
+                                           P[k * n + k]);
         }
     }
     return danger;
@@ -2885,7 +3022,7 @@ KALMITE_INLINE void kalmite_subtract_flat_double(int length, double a, const dou
 KALMITE_INLINE void kalmite_joseph_flat_double(int n, const double *h, double r, const double *Ph,
                                                const double *gain, double *residue, double *P)
 {
-    double along_h, entry;
+    double along_h, entry, Ph_i, gain_i;
     KALMITE_UNROLL for (int j = 0; j < n; j++) {
         along_h = -0.0;
         KALMITE_UNROLL for (int k = 0; k < n; k++) {
@@ -2894,14 +3031,21 @@ KALMITE_INLINE void kalmite_joseph_flat_double(int n, const double *h, double r,
         residue[j] = along_h - r * gain[j];
     }
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
-            entry = P[i * n + j] - Ph[i] * gain[j];
-            /* else it does not lie along h */
-            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
-                entry -= gain[i] * residue[j];
+        /* read once: the compiler may fear that a write to P changes them */
+        Ph_i = Ph[i];
+        gain_i = gain[i];
+        /* to a fixed bound, so that it can be unrolled */
+        KALMITE_UNROLL for (int k = 0; k < n; k++) {
+            if (k > i) {
+                break;
             }
-            P[i * n + j] = entry;
-            P[j * n + i] = entry;
+            entry = P[i * n + k] - Ph_i * gain[k];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[k]))) {
+                entry -= gain_i * residue[k];
+            }
+            P[i * n + k] = entry;
+            P[k * n + i] = entry;
         }
     }
 }
@@ -2923,105 +3067,37 @@ KALMITE_INLINE double kalmite_update_one_flat_double(int n, const double *h, dou
     return y * precision * y;
 }
 
-KALMITE_INLINE double kalmite_update_flat_double(int n, int m, const double *H, const double *r,
-                                                 const double *z, double *work, double *x,
-                                                 double *P, double *s)
+KALMITE_INLINE int kalmite_update_from_flat_double(int n, int m, const double *H, const double *r,
+                                                   const double *z, const double *base,
+                                                   double *work, double *x, double *P, double *nis)
 {
-    double nis = 0.0;
+    int complete = 1;
+    double shifted, s;
+    const double *h;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        s[i] = 1.0;
         if (KALMITE_IS_READ(z[i])) {
-            nis += kalmite_update_one_flat_double(n, H + i * n, r[i], z[i], work, x, P, s + i);
+            h = H + i * n;
+            shifted =
+                base ? kalmite_rounded_double(z[i] - kalmite_inner_flat_double(n, h, base, -0.0)) :
+                z[i];
+            nis[0] += kalmite_update_one_flat_double(n, h, r[i], shifted, work, x, P, &s);
+        } else {
+            complete = 0;
         }
     }
-    return nis;
-}
-
-KALMITE_INLINE void kalmite_join_state_flat_double(int n, double *parts, double *x)
-{
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_double(parts[n + i], parts[2 * n + i] + x[i], parts + i);
-    }
-}
-
-KALMITE_INLINE int kalmite_is_finite_flat_double(int length, const double *v)
-{
-    double zero = 0.0;
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        zero += 0.0 * v[k];
-    }
-    return zero == 0.0;
-}
-
-KALMITE_INLINE int kalmite_has_negative_flat_double(int n, const double *C)
-{
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-KALMITE_INLINE int kalmite_is_sound_flat_double(int n, double danger, double limit, const double *x,
-                                                const double *P)
-{
-    double row;
-    double everything = -0.0;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        row = x[i];
-        KALMITE_UNROLL for (int j = 0; j < i + 1; j++) {
-            row += P[i * n + j];
-        }
-        everything += row;
-    }
-    return danger + 0.0 * everything < limit && !kalmite_has_negative_flat_double(n, P);
-}
-
-KALMITE_INLINE int kalmite_has_gap_flat_double(int m, const double *z)
-{
-    KALMITE_UNROLL for (int k = 0; k < m; k++) {
-        if (!KALMITE_IS_READ(z[k])) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-/* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
-KALMITE_INLINE double kalmite_try_flat_double(const kalmite_call_double *call, const double *x,
-                                              const double *P, double *work, double *x_next,
-                                              double *P_next, double *nis)
-{
-    const int n = call->n, m = call->m;
-    double *r = work, *s = r + m, *rest = s + m;
-    double danger = 0;
-    if (call->F) {
-        kalmite_predict_flat_double(n, call->F, call->Q, x, P, rest, x_next, P_next);
-        kalmite_control_flat_double(n, call->controls, call->B, call->u, x_next);
-    } else {
-        kalmite_copy_flat_double(n, x, x_next);
-        kalmite_copy_rows_flat_double(n, n, P, P_next);
-    }
-    if (m > 0) {
-        kalmite_diagonal_flat_double(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
-            kalmite_exposure_flat_double(n, m, call->H, r, P_next);
-        *nis = kalmite_update_flat_double(n, m, call->H, r, call->z, rest, x_next, P_next, s);
-    }
-    return danger;
+    return complete;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
+   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
 KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, double danger,
-                                            double nis, double *x_next, const double *P_next,
-                                            double *work, double *x, double *P, double *low,
-                                            double *parts)
+                                            double nis, int complete, double *base, double *x_next,
+                                            const double *P_next, double *work, double *x,
+                                            double *P, double *low)
 {
-    const int n = call->n, m = call->m;
-    if (parts) {
-        kalmite_join_state_flat_double(n, parts, x_next);
+    const int n = call->n;
+    if (base) {
+        kalmite_add_base_flat_double(n, base, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_flat_double(call->controls, call->u)) {
         return 0;
@@ -3032,10 +3108,8 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && (m == 0 || kalmite_has_gap_flat_double(m, call->z))) {
-        if (kalmite_has_grown_flat_double(n, P, P_next, work, low)) {
-            return 0;
-        }
+    if (call->F && !complete && kalmite_has_grown_flat_double(n, P, P_next, work, low)) {
+        return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
         kalmite_copy_double(n, x_next, x);
@@ -3044,8 +3118,8 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
         kalmite_copy_flat_double(n, x_next, x);
         kalmite_copy_rows_flat_double(n, n, P_next, P);
     }
-    if (parts) {
-        kalmite_copy_flat_double(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    if (base) {
+        kalmite_copy_flat_double(n, base, low + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -3053,16 +3127,105 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
     return 1;
 }
 
-/* Try, then keep. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
 KALMITE_INLINE int kalmite_quick_flat_double(const kalmite_call_double *call, double *work,
-                                             double *x, double *P, double *low, double *parts)
+                                             double *x, double *P, double *low, double *carries)
 {
-    const int n = call->n;
-    double *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const double danger =
-        kalmite_try_flat_double(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_flat_double(call, danger, nis, x_next, P_next, x_next + n, x, P, low,
-                                    parts);
+    const int n = call->n, m = call->m;
+    const double *start = carries ? carries : x;
+    double *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
+    double *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
+    int complete = 0;
+    if (carries) {
+        kalmite_load_carries_flat_double(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    }
+    if (call->F) {
+        kalmite_predict_flat_double(n, call->F, call->Q, start, P, rest, x_next, P_next);
+        if (base) {
+            kalmite_transform_flat_double(n, n, call->F, x, base);
+            kalmite_shift_base_flat_double(n, call->F, x, carries, base, x_next);
+        }
+        kalmite_control_flat_double(n, call->controls, call->B, call->u, x_next);
+    } else {
+        kalmite_copy_flat_double(n, start, x_next);
+        if (base) {
+            kalmite_copy_flat_double(n, x, base);
+        }
+        kalmite_copy_rows_flat_double(n, n, P, P_next);
+    }
+    if (m > 0) {
+        kalmite_diagonal_flat_double(m, call->R, r);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
+            kalmite_exposure_flat_double(n, m, call->H, r, P_next);
+        complete =
+            kalmite_update_from_flat_double(n, m, call->H, r, call->z, base, rest, x_next, P_next,
+                                            &nis);
+    }
+    return kalmite_keep_flat_double(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
+                                    low);
+}
+
+KALMITE_INLINE void kalmite_add_base_sized_double(int n, double *base, double *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_change_double(base[i], x[i], base + i);
+    }
+}
+
+KALMITE_INLINE int kalmite_is_finite_sized_double(int length, const double *v)
+{
+    double zero = 0.0;
+    for (int k = 0; k < length; k++) {
+        zero *= v[k];
+    }
+    return zero == 0.0;
+}
+
+KALMITE_INLINE int kalmite_has_negative_sized_double(int n, const double *C)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
+        if (C[k * n + k] < 0.0) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+KALMITE_INLINE int kalmite_is_sound_sized_double(int n, double danger, double limit,
+                                                 const double *x, const double *P)
+{
+    double row;
+    double everything = -0.0;
+    for (int i = 0; i < n; i++) {
+        row = x[i];
+        for (int j = 0; j < i + 1; j++) {
+            row += P[i * n + j];
+        }
+        everything += row;
+    }
+    return danger + 0.0 * everything < limit && !kalmite_has_negative_sized_double(n, P);
+}
+
+KALMITE_INLINE void kalmite_copy_sized_double(int length, const double *u, double *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = u[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_rows_sized_double(int n, int count, const double *A, double *out)
+{
+    for (int i = 0; i < count; i++) {
+        kalmite_copy_sized_double(n, A + i * n, out + i * n);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_sized_double(int n, const double *x, const double *kept,
+                                                      double *out)
+{
+    for (int i = 0; i < n; i++) {
+        out[i] = kalmite_carried_double(x[i], kept[i]);
+    }
 }
 
 KALMITE_INLINE double kalmite_dot_sized_double(int count, const double *c, const double *v,
@@ -3106,25 +3269,30 @@ KALMITE_INLINE void kalmite_predict_sized_double(int n, const double *F, const d
     kalmite_sandwich_sized_double(n, F, P, Q, work, P_out);
 }
 
+KALMITE_INLINE void kalmite_shift_base_sized_double(int n, const double *F, const double *x,
+                                                    const double *carries, double *base,
+                                                    double *change)
+{
+    double drift;
+    for (int i = 0; i < n; i++) {
+        if (kalmite_persists_double(F[i * n + i])) {
+            drift = -0.0;
+            for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_double(drift, F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
+            }
+            base[i] = x[i];
+            /* last, for large terms may cancel */
+            change[i] = kalmite_rounded_double(drift) + carries[i];
+        }
+    }
+}
+
 KALMITE_INLINE void kalmite_control_sized_double(int n, int controls, const double *B,
                                                  const double *u, double *x)
 {
     for (int i = 0; i < n; i++) {
         x[i] = kalmite_dot_sized_double(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE void kalmite_copy_sized_double(int length, const double *u, double *out)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_copy_rows_sized_double(int n, int count, const double *A, double *out)
-{
-    for (int i = 0; i < count; i++) {
-        kalmite_copy_sized_double(n, A + i * n, out + i * n);
     }
 }
 
@@ -3142,10 +3310,10 @@ KALMITE_INLINE double kalmite_exposure_sized_double(int n, int m, const double *
     double danger = -0.0;
     for (int i = 0; i < m; i++) {
         precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
-        for (int j = 0; j < n; j++) {
+        KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
             danger =
-                kalmite_add_product_double(danger, precision * H[i * n + j] * H[i * n + j],
-                                           P[j * n + j]);
+                kalmite_add_product_double(danger, precision * H[i * n + k] * H[i * n + k],
+                                           P[k * n + k]);
         }
     }
     return danger;
@@ -3167,14 +3335,14 @@ KALMITE_INLINE void kalmite_mix_rows_sized_double(int n, int count, int length, 
 
 KALMITE_INLINE void kalmite_scale_sized_double(int length, double a, const double *u, double *out)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         out[k] = a * u[k];
     }
 }
 
 KALMITE_INLINE void kalmite_subtract_sized_double(int length, double a, const double *u, double *v)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         v[k] -= a * u[k];
     }
 }
@@ -3182,7 +3350,7 @@ KALMITE_INLINE void kalmite_subtract_sized_double(int length, double a, const do
 KALMITE_INLINE void kalmite_joseph_sized_double(int n, const double *h, double r, const double *Ph,
                                                 const double *gain, double *residue, double *P)
 {
-    double along_h, entry;
+    double along_h, entry, Ph_i, gain_i;
     for (int j = 0; j < n; j++) {
         along_h = -0.0;
         KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
@@ -3191,14 +3359,21 @@ KALMITE_INLINE void kalmite_joseph_sized_double(int n, const double *h, double r
         residue[j] = along_h - r * gain[j];
     }
     for (int i = 0; i < n; i++) {
-        for (int j = 0; j < i + 1; j++) {
-            entry = P[i * n + j] - Ph[i] * gain[j];
-            /* else it does not lie along h */
-            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[j]))) {
-                entry -= gain[i] * residue[j];
+        /* read once: the compiler may fear that a write to P changes them */
+        Ph_i = Ph[i];
+        gain_i = gain[i];
+        /* to a fixed bound, so that it can be unrolled */
+        KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
+            if (k > i) {
+                break;
             }
-            P[i * n + j] = entry;
-            P[j * n + i] = entry;
+            entry = P[i * n + k] - Ph_i * gain[k];
+            /* else it does not lie along h */
+            if (!(KALMITE_KNOWN_ZERO(h[i]) && KALMITE_KNOWN_ZERO(h[k]))) {
+                entry -= gain_i * residue[k];
+            }
+            P[i * n + k] = entry;
+            P[k * n + i] = entry;
         }
     }
 }
@@ -3220,105 +3395,37 @@ KALMITE_INLINE double kalmite_update_one_sized_double(int n, const double *h, do
     return y * precision * y;
 }
 
-KALMITE_INLINE double kalmite_update_sized_double(int n, int m, const double *H, const double *r,
-                                                  const double *z, double *work, double *x,
-                                                  double *P, double *s)
+KALMITE_INLINE int kalmite_update_from_sized_double(int n, int m, const double *H, const double *r,
+                                                    const double *z, const double *base,
+                                                    double *work, double *x, double *P, double *nis)
 {
-    double nis = 0.0;
+    int complete = 1;
+    double shifted, s;
+    const double *h;
     for (int i = 0; i < m; i++) {
-        s[i] = 1.0;
         if (KALMITE_IS_READ(z[i])) {
-            nis += kalmite_update_one_sized_double(n, H + i * n, r[i], z[i], work, x, P, s + i);
+            h = H + i * n;
+            shifted =
+                base ? kalmite_rounded_double(z[i] - kalmite_inner_sized_double(n, h, base, -0.0)) :
+                z[i];
+            nis[0] += kalmite_update_one_sized_double(n, h, r[i], shifted, work, x, P, &s);
+        } else {
+            complete = 0;
         }
     }
-    return nis;
-}
-
-KALMITE_INLINE void kalmite_join_state_sized_double(int n, double *parts, double *x)
-{
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_double(parts[n + i], parts[2 * n + i] + x[i], parts + i);
-    }
-}
-
-KALMITE_INLINE int kalmite_is_finite_sized_double(int length, const double *v)
-{
-    double zero = 0.0;
-    for (int k = 0; k < length; k++) {
-        zero += 0.0 * v[k];
-    }
-    return zero == 0.0;
-}
-
-KALMITE_INLINE int kalmite_has_negative_sized_double(int n, const double *C)
-{
-    for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-KALMITE_INLINE int kalmite_is_sound_sized_double(int n, double danger, double limit,
-                                                 const double *x, const double *P)
-{
-    double row;
-    double everything = -0.0;
-    for (int i = 0; i < n; i++) {
-        row = x[i];
-        for (int j = 0; j < i + 1; j++) {
-            row += P[i * n + j];
-        }
-        everything += row;
-    }
-    return danger + 0.0 * everything < limit && !kalmite_has_negative_sized_double(n, P);
-}
-
-KALMITE_INLINE int kalmite_has_gap_sized_double(int m, const double *z)
-{
-    for (int k = 0; k < m; k++) {
-        if (!KALMITE_IS_READ(z[k])) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-/* Store the next x and P, and y' S^-1 y. Returns how much rounding errors may have grown. */
-KALMITE_INLINE double kalmite_try_sized_double(const kalmite_call_double *call, const double *x,
-                                               const double *P, double *work, double *x_next,
-                                               double *P_next, double *nis)
-{
-    const int n = call->n, m = call->m;
-    double *r = work, *s = r + m, *rest = s + m;
-    double danger = 0;
-    if (call->F) {
-        kalmite_predict_sized_double(n, call->F, call->Q, x, P, rest, x_next, P_next);
-        kalmite_control_sized_double(n, call->controls, call->B, call->u, x_next);
-    } else {
-        kalmite_copy_sized_double(n, x, x_next);
-        kalmite_copy_rows_sized_double(n, n, P, P_next);
-    }
-    if (m > 0) {
-        kalmite_diagonal_sized_double(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
-            kalmite_exposure_sized_double(n, m, call->H, r, P_next);
-        *nis = kalmite_update_sized_double(n, m, call->H, r, call->z, rest, x_next, P_next, s);
-    }
-    return danger;
+    return complete;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   `parts` is NULL, or holds what kalmite_cut_state made of x: then only its carries were tried. */
+   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
 KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, double danger,
-                                             double nis, double *x_next, const double *P_next,
-                                             double *work, double *x, double *P, double *low,
-                                             double *parts)
+                                             double nis, int complete, double *base, double *x_next,
+                                             const double *P_next, double *work, double *x,
+                                             double *P, double *low)
 {
-    const int n = call->n, m = call->m;
-    if (parts) {
-        kalmite_join_state_sized_double(n, parts, x_next);
+    const int n = call->n;
+    if (base) {
+        kalmite_add_base_sized_double(n, base, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_sized_double(call->controls, call->u)) {
         return 0;
@@ -3329,10 +3436,8 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && (m == 0 || kalmite_has_gap_sized_double(m, call->z))) {
-        if (kalmite_has_grown_sized_double(n, P, P_next, work, low)) {
-            return 0;
-        }
+    if (call->F && !complete && kalmite_has_grown_sized_double(n, P, P_next, work, low)) {
+        return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
         kalmite_copy_double(n, x_next, x);
@@ -3341,8 +3446,8 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
         kalmite_copy_sized_double(n, x_next, x);
         kalmite_copy_rows_sized_double(n, n, P_next, P);
     }
-    if (parts) {
-        kalmite_copy_sized_double(n, parts, low + KALMITE_BEFORE_CARRIES(n));
+    if (base) {
+        kalmite_copy_sized_double(n, base, low + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -3350,16 +3455,42 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
     return 1;
 }
 
-/* Try, then keep. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
 KALMITE_INLINE int kalmite_quick_sized_double(const kalmite_call_double *call, double *work,
-                                              double *x, double *P, double *low, double *parts)
+                                              double *x, double *P, double *low, double *carries)
 {
-    const int n = call->n;
-    double *x_next = work, *P_next = work + KALMITE_QUICK_WORK(n, call->m) - n * n, nis = 0;
-    const double danger =
-        kalmite_try_sized_double(call, parts ? parts : x, P, x_next + n, x_next, P_next, &nis);
-    return kalmite_keep_sized_double(call, danger, nis, x_next, P_next, x_next + n, x, P, low,
-                                     parts);
+    const int n = call->n, m = call->m;
+    const double *start = carries ? carries : x;
+    double *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
+    double *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
+    int complete = 0;
+    if (carries) {
+        kalmite_load_carries_sized_double(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    }
+    if (call->F) {
+        kalmite_predict_sized_double(n, call->F, call->Q, start, P, rest, x_next, P_next);
+        if (base) {
+            kalmite_transform_sized_double(n, n, call->F, x, base);
+            kalmite_shift_base_sized_double(n, call->F, x, carries, base, x_next);
+        }
+        kalmite_control_sized_double(n, call->controls, call->B, call->u, x_next);
+    } else {
+        kalmite_copy_sized_double(n, start, x_next);
+        if (base) {
+            kalmite_copy_sized_double(n, x, base);
+        }
+        kalmite_copy_rows_sized_double(n, n, P, P_next);
+    }
+    if (m > 0) {
+        kalmite_diagonal_sized_double(m, call->R, r);
+        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
+            kalmite_exposure_sized_double(n, m, call->H, r, P_next);
+        complete =
+            kalmite_update_from_sized_double(n, m, call->H, r, call->z, base, rest, x_next, P_next,
+                                             &nis);
+    }
+    return kalmite_keep_sized_double(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
+                                     low);
 }
 
 /* == The quick path in vectors =================================================================
@@ -3378,7 +3509,7 @@ KALMITE_INLINE int kalmite_quick_sized_double(const kalmite_call_double *call, d
 #define KALMITE_WIDTH_double (KALMITE_VECTOR_BYTES / 8)
 #define KALMITE_STRIDE(T, n) (((n) + KALMITE_WIDTH_##T - 1) & -KALMITE_WIDTH_##T)
 #define KALMITE_WORK(T, name, n, m)                                                                \
-    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + 2 * (m)]                                   \
+    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + (m)]                                       \
         __attribute__((__aligned__(KALMITE_VECTOR_BYTES)))
 
 typedef float kalmite_vector_float __attribute__((__vector_size__(KALMITE_VECTOR_BYTES)));
@@ -3708,59 +3839,82 @@ KALMITE_INLINE float kalmite_update_one_wide_float(int n, const float *h, float 
     return y * precision * y;
 }
 
-KALMITE_INLINE float kalmite_update_wide_float(int n, int m, const float *H, const float *r,
-                                               const float *z, float *work, float *x, float *P,
-                                               float *s)
+KALMITE_INLINE int kalmite_update_from_wide_float(int n, int m, const float *H, const float *r,
+                                                  const float *z, const float *base, float *work,
+                                                  float *x, float *P, float *nis)
 {
-    float nis = 0.0f;
+    int complete = 1;
+    float shifted, s;
+    const float *h;
     if (n <= 4) {
         KALMITE_UNROLL for (int i = 0; i < m; i++) {
-            s[i] = 1.0f;
             if (KALMITE_IS_READ(z[i])) {
-                nis +=
-                    kalmite_update_one_wide_float(n, H + i * KALMITE_STRIDE(float, n), r[i], z[i],
-                                                  work, x, P, s + i);
+                h = H + i * KALMITE_STRIDE(float, n);
+                shifted =
+                    base ? kalmite_rounded_float(z[i] - kalmite_inner_wide_float(n, h, base,
+                    -0.0f)) : z[i];
+                nis[0] += kalmite_update_one_wide_float(n, h, r[i], shifted, work, x, P, &s);
+            } else {
+                complete = 0;
             }
         }
     } else {
         for (int i = 0; i < m; i++) {
-            s[i] = 1.0f;
             if (KALMITE_IS_READ(z[i])) {
-                nis +=
-                    kalmite_update_one_wide_float(n, H + i * KALMITE_STRIDE(float, n), r[i], z[i],
-                                                  work, x, P, s + i);
+                h = H + i * KALMITE_STRIDE(float, n);
+                shifted =
+                    base ? kalmite_rounded_float(z[i] - kalmite_inner_wide_float(n, h, base,
+                    -0.0f)) : z[i];
+                nis[0] += kalmite_update_one_wide_float(n, h, r[i], shifted, work, x, P, &s);
+            } else {
+                complete = 0;
             }
         }
     }
-    return nis;
+    return complete;
 }
 
 /* Try on padded copies, then keep. */
 KALMITE_INLINE int kalmite_quick_wide_float(const kalmite_call_float *call, float *work, float *x,
-                                            float *P, float *low, float *parts)
+                                            float *P, float *low, float *carries)
 {
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(float, n);
-    float *x_next = work, *P_next = x_next + row, *old_x = P_next + n * row, *old_P = old_x + row;
+    const float *start = carries ? carries : x;
+    float *x_next = work, *P_next = x_next + row, *old_P = P_next + n * row;
     float *F = old_P + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
-    float *rest = weights + row, *r = rest + (n + 3) * row, *s = r + m;
-    float danger = 0, nis = 0;
-    kalmite_pad_float(n, 1, parts ? parts : x, 0, 1, call->F ? old_x : x_next);
+    float *rest = weights + 2 * row, *r = rest + (n + 3) * row;
+    float *base = carries ? weights + row : NULL, danger = 0, nis = 0;
+    int complete = 0;
+    if (carries) {
+        kalmite_load_carries_flat_float(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    }
     kalmite_pad_float(n, n, P, n, 1, call->F ? old_P : P_next);
     if (call->F) {
         kalmite_pad_float(n, n, call->F, 1, n, F);
         kalmite_pad_float(n, n, call->Q, n, 1, Q);
-        kalmite_predict_wide_float(n, F, Q, old_x, old_P, rest, x_next, P_next);
+        kalmite_predict_wide_float(n, F, Q, start, old_P, rest, x_next, P_next);
+        if (base) {
+            kalmite_transform_wide_float(n, n, F, x, base);
+            kalmite_shift_base_flat_float(n, call->F, x, carries, base, x_next);
+        }
         kalmite_control_sized_float(n, call->controls, call->B, call->u, x_next);
+    } else {
+        kalmite_pad_float(n, 1, start, 0, 1, x_next);
+        if (base) {
+            kalmite_pad_float(n, 1, x, 0, 1, base);
+        }
     }
     if (m > 0) {
         kalmite_pad_float(n, m, call->H, n, 1, H);
         kalmite_diagonal_sized_float(m, call->R, r);
         kalmite_sensitivity_wide_float(n, m, H, r, weights);
         danger = kalmite_risk_wide_float(n, weights, P_next);
-        nis = kalmite_update_wide_float(n, m, H, r, call->z, rest, x_next, P_next, s);
+        complete =
+            kalmite_update_from_wide_float(n, m, H, r, call->z, base, rest, x_next, P_next, &nis);
     }
     kalmite_unpad_float(n, P_next, old_P);
-    return kalmite_keep_flat_float(call, danger, nis, x_next, old_P, rest, x, P, low, parts);
+    return kalmite_keep_flat_float(call, danger, nis, complete, base, x_next, old_P, rest, x, P,
+                                   low);
 }
 
 /* How many vectors hold `length` entries. */
@@ -3956,48 +4110,68 @@ KALMITE_INLINE double kalmite_update_one_wide_double(int n, const double *h, dou
     return y * precision * y;
 }
 
-KALMITE_INLINE double kalmite_update_wide_double(int n, int m, const double *H, const double *r,
-                                                 const double *z, double *work, double *x,
-                                                 double *P, double *s)
+KALMITE_INLINE int kalmite_update_from_wide_double(int n, int m, const double *H, const double *r,
+                                                   const double *z, const double *base,
+                                                   double *work, double *x, double *P, double *nis)
 {
-    double nis = 0.0;
+    int complete = 1;
+    double shifted, s;
+    const double *h;
     for (int i = 0; i < m; i++) {
-        s[i] = 1.0;
         if (KALMITE_IS_READ(z[i])) {
-            nis +=
-                kalmite_update_one_wide_double(n, H + i * KALMITE_STRIDE(double, n), r[i], z[i],
-                                               work, x, P, s + i);
+            h = H + i * KALMITE_STRIDE(double, n);
+            shifted =
+                base ? kalmite_rounded_double(z[i] - kalmite_inner_wide_double(n, h, base, -0.0)) :
+                z[i];
+            nis[0] += kalmite_update_one_wide_double(n, h, r[i], shifted, work, x, P, &s);
+        } else {
+            complete = 0;
         }
     }
-    return nis;
+    return complete;
 }
 
 /* Try on padded copies, then keep. */
 KALMITE_INLINE int kalmite_quick_wide_double(const kalmite_call_double *call, double *work,
-                                             double *x, double *P, double *low, double *parts)
+                                             double *x, double *P, double *low, double *carries)
 {
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(double, n);
-    double *x_next = work, *P_next = x_next + row, *old_x = P_next + n * row, *old_P = old_x + row;
+    const double *start = carries ? carries : x;
+    double *x_next = work, *P_next = x_next + row, *old_P = P_next + n * row;
     double *F = old_P + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
-    double *rest = weights + row, *r = rest + (n + 3) * row, *s = r + m;
-    double danger = 0, nis = 0;
-    kalmite_pad_double(n, 1, parts ? parts : x, 0, 1, call->F ? old_x : x_next);
+    double *rest = weights + 2 * row, *r = rest + (n + 3) * row;
+    double *base = carries ? weights + row : NULL, danger = 0, nis = 0;
+    int complete = 0;
+    if (carries) {
+        kalmite_load_carries_flat_double(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    }
     kalmite_pad_double(n, n, P, n, 1, call->F ? old_P : P_next);
     if (call->F) {
         kalmite_pad_double(n, n, call->F, 1, n, F);
         kalmite_pad_double(n, n, call->Q, n, 1, Q);
-        kalmite_predict_wide_double(n, F, Q, old_x, old_P, rest, x_next, P_next);
+        kalmite_predict_wide_double(n, F, Q, start, old_P, rest, x_next, P_next);
+        if (base) {
+            kalmite_transform_wide_double(n, n, F, x, base);
+            kalmite_shift_base_flat_double(n, call->F, x, carries, base, x_next);
+        }
         kalmite_control_sized_double(n, call->controls, call->B, call->u, x_next);
+    } else {
+        kalmite_pad_double(n, 1, start, 0, 1, x_next);
+        if (base) {
+            kalmite_pad_double(n, 1, x, 0, 1, base);
+        }
     }
     if (m > 0) {
         kalmite_pad_double(n, m, call->H, n, 1, H);
         kalmite_diagonal_sized_double(m, call->R, r);
         kalmite_sensitivity_wide_double(n, m, H, r, weights);
         danger = kalmite_risk_wide_double(n, weights, P_next);
-        nis = kalmite_update_wide_double(n, m, H, r, call->z, rest, x_next, P_next, s);
+        complete =
+            kalmite_update_from_wide_double(n, m, H, r, call->z, base, rest, x_next, P_next, &nis);
     }
     kalmite_unpad_double(n, P_next, old_P);
-    return kalmite_keep_flat_double(call, danger, nis, x_next, old_P, rest, x, P, low, parts);
+    return kalmite_keep_flat_double(call, danger, nis, complete, base, x_next, old_P, rest, x, P,
+                                    low);
 }
 
 #else
@@ -4013,79 +4187,6 @@ KALMITE_INLINE int kalmite_count_terms_flat_float(int count, int n, const float 
         }
     }
     return terms;
-}
-
-KALMITE_INLINE void kalmite_cut_state_flat_float(int n, const float *F, const float *x,
-                                                 const float *carries, float *parts)
-{
-    float *base = parts + n;
-    float *drift = base + n;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        parts[i] = kalmite_carried_float(x[i], carries[i]);
-        base[i] = x[i];
-        drift[i] = -0.0f;
-        if (F && kalmite_persists_float(F[i * n + i])) {
-            KALMITE_UNROLL for (int j = 0; j < n; j++) {
-                drift[i] =
-                    kalmite_add_product_float(drift[i], F[i * n + j] - (i == j ? 1.0f : 0.0f),
-                                              x[j]);
-            }
-        } else if (F) {
-            base[i] = kalmite_dot_flat_float(n, F + i * n, x, 1, -0.0f);
-        }
-    }
-}
-
-KALMITE_INLINE int kalmite_shift_readings_flat_float(int n, int m, const float *H, const float *z,
-                                                     const float *parts, float *out)
-{
-    float from_base;
-    KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        from_base =
-            kalmite_rounded_float(z[i] - kalmite_dot_flat_float(n, H + i * n, parts + n, 1, -0.0f));
-        out[i] = from_base - kalmite_dot_flat_float(n, H + i * n, parts + 2 * n, 1, -0.0f);
-        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
-            return 0;
-        }
-    }
-    return 1;
-}
-
-KALMITE_INLINE void kalmite_cut_state_sized_float(int n, const float *F, const float *x,
-                                                  const float *carries, float *parts)
-{
-    float *base = parts + n;
-    float *drift = base + n;
-    for (int i = 0; i < n; i++) {
-        parts[i] = kalmite_carried_float(x[i], carries[i]);
-        base[i] = x[i];
-        drift[i] = -0.0f;
-        if (F && kalmite_persists_float(F[i * n + i])) {
-            for (int j = 0; j < n; j++) {
-                drift[i] =
-                    kalmite_add_product_float(drift[i], F[i * n + j] - (i == j ? 1.0f : 0.0f),
-                                              x[j]);
-            }
-        } else if (F) {
-            base[i] = kalmite_dot_sized_float(n, F + i * n, x, 1, -0.0f);
-        }
-    }
-}
-
-KALMITE_INLINE int kalmite_shift_readings_sized_float(int n, int m, const float *H, const float *z,
-                                                      const float *parts, float *out)
-{
-    float from_base;
-    for (int i = 0; i < m; i++) {
-        from_base =
-            kalmite_rounded_float(z[i] - kalmite_dot_sized_float(n, H + i * n, parts + n, 1,
-            -0.0f));
-        out[i] = from_base - kalmite_dot_sized_float(n, H + i * n, parts + 2 * n, 1, -0.0f);
-        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
-            return 0;
-        }
-    }
-    return 1;
 }
 
 KALMITE_INLINE int kalmite_is_correlated_flat_float(int m, const float *R)
@@ -4136,30 +4237,11 @@ KALMITE_INLINE int kalmite_is_sparse_float(const kalmite_call_float *call)
     return 2 * (F_terms + kalmite_count_terms_flat_float(m, n, call->H)) <= rows * n;
 }
 
-/* Cut x into parts, and make the call one for its carries. Returns whether that worked. */
-KALMITE_INLINE int kalmite_cut_float(kalmite_call_float *call, const float *x, const float *carries,
-                                     float *parts)
+/* The quick path, in the style that suits the call. The user may have written to P or Q. */
+KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *call, float *work, float *x,
+                                       float *P, float *low, float *carries)
 {
-    const int n = call->n, m = call->m;
-    const float *z = call->z;
-    float *shifted = parts + 3 * n;
-    call->z = shifted;
-    if (kalmite_is_short_float(call)) {
-        kalmite_cut_state_flat_float(n, call->F, x, carries, parts);
-        return kalmite_shift_readings_flat_float(n, m, call->H, z, parts, shifted);
-    }
-    kalmite_cut_state_sized_float(n, call->F, x, carries, parts);
-    return kalmite_shift_readings_sized_float(n, m, call->H, z, parts, shifted);
-}
-
-/* The quick path, in the style that suits the call. The user may have written to P or Q.
-   `spare` holds 3 n + m numbers. */
-KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *given, float *work, float *spare,
-                                       float *x, float *P, float *low)
-{
-    kalmite_call_float own = *given, *call = &own;
     const int n = call->n;
-    float *parts = KALMITE_IS_NARROW(float) ? spare : NULL;
     if (n <= 4 ? kalmite_has_negative_flat_float(n, P) : kalmite_has_negative_sized_float(n, P)) {
         return 0;
     }
@@ -4169,19 +4251,16 @@ KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *given, float *w
          kalmite_has_negative_sized_float(n, call->Q))) {
         return 0;
     }
-    if (parts && !kalmite_cut_float(call, x, low + KALMITE_BEFORE_CARRIES(n), parts)) {
-        return 0;
-    }
 #ifdef KALMITE_VECTOR_BYTES
     if ((n > 4 || (n == 4 && sizeof(float) == 4)) && n <= 16 && call->m <= 16 &&
         call->controls <= 16 && !kalmite_is_sparse_float(call)) {
-        return kalmite_quick_wide_float(call, work, x, P, low, parts);
+        return kalmite_quick_wide_float(call, work, x, P, low, carries);
     }
 #endif
     if (kalmite_is_short_float(call)) {
-        return kalmite_quick_flat_float(call, work, x, P, low, parts);
+        return kalmite_quick_flat_float(call, work, x, P, low, carries);
     }
-    return kalmite_quick_sized_float(call, work, x, P, low, parts);
+    return kalmite_quick_sized_float(call, work, x, P, low, carries);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */
@@ -4202,80 +4281,6 @@ KALMITE_INLINE int kalmite_count_terms_flat_double(int count, int n, const doubl
         }
     }
     return terms;
-}
-
-KALMITE_INLINE void kalmite_cut_state_flat_double(int n, const double *F, const double *x,
-                                                  const double *carries, double *parts)
-{
-    double *base = parts + n;
-    double *drift = base + n;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        parts[i] = kalmite_carried_double(x[i], carries[i]);
-        base[i] = x[i];
-        drift[i] = -0.0;
-        if (F && kalmite_persists_double(F[i * n + i])) {
-            KALMITE_UNROLL for (int j = 0; j < n; j++) {
-                drift[i] =
-                    kalmite_add_product_double(drift[i], F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
-            }
-        } else if (F) {
-            base[i] = kalmite_dot_flat_double(n, F + i * n, x, 1, -0.0);
-        }
-    }
-}
-
-KALMITE_INLINE int kalmite_shift_readings_flat_double(int n, int m, const double *H,
-                                                      const double *z, const double *parts,
-                                                      double *out)
-{
-    double from_base;
-    KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        from_base =
-            kalmite_rounded_double(z[i] - kalmite_dot_flat_double(n, H + i * n, parts + n, 1,
-            -0.0));
-        out[i] = from_base - kalmite_dot_flat_double(n, H + i * n, parts + 2 * n, 1, -0.0);
-        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
-            return 0;
-        }
-    }
-    return 1;
-}
-
-KALMITE_INLINE void kalmite_cut_state_sized_double(int n, const double *F, const double *x,
-                                                   const double *carries, double *parts)
-{
-    double *base = parts + n;
-    double *drift = base + n;
-    for (int i = 0; i < n; i++) {
-        parts[i] = kalmite_carried_double(x[i], carries[i]);
-        base[i] = x[i];
-        drift[i] = -0.0;
-        if (F && kalmite_persists_double(F[i * n + i])) {
-            for (int j = 0; j < n; j++) {
-                drift[i] =
-                    kalmite_add_product_double(drift[i], F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
-            }
-        } else if (F) {
-            base[i] = kalmite_dot_sized_double(n, F + i * n, x, 1, -0.0);
-        }
-    }
-}
-
-KALMITE_INLINE int kalmite_shift_readings_sized_double(int n, int m, const double *H,
-                                                       const double *z, const double *parts,
-                                                       double *out)
-{
-    double from_base;
-    for (int i = 0; i < m; i++) {
-        from_base =
-            kalmite_rounded_double(z[i] - kalmite_dot_sized_double(n, H + i * n, parts + n, 1,
-            -0.0));
-        out[i] = from_base - kalmite_dot_sized_double(n, H + i * n, parts + 2 * n, 1, -0.0);
-        if (!KALMITE_IS_READ(out[i]) && KALMITE_IS_READ(z[i])) {
-            return 0;
-        }
-    }
-    return 1;
 }
 
 KALMITE_INLINE int kalmite_is_correlated_flat_double(int m, const double *R)
@@ -4326,30 +4331,11 @@ KALMITE_INLINE int kalmite_is_sparse_double(const kalmite_call_double *call)
     return 2 * (F_terms + kalmite_count_terms_flat_double(m, n, call->H)) <= rows * n;
 }
 
-/* Cut x into parts, and make the call one for its carries. Returns whether that worked. */
-KALMITE_INLINE int kalmite_cut_double(kalmite_call_double *call, const double *x,
-                                      const double *carries, double *parts)
+/* The quick path, in the style that suits the call. The user may have written to P or Q. */
+KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *call, double *work, double *x,
+                                        double *P, double *low, double *carries)
 {
-    const int n = call->n, m = call->m;
-    const double *z = call->z;
-    double *shifted = parts + 3 * n;
-    call->z = shifted;
-    if (kalmite_is_short_double(call)) {
-        kalmite_cut_state_flat_double(n, call->F, x, carries, parts);
-        return kalmite_shift_readings_flat_double(n, m, call->H, z, parts, shifted);
-    }
-    kalmite_cut_state_sized_double(n, call->F, x, carries, parts);
-    return kalmite_shift_readings_sized_double(n, m, call->H, z, parts, shifted);
-}
-
-/* The quick path, in the style that suits the call. The user may have written to P or Q.
-   `spare` holds 3 n + m numbers. */
-KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *given, double *work,
-                                        double *spare, double *x, double *P, double *low)
-{
-    kalmite_call_double own = *given, *call = &own;
     const int n = call->n;
-    double *parts = KALMITE_IS_NARROW(double) ? spare : NULL;
     if (n <= 4 ? kalmite_has_negative_flat_double(n, P) : kalmite_has_negative_sized_double(n, P)) {
         return 0;
     }
@@ -4359,19 +4345,16 @@ KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *given, double
          kalmite_has_negative_sized_double(n, call->Q))) {
         return 0;
     }
-    if (parts && !kalmite_cut_double(call, x, low + KALMITE_BEFORE_CARRIES(n), parts)) {
-        return 0;
-    }
 #ifdef KALMITE_VECTOR_BYTES
     if ((n > 4 || (n == 4 && sizeof(double) == 4)) && n <= 16 && call->m <= 16 &&
         call->controls <= 16 && !kalmite_is_sparse_double(call)) {
-        return kalmite_quick_wide_double(call, work, x, P, low, parts);
+        return kalmite_quick_wide_double(call, work, x, P, low, carries);
     }
 #endif
     if (kalmite_is_short_double(call)) {
-        return kalmite_quick_flat_double(call, work, x, P, low, parts);
+        return kalmite_quick_flat_double(call, work, x, P, low, carries);
     }
-    return kalmite_quick_sized_double(call, work, x, P, low, parts);
+    return kalmite_quick_sized_double(call, work, x, P, low, carries);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */
@@ -5360,8 +5343,8 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
         }                                                                                          \
         if (kf->form_ == KALMITE_PLAIN) {                                                          \
             KALMITE_WORK(T, work, N, M);                                                           \
-            T spare[3 * (N) + (M)];                                                                \
-            if (kalmite_quick_##T(&call, work, spare, kf->x, (T *)kf->P, kf->memory_)) {           \
+            T spare[2 * (N)], *carries = KALMITE_IS_NARROW(T) ? spare : NULL;                      \
+            if (kalmite_quick_##T(&call, work, kf->x, (T *)kf->P, kf->memory_, carries)) {         \
                 if (call.m > 0) {                                                                  \
                     kf->ungated_ = call.distance == NULL;                                          \
                 }                                                                                  \
@@ -5590,12 +5573,18 @@ KALMITE_SHARED kalmite_status kalmite_fault_float(int m, const float *z, int con
     return kalmite_is_finite_float(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
 }
 
+/* The same for one reading and one control, by value so that a step keeps them in registers. */
+KALMITE_APART kalmite_status kalmite_scalar_fault_float(float z, float u)
+{
+    return kalmite_fault_float(1, &z, 1, &u);
+}
+
 /* Start x from the reading z = h x, if there is one. */
 KALMITE_SHARED kalmite_status kalmite_begin_float(float h, float z, float u, float *x, int *started)
 {
     const float given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
     if (!kalmite_is_finite_float(2, given)) {
-        return kalmite_fault_float(1, &z, 1, &u);
+        return kalmite_scalar_fault_float(z, u);
     }
     if (KALMITE_IS_READ(z)) {
         *x = given[0];
@@ -5612,18 +5601,18 @@ KALMITE_INLINE void kalmite_keep_carries_float(int n, const float *carries, floa
     }
 }
 
-/* The next x: f x + push, corrected by gain (z - h x). A large gain needs no carry. */
+/* The next x: f x + push, corrected by gain (z - h x). An x that fades fast needs no carry. */
 KALMITE_INLINE float kalmite_follow_float(float f, float push, float gain, float h, float z,
                                           float x, float *carry)
 {
-    if (KALMITE_IS_NARROW(float) && kalmite_persists_float(f)) {
-        const float change = kalmite_carried_float(x, *carry) + (f - 1) * x + push;
-        if (!KALMITE_IS_READ(z)) {
-            return kalmite_add_change_float(x, change, carry);
+    if (KALMITE_IS_NARROW(float)) {
+        float change = kalmite_carried_float(x, *carry) + (f - 1) * x + push, pole = f;
+        if (KALMITE_IS_READ(z)) {
+            change += gain * (kalmite_rounded_float(z - h * x) - h * change);
+            pole -= f * gain * h;
         }
-        if (2 * (gain * h) < 1) {
-            const float y = kalmite_rounded_float(z - h * x) - h * change;
-            return kalmite_add_change_float(x, change + gain * y, carry);
+        if (KALMITE_LIKELY(kalmite_persists_float(pole))) {
+            return kalmite_add_change_float(x, change, carry);
         }
     }
     *carry = 0;
@@ -5675,7 +5664,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
         next[0] = kalmite_follow_float(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
     }
     if (!kalmite_is_finite_flat_float(2, next)) {
-        return kalmite_fault_float(1, &z, 1, &u);
+        return kalmite_scalar_fault_float(z, u);
     }
     kalmite_keep_carries_float(1, &carry, &kf->carry_);
     kf->x = next[0];
@@ -5711,7 +5700,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_float(kalmite_exponenti
     }
     const float x = kalmite_follow_float(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_float(1, &x)) {
-        return kalmite_fault_float(1, &z, 1, &u);
+        return kalmite_scalar_fault_float(z, u);
     }
     kf->x = x;
     kalmite_keep_carries_float(1, &carry, &kf->carry_);
@@ -5722,7 +5711,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_float(kalmite_exponenti
 KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float z, float u,
                                        float *x, float *kept)
 {
-    float change[3] = {0, x[1], x[2]}, carries[3], *next = x, y;
+    float change[3] = {0, x[1], x[2]}, carries[3], *next = x;
     if (KALMITE_IS_NARROW(float)) {
         next = change;
         change[0] = kalmite_carried_float(x[0], kept[0]);
@@ -5739,10 +5728,10 @@ KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float
         const float held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
         kalmite_correct_flat_float(n, held + 3 - n, u, next);
     }
-    y =
-        kalmite_innovation_float(KALMITE_IS_NARROW(float) ? kalmite_rounded_float(z - x[0]) : z,
-                                 next[0]);
-    kalmite_correct_flat_float(n, gain, y, next);
+    if (KALMITE_IS_READ(z)) {
+        const float shifted = KALMITE_IS_NARROW(float) ? kalmite_rounded_float(z - x[0]) : z;
+        kalmite_correct_flat_float(n, gain, shifted - next[0], next);
+    }
     if (KALMITE_IS_NARROW(float)) {
         KALMITE_UNROLL for (int i = 0; i < n; i++) {
             x[i] = kalmite_add_change_float(x[i], change[i], carries + i);
@@ -5783,7 +5772,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_float(kalmite_alpha_beta
         return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
     }
     if (!kalmite_track_float(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
-        return kalmite_fault_float(1, &z, 1, &u);
+        return kalmite_scalar_fault_float(z, u);
     }
     kf->x = next[0];
     kf->v = next[1];
@@ -5820,7 +5809,7 @@ kalmite_alpha_beta_gamma_step_float(kalmite_alpha_beta_gamma_float *kf, float z,
         return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
     }
     if (!kalmite_track_float(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
-        return kalmite_fault_float(1, &z, 1, &u);
+        return kalmite_scalar_fault_float(z, u);
     }
     kf->x = next[0];
     kf->v = next[1];
@@ -5854,11 +5843,11 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
         const float *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
             const float base = kalmite_base_float(n, F, x, i), own = base != 0 ? 1 : 0;
-            float change = kalmite_carried_float(base, carries[i]);
+            float drift = 0;
             for (int j = 0; j < n; j++) {
-                change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
+                drift += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
-            next[i] = change;
+            next[i] = kalmite_rounded_float(drift) + kalmite_carried_float(base, carries[i]);
         }
     } else {
         kalmite_transform_float(n, n, F, x, next);
@@ -5969,13 +5958,19 @@ KALMITE_SHARED kalmite_status kalmite_fault_double(int m, const double *z, int c
     return kalmite_is_finite_double(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
 }
 
+/* The same for one reading and one control, by value so that a step keeps them in registers. */
+KALMITE_APART kalmite_status kalmite_scalar_fault_double(double z, double u)
+{
+    return kalmite_fault_double(1, &z, 1, &u);
+}
+
 /* Start x from the reading z = h x, if there is one. */
 KALMITE_SHARED kalmite_status kalmite_begin_double(double h, double z, double u, double *x,
                                                    int *started)
 {
     const double given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
     if (!kalmite_is_finite_double(2, given)) {
-        return kalmite_fault_double(1, &z, 1, &u);
+        return kalmite_scalar_fault_double(z, u);
     }
     if (KALMITE_IS_READ(z)) {
         *x = given[0];
@@ -5992,18 +5987,18 @@ KALMITE_INLINE void kalmite_keep_carries_double(int n, const double *carries, do
     }
 }
 
-/* The next x: f x + push, corrected by gain (z - h x). A large gain needs no carry. */
+/* The next x: f x + push, corrected by gain (z - h x). An x that fades fast needs no carry. */
 KALMITE_INLINE double kalmite_follow_double(double f, double push, double gain, double h, double z,
                                             double x, double *carry)
 {
-    if (KALMITE_IS_NARROW(double) && kalmite_persists_double(f)) {
-        const double change = kalmite_carried_double(x, *carry) + (f - 1) * x + push;
-        if (!KALMITE_IS_READ(z)) {
-            return kalmite_add_change_double(x, change, carry);
+    if (KALMITE_IS_NARROW(double)) {
+        double change = kalmite_carried_double(x, *carry) + (f - 1) * x + push, pole = f;
+        if (KALMITE_IS_READ(z)) {
+            change += gain * (kalmite_rounded_double(z - h * x) - h * change);
+            pole -= f * gain * h;
         }
-        if (2 * (gain * h) < 1) {
-            const double y = kalmite_rounded_double(z - h * x) - h * change;
-            return kalmite_add_change_double(x, change + gain * y, carry);
+        if (KALMITE_LIKELY(kalmite_persists_double(pole))) {
+            return kalmite_add_change_double(x, change, carry);
         }
     }
     *carry = 0;
@@ -6055,7 +6050,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
         next[0] = kalmite_follow_double(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
     }
     if (!kalmite_is_finite_flat_double(2, next)) {
-        return kalmite_fault_double(1, &z, 1, &u);
+        return kalmite_scalar_fault_double(z, u);
     }
     kalmite_keep_carries_double(1, &carry, &kf->carry_);
     kf->x = next[0];
@@ -6091,7 +6086,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_double(kalmite_exponent
     }
     const double x = kalmite_follow_double(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_double(1, &x)) {
-        return kalmite_fault_double(1, &z, 1, &u);
+        return kalmite_scalar_fault_double(z, u);
     }
     kf->x = x;
     kalmite_keep_carries_double(1, &carry, &kf->carry_);
@@ -6102,7 +6097,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_double(kalmite_exponent
 KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, double z, double u,
                                         double *x, double *kept)
 {
-    double change[3] = {0, x[1], x[2]}, carries[3], *next = x, y;
+    double change[3] = {0, x[1], x[2]}, carries[3], *next = x;
     if (KALMITE_IS_NARROW(double)) {
         next = change;
         change[0] = kalmite_carried_double(x[0], kept[0]);
@@ -6119,10 +6114,10 @@ KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, do
         const double held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
         kalmite_correct_flat_double(n, held + 3 - n, u, next);
     }
-    y =
-        kalmite_innovation_double(KALMITE_IS_NARROW(double) ? kalmite_rounded_double(z - x[0]) : z,
-                                  next[0]);
-    kalmite_correct_flat_double(n, gain, y, next);
+    if (KALMITE_IS_READ(z)) {
+        const double shifted = KALMITE_IS_NARROW(double) ? kalmite_rounded_double(z - x[0]) : z;
+        kalmite_correct_flat_double(n, gain, shifted - next[0], next);
+    }
     if (KALMITE_IS_NARROW(double)) {
         KALMITE_UNROLL for (int i = 0; i < n; i++) {
             x[i] = kalmite_add_change_double(x[i], change[i], carries + i);
@@ -6163,7 +6158,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_double(kalmite_alpha_bet
         return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
     }
     if (!kalmite_track_double(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
-        return kalmite_fault_double(1, &z, 1, &u);
+        return kalmite_scalar_fault_double(z, u);
     }
     kf->x = next[0];
     kf->v = next[1];
@@ -6200,7 +6195,7 @@ kalmite_alpha_beta_gamma_step_double(kalmite_alpha_beta_gamma_double *kf, double
         return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
     }
     if (!kalmite_track_double(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
-        return kalmite_fault_double(1, &z, 1, &u);
+        return kalmite_scalar_fault_double(z, u);
     }
     kf->x = next[0];
     kf->v = next[1];
@@ -6234,11 +6229,11 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
         const double *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
             const double base = kalmite_base_double(n, F, x, i), own = base != 0 ? 1 : 0;
-            double change = kalmite_carried_double(base, carries[i]);
+            double drift = 0;
             for (int j = 0; j < n; j++) {
-                change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
+                drift += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
-            next[i] = change;
+            next[i] = kalmite_rounded_double(drift) + kalmite_carried_double(base, carries[i]);
         }
     } else {
         kalmite_transform_double(n, n, F, x, next);

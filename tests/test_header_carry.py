@@ -13,15 +13,15 @@ SLOW = km.Model(
     [[1, 0, 0.01], [0, 1, 0], [0, 0, 1]], np.eye(2, 3), [1e-6, 1, 1e-12], 1.0,
     x0=[PRESSURE, 0, 0], P0=[1e-3, 1, 1e-9],
 )  # fmt: skip
+TWINS = km.Model(np.eye(3), np.eye(2, 3), 1e-6, 1.0, x0=[PRESSURE, 0, PRESSURE], P0=1e-3)
 MODELS = {
     "plain": SLOW,
     "careful": SLOW.replace(R=[1, 0]),
     "correlated": SLOW.replace(R=[[1, 0.5], [0.5, 1]]),
     "leaking": SLOW.replace(F=SLOW.F - np.diag([2**-22, 0, 0])),
     "leaking, careful": SLOW.replace(F=SLOW.F - np.diag([2**-22, 0, 0]), R=[1, 0]),
-    "taking turns": km.Model(
-        np.eye(3)[[2, 1, 0]], np.eye(2, 3), 1e-6, 1.0, x0=[PRESSURE, 0, PRESSURE], P0=1e-3
-    ),
+    "taking turns": TWINS.replace(F=np.eye(3)[[2, 1, 0]]),
+    "mixing": TWINS.replace(F=[[0.75, 0, 0.25], [0, 1, 0], [0.25, 0, 0.75]]),
 }
 builds = pytest.mark.parametrize("build", ["optimised", "sanitised", "fast-math", "clang"])
 

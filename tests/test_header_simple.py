@@ -149,8 +149,14 @@ def test_changes_under_the_last_digit_add_up(c, form, parameters, exact):
     assert np.abs(c(form, parameters, z, u)[1] - exact.copy().run(z, u)).max() < 0.01
 
 
-def test_changes_under_the_last_digit_add_up_with_a_constant_gain(c):
-    F, x0 = [[1, 0, 0.5], [0, 1, 0], [0, 0, 0.25]], [101325, -3e4, 0]
+@pytest.mark.parametrize(
+    ("F", "x0"),
+    [
+        ([[1, 0, 0.5], [0, 1, 0], [0, 0, 0.25]], [101325, -3e4, 0]),
+        ([[0.75, 0, 0.25], [0, 1, 0], [0.25, 0, 0.75]], [101325, -3e4, 101325]),
+    ],
+)
+def test_changes_under_the_last_digit_add_up_with_a_constant_gain(c, F, x0):
     model = km.Model(F, np.eye(2, 3), 1e-6, 1, [0, 1, 0], x0, 1e-3)
     ours, z, u = km.SteadyStateFilter(model), np.tile([101327, -30001], (5000, 1)), [1e-4] * 5000
     numbers = np.concatenate([M.ravel() for M in (model.F, model.H, ours.K, model.B, model.x0)])

@@ -27,7 +27,7 @@ TRANSPARENT = {"splat": 0, "stride": 0, "where_read": 1}
 MACROS = {"any_read": "KALMITE_IS_READ", "known_zero": "KALMITE_KNOWN_ZERO"}
 
 # The kernels where nearly all of a step's time goes, and those that would become calls to libc.
-HOTTEST = {"clear", "copy", "dot", "joseph"}
+HOTTEST = {"clear", "copy", "dot", "exposure", "has_negative", "joseph", "scale", "subtract"}
 
 
 def kind(node: Node) -> str:

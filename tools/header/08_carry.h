@@ -7,7 +7,10 @@
 /* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
 KALMITE_INLINE real kalmite_rounded_real(real v)
 {
-#ifdef KALMITE_REGISTER_real
+#if defined(__GNUC__) && __GNUC__ >= 12 && !defined(__clang__) && \
+    !defined(__ASSOCIATIVE_MATH__) && __FLT_EVAL_METHOD__ == 0
+    return v; /* this compiler would say so if it regrouped sums */
+#elif defined(KALMITE_REGISTER_real)
     __asm__("" : KALMITE_REGISTER_real(v));
     return v;
 #else
@@ -33,5 +36,5 @@ KALMITE_INLINE real kalmite_add_change_real(real base, real change, real *carry)
 /* Whether f x is better made as x + (f - 1) x. In this range f - 1 is exact. */
 KALMITE_INLINE int kalmite_persists_real(real f)
 {
-    return 2 * KALMITE_MAGNITUDE_real(f - 1) < 1;
+    return KALMITE_MAGNITUDE_real(f - 1) < (real)0.5;
 }

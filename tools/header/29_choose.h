@@ -21,30 +21,11 @@ KALMITE_INLINE int kalmite_is_sparse_real(const kalmite_call_real *call)
     return 2 * (F_terms + kalmite_count_terms_flat_real(m, n, call->H)) <= rows * n;
 }
 
-/* Cut x into parts, and make the call one for its carries. Returns whether that worked. */
-KALMITE_INLINE int kalmite_cut_real(kalmite_call_real *call, const real *x, const real *carries,
-    real *parts)
+/* The quick path, in the style that suits the call. The user may have written to P or Q. */
+KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *call, real *work, real *x, real *P,
+    real *low, real *carries)
 {
-    const int n = call->n, m = call->m;
-    const real *z = call->z;
-    real *shifted = parts + 3 * n;
-    call->z = shifted;
-    if (kalmite_is_short_real(call)) {
-        kalmite_cut_state_flat_real(n, call->F, x, carries, parts);
-        return kalmite_shift_readings_flat_real(n, m, call->H, z, parts, shifted);
-    }
-    kalmite_cut_state_sized_real(n, call->F, x, carries, parts);
-    return kalmite_shift_readings_sized_real(n, m, call->H, z, parts, shifted);
-}
-
-/* The quick path, in the style that suits the call. The user may have written to P or Q.
-   `spare` holds 3 n + m numbers. */
-KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *given, real *work, real *spare,
-    real *x, real *P, real *low)
-{
-    kalmite_call_real own = *given, *call = &own;
     const int n = call->n;
-    real *parts = KALMITE_IS_NARROW(real) ? spare : NULL;
     if (n <= 4 ? kalmite_has_negative_flat_real(n, P) : kalmite_has_negative_sized_real(n, P)) {
         return 0;
     }
@@ -53,20 +34,17 @@ KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *given, real *work
         kalmite_has_negative_sized_real(n, call->Q))) {
         return 0;
     }
-    if (parts && !kalmite_cut_real(call, x, low + KALMITE_BEFORE_CARRIES(n), parts)) {
-        return 0;
-    }
 #ifdef KALMITE_VECTOR_BYTES
     if ((n > 4 || (n == 4 && sizeof(real) == 4)) && n <= 16 &&
         call->m <= 16 && call->controls <= 16 &&
         !kalmite_is_sparse_real(call)) {
-        return kalmite_quick_wide_real(call, work, x, P, low, parts);
+        return kalmite_quick_wide_real(call, work, x, P, low, carries);
     }
 #endif
     if (kalmite_is_short_real(call)) {
-        return kalmite_quick_flat_real(call, work, x, P, low, parts);
+        return kalmite_quick_flat_real(call, work, x, P, low, carries);
     }
-    return kalmite_quick_sized_real(call, work, x, P, low, parts);
+    return kalmite_quick_sized_real(call, work, x, P, low, carries);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */

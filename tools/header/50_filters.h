@@ -137,8 +137,8 @@
         } \
         if (kf->form_ == KALMITE_PLAIN) { \
             KALMITE_WORK(T, work, N, M); \
-            T spare[3 * (N) + (M)]; \
-            if (kalmite_quick_##T(&call, work, spare, kf->x, (T *)kf->P, kf->memory_)) { \
+            T spare[2 * (N)], *carries = KALMITE_IS_NARROW(T) ? spare : NULL; \
+            if (kalmite_quick_##T(&call, work, kf->x, (T *)kf->P, kf->memory_, carries)) { \
                 if (call.m > 0) { \
                     kf->ungated_ = call.distance == NULL; \
                 } \

@@ -23,12 +23,18 @@ KALMITE_SHARED kalmite_status kalmite_fault_real(int m, const real *z, int contr
     return kalmite_is_finite_real(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
 }
 
+/* The same for one reading and one control, by value so that a step keeps them in registers. */
+KALMITE_APART kalmite_status kalmite_scalar_fault_real(real z, real u)
+{
+    return kalmite_fault_real(1, &z, 1, &u);
+}
+
 /* Start x from the reading z = h x, if there is one. */
 KALMITE_SHARED kalmite_status kalmite_begin_real(real h, real z, real u, real *x, int *started)
 {
     const real given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
     if (!kalmite_is_finite_real(2, given)) {
-        return kalmite_fault_real(1, &z, 1, &u);
+        return kalmite_scalar_fault_real(z, u);
     }
     if (KALMITE_IS_READ(z)) {
         *x = given[0];
@@ -45,18 +51,18 @@ KALMITE_INLINE void kalmite_keep_carries_real(int n, const real *carries, real *
     }
 }
 
-/* The next x: f x + push, corrected by gain (z - h x). A large gain needs no carry. */
+/* The next x: f x + push, corrected by gain (z - h x). An x that fades fast needs no carry. */
 KALMITE_INLINE real kalmite_follow_real(real f, real push, real gain, real h, real z, real x,
     real *carry)
 {
-    if (KALMITE_IS_NARROW(real) && kalmite_persists_real(f)) {
-        const real change = kalmite_carried_real(x, *carry) + (f - 1) * x + push;
-        if (!KALMITE_IS_READ(z)) {
-            return kalmite_add_change_real(x, change, carry);
+    if (KALMITE_IS_NARROW(real)) {
+        real change = kalmite_carried_real(x, *carry) + (f - 1) * x + push, pole = f;
+        if (KALMITE_IS_READ(z)) {
+            change += gain * (kalmite_rounded_real(z - h * x) - h * change);
+            pole -= f * gain * h;
         }
-        if (2 * (gain * h) < 1) {
-            const real y = kalmite_rounded_real(z - h * x) - h * change;
-            return kalmite_add_change_real(x, change + gain * y, carry);
+        if (KALMITE_LIKELY(kalmite_persists_real(pole))) {
+            return kalmite_add_change_real(x, change, carry);
         }
     }
     *carry = 0;
@@ -108,7 +114,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
         next[0] = kalmite_follow_real(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
     }
     if (!kalmite_is_finite_flat_real(2, next)) {
-        return kalmite_fault_real(1, &z, 1, &u);
+        return kalmite_scalar_fault_real(z, u);
     }
     kalmite_keep_carries_real(1, &carry, &kf->carry_);
     kf->x = next[0];
@@ -144,7 +150,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_real(kalmite_exponentia
     }
     const real x = kalmite_follow_real(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_real(1, &x)) {
-        return kalmite_fault_real(1, &z, 1, &u);
+        return kalmite_scalar_fault_real(z, u);
     }
     kf->x = x;
     kalmite_keep_carries_real(1, &carry, &kf->carry_);
@@ -155,7 +161,7 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_real(kalmite_exponentia
 KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, real u, real *x,
     real *kept)
 {
-    real change[3] = {0, x[1], x[2]}, carries[3], *next = x, y;
+    real change[3] = {0, x[1], x[2]}, carries[3], *next = x;
     if (KALMITE_IS_NARROW(real)) {
         next = change;
         change[0] = kalmite_carried_real(x[0], kept[0]);
@@ -172,9 +178,10 @@ KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, 
         const real held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
         kalmite_correct_flat_real(n, held + 3 - n, u, next);
     }
-    y = kalmite_innovation_real(KALMITE_IS_NARROW(real) ? kalmite_rounded_real(z - x[0]) : z,
-        next[0]);
-    kalmite_correct_flat_real(n, gain, y, next);
+    if (KALMITE_IS_READ(z)) {
+        const real shifted = KALMITE_IS_NARROW(real) ? kalmite_rounded_real(z - x[0]) : z;
+        kalmite_correct_flat_real(n, gain, shifted - next[0], next);
+    }
     if (KALMITE_IS_NARROW(real)) {
         KALMITE_UNROLL for (int i = 0; i < n; i++) {
             x[i] = kalmite_add_change_real(x[i], change[i], carries + i);
@@ -215,7 +222,7 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_real(kalmite_alpha_beta_
         return kalmite_begin_real(1, z, u, &kf->x, &kf->started);
     }
     if (!kalmite_track_real(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
-        return kalmite_fault_real(1, &z, 1, &u);
+        return kalmite_scalar_fault_real(z, u);
     }
     kf->x = next[0];
     kf->v = next[1];
@@ -253,7 +260,7 @@ kalmite_alpha_beta_gamma_step_real(kalmite_alpha_beta_gamma_real *kf,
         return kalmite_begin_real(1, z, u, &kf->x, &kf->started);
     }
     if (!kalmite_track_real(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
-        return kalmite_fault_real(1, &z, 1, &u);
+        return kalmite_scalar_fault_real(z, u);
     }
     kf->x = next[0];
     kf->v = next[1];
@@ -286,11 +293,11 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_re
         const real *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
             const real base = kalmite_base_real(n, F, x, i), own = base != 0 ? 1 : 0;
-            real change = kalmite_carried_real(base, carries[i]);
+            real drift = 0;
             for (int j = 0; j < n; j++) {
-                change += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
+                drift += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
-            next[i] = change;
+            next[i] = kalmite_rounded_real(drift) + kalmite_carried_real(base, carries[i]);
         }
     } else {
         kalmite_transform_real(n, n, F, x, next);

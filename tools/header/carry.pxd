@@ -1,10 +1,11 @@
 # How the quick path carries the rounding errors of x. 08_carry.h says why, and has the externs.
 #
-# The filter is linear. So the state is cut into x, which moves by itself, and the carries, which
-# alone go through the step, on readings that are measured from x.
+# The next x is held as a base and a change, which are added only at the end. The carries start
+# the change, and every correction goes to it.
 
-from kalmite.kernels.algebra cimport add_product, dot
-from kalmite.kernels.target cimport any_read, real
+from kalmite.kernels.algebra cimport add_product, inner
+from kalmite.kernels.kalman cimport update_one
+from kalmite.kernels.target cimport any_read, real, stride
 
 cdef extern from "kalmite.h" nogil:
     real rounded(real v)
@@ -13,38 +14,50 @@ cdef extern from "kalmite.h" nogil:
     bint persists(real f)
 
 
-cdef inline void cut_state(int n, const real *F, const real *x, const real *carries,
-                           real *parts) noexcept nogil:
-    """Store three rows: the carries, then F x as a base and a drift from it. F may be NULL."""
+cdef inline void load_carries(int n, const real *x, const real *kept, real *out) noexcept nogil:
+    """out = the carries that still belong to x."""
+    cdef int i
+    for i in range(n):
+        out[i] = carried(x[i], kept[i])
+
+
+cdef inline void shift_base(int n, const real *F, const real *x, const real *carries, real *base,
+                            real *change) noexcept nogil:
+    """Where a state persists, make x its base in place of F x, and (F - I) x part of its change."""
     cdef int i, j
-    cdef real *base = parts + n
-    cdef real *drift = base + n
+    cdef real drift
     for i in range(n):
-        parts[i] = carried(x[i], carries[i])
-        base[i] = x[i]
-        drift[i] = -0.0
-        if F and persists(F[i * n + i]):
+        if persists(F[i * n + i]):
+            drift = -0.0
             for j in range(n):
-                drift[i] = add_product(drift[i], F[i * n + j] - (1.0 if i == j else 0.0), x[j])
-        elif F:
-            base[i] = dot(n, F + i * n, x, 1, -0.0)
+                drift = add_product(drift, F[i * n + j] - (1.0 if i == j else 0.0), x[j])
+            base[i] = x[i]
+            change[i] = rounded(drift) + carries[i]  # last, for large terms may cancel
 
 
-cdef inline bint shift_readings(int n, int m, const real *H, const real *z, const real *parts,
-                                real *out) noexcept nogil:
-    """out = z - H base - H drift. Returns false if an overflow would pass for a gap there."""
+cdef inline bint update_from(int n, int m, const real *H, const real *r, const real *z,
+                             const real *base, real *work, real *x, real *P,
+                             real *nis) noexcept nogil:
+    """Take in m readings of base + x, where base may be NULL, and add y' S^-1 y to nis.
+
+    Returns whether none was missing. work holds 3 rows.
+    """
     cdef int i
-    cdef real from_base
+    cdef bint complete = True
+    cdef real shifted, s
+    cdef const real *h
     for i in range(m):
-        from_base = rounded(z[i] - dot(n, H + i * n, parts + n, 1, -0.0))
-        out[i] = from_base - dot(n, H + i * n, parts + 2 * n, 1, -0.0)
-        if not any_read(out[i]) and any_read(z[i]):
-            return False
-    return True
+        if any_read(z[i]):
+            h = H + i * stride(n)
+            shifted = rounded(z[i] - inner(n, h, base, -0.0)) if base else z[i]
+            nis[0] += update_one(n, h, r[i], shifted, work, x, P, &s)
+        else:
+            complete = False
+    return complete
 
 
-cdef inline void join_state(int n, real *parts, real *x) noexcept nogil:
-    """Add the base and the drift to x, and store the new carries in place of the old."""
+cdef inline void add_base(int n, real *base, real *x) noexcept nogil:
+    """x += base. The new carries take the place of the base."""
     cdef int i
     for i in range(n):
-        x[i] = add_change(parts[n + i], parts[2 * n + i] + x[i], parts + i)
+        x[i] = add_change(base[i], x[i], base + i)

@@ -203,7 +203,7 @@ cdef inline void joseph(int n, const real *h, real r, const real *Ph, const real
     The second takes back the rounding error that the first leaves along h. residue is scratch.
     """
     cdef int i, j, k
-    cdef real along_h, entry
+    cdef real along_h, entry, Ph_i, gain_i
     if PADDED:
         joseph_vectors(n, h, r, Ph, gain, P)
     else:
@@ -213,12 +213,16 @@ cdef inline void joseph(int n, const real *h, real r, const real *Ph, const real
                 along_h = add_product(along_h, h[k], P[k * n + j] - Ph[k] * gain[j])
             residue[j] = along_h - r * gain[j]
         for i in range(n):
-            for j in range(i + 1):
-                entry = P[i * n + j] - Ph[i] * gain[j]
-                if not (known_zero(h[i]) and known_zero(h[j])):  # else it does not lie along h
-                    entry -= gain[i] * residue[j]
-                P[i * n + j] = entry
-                P[j * n + i] = entry
+            Ph_i = Ph[i]  # read once: the compiler may fear that a write to P changes them
+            gain_i = gain[i]
+            for k in range(n):  # to a fixed bound, so that it can be unrolled
+                if k > i:
+                    break
+                entry = P[i * n + k] - Ph_i * gain[k]
+                if not (known_zero(h[i]) and known_zero(h[k])):  # else it does not lie along h
+                    entry -= gain_i * residue[k]
+                P[i * n + k] = entry
+                P[k * n + i] = entry
 
 
 cdef inline void mirror(int n, real *A) noexcept nogil:

@@ -3,7 +3,7 @@
 # may write to them between any two steps. For plain rows only.
 
 from kalmite.kernels.algebra cimport add_product
-from kalmite.kernels.target cimport SLACK, any_read, known_zero, real
+from kalmite.kernels.target cimport SLACK, known_zero, real
 
 
 cdef inline bint is_finite(int length, const real *v) noexcept nogil:
@@ -11,15 +11,15 @@ cdef inline bint is_finite(int length, const real *v) noexcept nogil:
     cdef int k
     cdef real zero = 0.0
     for k in range(length):
-        zero += 0.0 * v[k]
+        zero *= v[k]
     return zero == 0.0
 
 
 cdef inline bint has_negative(int n, const real *C) noexcept nogil:
     """Whether C has a negative variance."""
-    cdef int i
-    for i in range(n):
-        if C[i * n + i] < 0.0:
+    cdef int k
+    for k in range(n):
+        if C[k * n + k] < 0.0:
             return True
     return False
 
@@ -54,13 +54,13 @@ cdef inline bint is_sound(int n, real danger, real limit, const real *x,
 
 cdef inline real exposure(int n, int m, const real *H, const real *r, const real *P) noexcept nogil:
     """The `risk` of these readings, where there is nowhere to keep their `sensitivity`."""
-    cdef int i, j
+    cdef int i, k
     cdef real precision
     cdef real danger = -0.0
     for i in range(m):
         precision = 1.0 / (r[i] if r[i] > 0.0 else 0.0)
-        for j in range(n):
-            danger = add_product(danger, precision * H[i * n + j] * H[i * n + j], P[j * n + j])
+        for k in range(n):
+            danger = add_product(danger, precision * H[i * n + k] * H[i * n + k], P[k * n + k])
     return danger
 
 
@@ -71,15 +71,6 @@ cdef inline bint is_correlated(int m, const real *R) noexcept nogil:
         for j in range(i):
             if R[i * m + j] != 0.0 or R[j * m + i] != 0.0:
                 return True
-    return False
-
-
-cdef inline bint has_gap(int m, const real *z) noexcept nogil:
-    """Whether any of m readings is missing."""
-    cdef int k
-    for k in range(m):
-        if not any_read(z[k]):
-            return True
     return False
 
 
