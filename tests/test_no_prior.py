@@ -55,6 +55,11 @@ def tables():
     yield "polynomials", np.polynomial.chebyshev.chebvander(2 * t - 1, 12)
     yield "a narrow peak", np.c_[one, np.exp(-2000 * (t - 0.7) ** 2)]
     yield "radial functions", np.exp(-400 * (t[:, None] - np.linspace(0, 1, 15)) ** 2)
+    coarse, fine = np.linspace(0, 1, 60)[:, None], np.linspace(0, 1, 2000)
+    yield "many radial functions", np.exp(-(((coarse - np.linspace(0, 1, 20)) / 0.03) ** 2) / 2)
+    yield "splines and a line", np.c_[fine**0, fine, splines(fine, 20, 3), noise(2000)]
+    weights = np.exp(-50 * (t[:, None] - np.linspace(0, 1, 6)) ** 2)
+    yield "shares of one", np.c_[one, weights / weights.sum(1)[:, None], noise(160)]
     yield "three thermometers", np.c_[one, celsius, celsius + 273.15, 1.8 * celsius + 32, t]
     yield "every dummy", np.c_[one, np.eye(7)[np.arange(160) % 7], np.eye(4)[np.arange(160) // 40]]
     yield (
@@ -234,6 +239,10 @@ def never_determined():
     yield "explosive pair", km.Model(1.1 * np.eye(2), [1, -1], 1, 1), km.Model(1.1, 1, 2, 1)
     yield "two trends", summed(TREND, TREND, Q=1), summed(TREND, Q=2)
     yield "two cycles", summed(*[rotation(7.31)] * 2, Q=1), summed(rotation(7.31), Q=2)
+    damped = [[1, 1], [0, 0.5]]
+    pair = km.Model(block_diag(damped, damped), [1, 0, -0.7, 0], 1, 1)
+    yield "two damped trends", pair, summed(damped, Q=1.49)
+    yield "half a turn", summed(1, rotation(2), Q=1), summed(1, -1, Q=1)
     turn, modes = np.linalg.qr(noise(4, 4))[0], np.diag([1, 0.9, 0.5, 0.7])
     fading = km.Model(turn @ modes @ turn.T, turn.T[:2].sum(0), 1, 1)
     yield "fading, among all the states", fading, summed(1, 0.9, Q=1)
@@ -247,6 +256,14 @@ def test_what_is_never_determined_spoils_nothing(name, model, smaller):
         assert_close(got.z_mean, want.z_mean, 1e-8)
         assert_close(got.z_std, want.z_std, 1e-8)
         assert np.isinf(got.std[: 10 if "fading" in name else None, -1]).all()
+
+
+@pytest.mark.parametrize("gap", [3600, 86400, 1e7])
+def test_a_gap_during_the_start_is_the_same_far_from_the_origin(gap):
+    model, z = km.Model.constant_acceleration(1, 1), (1024 * noise(7)).round() / 1024
+    near, far = (km.filter(model, z + x, t=np.r_[0, 1, gap + np.arange(5)]) for x in (0, 6e6))
+    assert (np.abs(far.x - near.x - [6e6, 0, 0]) < 1e-7 * near.std)[3:].all()
+    assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-7)
 
 
 def test_gains_and_innovations_explain_each_step():

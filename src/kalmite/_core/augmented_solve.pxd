@@ -50,9 +50,12 @@ cdef inline bint is_calm(int n, const Augmented *augmented) noexcept nogil:
 
 
 cdef inline bint can_drop(int n, const Augmented *augmented, bint is_clear) noexcept nogil:
-    """Whether a covariance will do from here on. `is_clear` says that the rank is beyond doubt."""
+    """Whether a covariance will do from here on. `is_clear` says that the rank is beyond doubt.
+
+    Directions that are left unknown have rounding errors, which a new H could magnify and see.
+    """
     if augmented.rank < augmented.unknown:
-        return is_clear and is_calm(n, augmented)
+        return is_clear and is_calm(n, augmented) and not augmented.varied
     if augmented.count == augmented.unknown:
         return is_clear or is_calm(n, augmented)
     return augmented.calm > 0 and not augmented.wide or is_calm(n, augmented)

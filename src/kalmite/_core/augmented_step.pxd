@@ -6,7 +6,7 @@
 # faintly. A covariance would throw x far out along it, and the way back would cost every digit.
 # So those directions become the unknowns d of a least-squares problem, which loses nothing.
 
-from libc.math cimport exp, fabs, isfinite, isinf, log, sqrt
+from libc.math cimport INFINITY, exp, fabs, isfinite, isinf, log, sqrt
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
@@ -33,6 +33,10 @@ cdef extern from *:
     const double WIDE "1e15"
     # So does a predict that brings a state this many times its own variance, or that of its Q.
     const double SWAMPING "1e22"
+    # A coefficient under this, beside the noise, would give a variance that float64 cannot hold.
+    const double FAINTEST "1e-110"
+    # An innovation whose square is this many times its noise shows that the origin is far away.
+    const double FAR "1e8"
 
 
 cdef inline bint is_wide(int n, const Step *step, int i, const Belief *belief) noexcept nogil:
@@ -218,7 +222,7 @@ cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const do
         for i in range(n):
             seen += h[i] * row[i]
             size += magnitude(h[i] * row[i])
-        if magnitude(seen) > (ROUNDING if s > 0.0 else SEEN) * size:
+        if magnitude(seen) > max((ROUNDING if s > 0.0 else SEEN) * size, FAINTEST / unit):
             cancel(n, seen, gain, ROUNDING, row)
         else:
             seen = 0.0
@@ -233,12 +237,42 @@ cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const do
             rotate_into(count, j, tolerance, equation, parts.triangle + j * equation_length(count))
     if equation[IS_EXACT]:
         return not equation[VALUE] ** 2 > AGREEMENT * AGREEMENT * equation[VALUE_SIZE]
-    if augmented.wide and (s == 0.0 or equation[WEIGHT] * LIMIT < 1.0):
+    cdef double precision = equation[WEIGHT] * equation[RESPONSE] ** 2  # of the whole innovation
+    if augmented.wide and precision * s < 1.0 / LIMIT:
         augmented.wide -= 1
     evidence.nis += equation[WEIGHT] * equation[VALUE] * equation[VALUE]
     evidence.logs += log(s) if s > 0.0 else 0.0
     evidence.scored += 1
     return True
+
+
+cdef inline double recentre(int n, int count, const Parts *parts, const double *h, double r,
+                            double z, double y) noexcept nogil:
+    """Move d's origin to explain a large innovation y, if h sees an entry that little else has.
+
+    The rounding errors of the equations are then not multiplied by a far origin. Returns the new y.
+    """
+    cdef int j, k
+    cdef int best = 0
+    cdef double seen
+    cdef double most = 0.0
+    cdef double *equation
+    cdef double information = 0.0
+    for j in range(count):
+        seen = inner(n, h, parts.X + j * stride(n), 0.0)
+        if magnitude(seen) > magnitude(most):
+            best, most = j, seen
+    for k in range(best, count):
+        equation = parts.triangle + k * equation_length(count)
+        information += INFINITY if equation[IS_EXACT] else (
+            equation[WEIGHT] * equation[HEAD + best] ** 2)
+    if not most * most > max(information * r, FAINT):
+        return y
+    subtract(n, -y / most, parts.X + best * stride(n), parts.given.x)
+    for k in range(best, count):
+        equation = parts.triangle + k * equation_length(count)
+        equation[VALUE] -= equation[HEAD + best] * (y / most)
+    return -inner(n, h, parts.given.x, -z)
 
 
 cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *belief,
@@ -253,6 +287,8 @@ cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *
             return NO_MEMORY
         parts = parts_of(n, stride(n), belief.augmented)
     cdef double y = -inner(n, h, parts.given.x, -z)
+    if y * y > FAR * r > 0.0:
+        y = recentre(n, belief.augmented.count, &parts, h, r, z, y)
     cdef double s = update_given(n, h, r, y, r == 0.0 or step.hindsight, work, &parts.given, gain)
     if not isfinite(s):
         return OVERFLOW
@@ -299,6 +335,7 @@ cdef inline Status take_augmented(int n, Step *step, int first, double *work,
             clear(n, step.gains + i * stride(n))
     if last >= 0:
         clear(n, parts_of(n, stride(n), belief.augmented).recent)
+        belief.augmented.varied = readings.weights != step.weights
     elif is_calm(n, belief.augmented):
         first = last  # so that the loop only solves, and `solve` is compiled once
     for i in range(first, last + 1):

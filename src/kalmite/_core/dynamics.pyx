@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport NAN, isfinite
+from libc.math cimport NAN, fabs, isfinite
 from libc.string cimport memset
 
 from kalmite._core.dispatch cimport table_for
@@ -28,6 +28,24 @@ cdef Dynamics blank(int n, Clock clock):
     return self
 
 
+cdef bint has_half_turn(int n, const double *F, double *exact) noexcept:
+    """Whether F turns two states by pi or 2 pi, with a sine that is rounding error and not zero.
+
+    With no prior, that trace would determine a state that no reading sees. Unless `exact` is NULL,
+    the sines are made zero there.
+    """
+    cdef int i, j
+    cdef bint found = False
+    for i in range(n):
+        for j in range(i):
+            if 0.0 < fabs(F[i * n + j]) < 1e-14 * fabs(F[i * n + i]):
+                if F[j * n + i] == -F[i * n + j] and F[j * n + j] == F[i * n + i]:
+                    found = True
+                    if exact:
+                        exact[i * n + j] = exact[j * n + i] = 0.0
+    return found
+
+
 def from_matrices(F, Q, B, str name="F"):
     """A model's dynamics. `name` is what its user calls F."""
     cdef Entry F_entry, Q_entry, B_entry
@@ -39,6 +57,10 @@ def from_matrices(F, Q, B, str name="F"):
         raise ValueError(f"{name} has {n} states, but the limit is {LARGEST}")
     cdef Dynamics self = blank(n, None)
     as_matrix(F, name, n, n, -1, &F_entry)
+    if name == "F" and has_half_turn(n, F_entry.data, NULL):
+        F = F.copy()
+        F_entry.data = data_of(F)
+        has_half_turn(n, F_entry.data, data_of(F))
     as_covariance(Q, "Q", n, -1, &Q_entry)
     self.controls = as_matrix(B, "B", n, -1, -1, &B_entry)
     if self.load_F(F_entry.data) != OK:

@@ -240,6 +240,7 @@ cdef dict save_augmented(Engine engine, const Belief *belief):
         "triangle": unpadded(parts.triangle, count, equation_length(count),
                              equation_length(count), 1),
         "unknown": belief.augmented.unknown,
+        "varied": belief.augmented.varied,
         "wide": belief.augmented.wide,
         "calm": belief.augmented.calm,
         "rank": belief.augmented.rank,
@@ -263,6 +264,7 @@ cdef int load_augmented(Engine engine, saved, Belief *belief) except -1:
     load_rows(saved, "rows", OWN_ROWS + count, n, engine.stride, parts.shown)
     load_rows(saved, "triangle", count, equation_length(count), equation_length(count),
               parts.triangle)
+    belief.augmented.varied = bool(saved["varied"])
     belief.augmented.wide = whole_number(saved, "wide")
     belief.augmented.calm = whole_number(saved, "calm")
     belief.augmented.rank = whole_number(saved, "rank")

@@ -21,6 +21,7 @@ cdef enum:
 cdef struct Augmented:  # the start of a block that augmented.pxd describes
     size_t size  # of the whole block, in bytes
     int unknown, count
+    bint varied  # whether the latest readings came from a sensor other than the model's own
     int wide  # how many directions with a prior have not been narrowed by a reading yet
     int calm  # how many predicts and updates have gone by with no new rank and little risk
     # As they were when it was last solved:

@@ -6,7 +6,7 @@
 # coefficient's `size`: the square of the terms that it was made from. Its rounding error is about
 # 1e-16 of the root of that.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy
 
 from kalmite.kernels.algebra cimport difference
@@ -52,6 +52,18 @@ cdef inline void subtract_equation(int width, double f, const double *other,
         equation[width + k] += (f * other[k]) ** 2
 
 
+cdef inline void scale_equation(int width, double f, double *equation) noexcept nogil:
+    """Multiply both sides by f, which leaves what the equation says as it is."""
+    cdef int k
+    equation[WEIGHT] = equation[WEIGHT] / f / f
+    equation[VALUE] *= f
+    equation[RESPONSE] *= f
+    equation[VALUE_SIZE] *= f * f
+    for k in range(HEAD, HEAD + width):
+        equation[k] *= f
+        equation[width + k] *= f * f
+
+
 cdef inline void rotate_into(int width, int j, double tolerance, double *equation,
                              double *pivot) noexcept nogil:
     """Take unknown j out of an equation, into a pivot whose coefficient j is 1 unless it is empty.
@@ -62,6 +74,8 @@ cdef inline void rotate_into(int width, int j, double tolerance, double *equatio
     cdef int k
     cdef double *a = equation + HEAD
     cdef double *p = pivot + HEAD
+    if equation[WEIGHT] < 1e-20:  # or a run of faint pivots would take it out of range
+        scale_equation(width, sqrt(equation[WEIGHT]), equation)
     cdef double f = a[j]
     cdef double total = pivot[WEIGHT] + equation[WEIGHT] * f * f
     cdef double keep = 1.0
@@ -118,7 +132,7 @@ cdef inline int best_column(int width, const double *information, const double *
                             const double *variances) noexcept nogil:
     """The unknown with the most information beside its scale, or -1 if none has any.
 
-    Among nearly equal ones it is that with the largest share of `variances`, if they are given.
+    Among nearly equal ones it is that with the most information times `variances`, if there are any.
     """
     cdef int k
     cdef int best = -1
@@ -127,9 +141,10 @@ cdef inline int best_column(int width, const double *information, const double *
     for k in range(width):
         if information[k] > least and information[k] / scales[k] >= most:
             best, most = k, information[k] / scales[k]
-    for k in range(width if variances and best >= 0 else 0):
+    for k in range(width if best >= 0 else 0):
         if information[k] > least and information[k] / scales[k] > most / 4:
-            if information[k] * variances[k] > information[best] * variances[best]:
+            if information[k] * (variances[k] / variances[best] if variances else 1.0) > (
+                    information[best]):
                 best = k
     return best
 
@@ -148,14 +163,7 @@ cdef inline void make_pivot(int width, int count, int j, double *equations) noex
             best, most = a, INFINITY if a[IS_EXACT] else f
     for k in range(equation_length(width)):
         equations[k], best[k] = best[k], equations[k]
-    f = equations[HEAD + j]
-    equations[WEIGHT] *= f * f
-    equations[VALUE] /= f
-    equations[RESPONSE] /= f
-    f = 1.0 / f
-    for k in range(width):
-        equations[HEAD + k] *= f
-        equations[HEAD + width + k] *= f * f
+    scale_equation(width, 1.0 / equations[HEAD + j], equations)
     equations[HEAD + j] = 1.0
 
 
