@@ -95,6 +95,41 @@ def test_a_small_term_in_a_large_float32():
         assert_close(jacobian(lambda x: F @ single(x), x, [100, 1]), F, 1e-3)
 
 
+OFFSET = {  # float32 barely resolves a deviation of these, or does not at all
+    "barometer": lambda x: 101325 * (1 - x[0] / 44330) ** 5.255 + x[1],
+    "satellite": lambda x: np.sqrt((x[0] - 1.5e7) ** 2 + (x[1] + 1.4e7) ** 2),
+    "satellite, less its nominal range": lambda x: OFFSET["satellite"](x) - 20518284,
+}
+
+
+@pytest.mark.parametrize("way", IN_SINGLE)
+@pytest.mark.parametrize("name", OFFSET)
+@pytest.mark.parametrize("std", [0.02, 0.3, 3, 100])
+def test_steps_outgrow_the_rounding_of_float32(way, name, std):
+    f = OFFSET[name]
+    for x in np.array([[0, 0], [0.3, -12.1]]):
+        assert_slopes(jacobian(IN_SINGLE[way](f), x, std), complex_step(f, x), 1, 3e-3)
+
+
+@pytest.mark.parametrize("P0", [1, 1e4, np.inf])
+def test_ranges_in_float32_with_a_clock_in_float64(P0):
+    rng = np.random.default_rng(0)
+    satellites = 1.3e7 * rng.normal(size=(7, 3))
+
+    def h(x):
+        return np.linalg.norm(single(x[:3]) - single(satellites), axis=1).astype(float) + x[3]
+
+    def H(x):
+        away = x[:3] - satellites
+        return np.c_[away / np.linalg.norm(away, axis=1, keepdims=True), np.ones(7)]
+
+    model = km.NonlinearModel(np.eye(4), h, 1e-3, 25, 0, P0)
+    z = h(np.array([3, -2, 1, 2])) + rng.normal(0, 5, (10, 7))
+    got, want = km.filter(model, z), km.filter(model.replace(H=H), z)
+    assert np.abs((got.x - want.x) / want.std).max() < 0.01
+    assert_close(got.std, want.std, 1e-3)
+
+
 def test_rounding_in_one_column_reveals_it_in_another():
     f = SMOOTH["thermistor"]
     for x in np.random.default_rng(3).normal([-1, 0], [0.1, 0.01], (40, 2)):
@@ -130,6 +165,15 @@ def test_a_guard_does_not_hide_the_slope_around_it(guard, rate):
     assert_close(got[:, 4], [-40, 30, -80, 60, 1], 3e-3)
 
 
+@pytest.mark.parametrize("guard", [1e-4, 1e-3, 1e-2])
+@pytest.mark.parametrize("inside", [-0.9, 0.05, 0.5])
+@pytest.mark.parametrize("wider", [0.7, 1, 3, 10])
+def test_a_guard_may_be_as_wide_as_a_deviation(guard, inside, wider):
+    x, std = [500, -200, 60, 80, inside * guard], [5, 5, 2, 2, wider * guard]
+    want = (turn(np.add(x, [0, 0, 0, 0, 1e-4])) - turn(np.add(x, [0, 0, 0, 0, -1.1e-4]))) / 2.1e-4
+    assert_close(jacobian(lambda x: turn(x, guard), x, std)[:, 4], want, 0.02)
+
+
 @pytest.mark.parametrize("guard", [1e-9, 1e-6, 1e-3])
 def test_a_coordinated_turn_learns_its_rate_from_zero(guard):
     x0, truth = [0, 0, 100, 0, 0], [np.array([0, 0, 100, 0, 0.05])]
@@ -138,6 +182,22 @@ def test_a_coordinated_turn_learns_its_rate_from_zero(guard):
     z = np.array(truth)[1:, :2] + np.random.default_rng(0).normal(size=(30, 2))
     model = km.NonlinearModel(lambda x: turn(x, guard), np.eye(2, 5), 0, 1, x0, [1, 1, 1, 1, 0.01])
     assert km.filter(model, z).x[-1, 4] == pytest.approx(0.05, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["growth", "ripple"])
+@pytest.mark.parametrize("origin", [0, 7e3, 9e5])
+@pytest.mark.parametrize("std", [1e5, 1e10, 1e15])
+def test_a_vague_prior_does_not_step_over_a_bump_on_a_line(name, origin, std):
+    f = SMOOTH[name]
+    for x in np.array([[0, 0], [0.25, -1.5]]):
+        got = jacobian(lambda y: f(y - origin), x + origin, std)
+        assert_slopes(got, complex_step(f, x), 1, 1e-4)
+
+
+@pytest.mark.parametrize("std", [0.01, 1, 10])
+def test_an_inflection_far_from_the_origin(std):
+    for origin in np.geomspace(100, 1e7, 40):
+        assert_close(jacobian(lambda x, at=origin: np.tanh(x - at), origin, std), [[1]], 7e-5)
 
 
 def test_an_attitude_error_at_zero():
@@ -170,6 +230,10 @@ ROUGH = {  # f, x, its deviation and the slope
     "saturated": (lambda x: np.clip(x, -1, 1), 1.5, 1, 0),
     "in a wide dead zone": (lambda x: x - np.clip(x, -1, 1), 0, 0.5, 0),
     "in a narrow dead zone": (lambda x: x - np.clip(x, -1, 1), 0, 4, 0.75),
+    "in a dead zone, with an offset": (lambda x: 100 + x - np.clip(x, -1, 1), 0, 0.01, 0),
+    "below a threshold": (lambda x: x * (abs(x) > 1), 0.02, 0.05, 0),
+    "saturated, far out and vague": (lambda x: np.sign(x - 1e6), 1e6 + 8, 1e4, 0),
+    "drag, vague": (lambda v: v - 0.1 * v * abs(v), 3, 1e3, 0.4),
     "drag at rest": (lambda v: v - 0.1 * v * abs(v), 0, 1, 1),
     "at a jump": (friction, 0, 1, 0.9),
     "at a jump, in large units": (lambda v: 1e12 * friction(v / 1e12), 0, 1e12, 0.9),
@@ -206,10 +270,12 @@ def test_kinks_jumps_and_edges(name):
     assert jacobian(f, x, std)[0, 0] == pytest.approx(slope, rel=1e-5, abs=1e-9)
 
 
-@pytest.mark.parametrize("edge", [0, 1, 100])
-def test_probes_beyond_an_edge_do_not_warn(edge, recwarn):
-    assert_close(jacobian(lambda x: x + (edge - x) ** 2.5, edge, 1), [[1]], 1e-6)
+@pytest.mark.parametrize("edge", [0, 1, 100, 0.3, -4.2e5])
+@pytest.mark.parametrize("inside", [0, 1e-9])
+def test_probes_beyond_an_edge_do_not_warn(edge, inside, recwarn):
+    assert_close(jacobian(lambda x: x + (edge - x) ** 2.5, edge - inside, 1), [[1]], 1e-6)
     assert not recwarn
+    assert np.geterr()["invalid"] == "warn"
 
 
 def test_a_function_that_is_defined_nowhere_near_x_raises_its_own_error():
@@ -239,14 +305,14 @@ def test_a_stationary_point_says_nothing_of_an_unknown_state(h):
     assert np.isinf(kf.P).all()
 
 
-def test_a_smooth_function_takes_one_pair_of_calls_for_each_uncertain_state():
+def test_a_smooth_function_takes_at_most_a_pair_of_calls_for_each_uncertain_state():
     calls = []
 
     def h(x):
         calls.append(x)
         return radar.radar(x)
 
-    for P0, count in [(25, 9), ([25, 25, 0, 0], 5)]:
+    for P0, count in [(25, 8), ([25, 25, 0, 0], 5)]:
         calls.clear()
         model = radar.MODEL.replace(h=h, x0=[900, 400, 80, 30], P0=P0)
         km.ExtendedKalmanFilter(model).update([985, 0.42])

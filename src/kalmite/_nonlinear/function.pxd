@@ -7,6 +7,8 @@ cdef struct Estimate:  # of one output's slope along one direction, while the st
     double gap  # between the last two steps' slopes
     double side  # the gentler of the forward and the backward slope, or 0 if that is flat
     double scale  # the size of the slopes at the longest step
+    double secant  # over the longest step, or 0 if one side is flat
+    double least  # the smallest change that a step has made
     double error  # of the best slope so far
     bint flat  # whether the output stands still near x
     bint converged
@@ -52,7 +54,8 @@ cdef class Function:
     cdef double *rises  # n by m: the slope of each output along each direction
     cdef double *bends  # n by m: the second differences
     cdef double *noise  # the rounding error of each output
-    cdef bint *resolved  # whether an uneven probe has moved each output off float32's numbers
+    cdef bint *resolved  # whether a first step has moved each output off float32's numbers
+    cdef bint *hides  # whether each state moves an output over a long step but not a short one
     cdef double *rise  # of the last trial
     cdef double *bend
     cdef Estimate *estimates  # m of them
@@ -62,8 +65,10 @@ cdef class Function:
     cdef str space  # what an output is like: "x" or "z"
     cdef int n, m, capacity
     cdef double *point
+    cdef double *ahead  # the changes over the last probe's two steps
     cdef double *behind
     cdef list pool
+    cdef object errstate  # while NumPy's warnings are off, else None
 
     cdef void forget_arguments(self) noexcept
     cdef int resize(self, int m) except -1
@@ -71,16 +76,15 @@ cdef class Function:
     cdef object invoke(self, Callee callee, const double *x)
     cdef int evaluate(self, const double *x, double *out) except -1
     cdef int differentiate(self) except -1
-    cdef int change(self, int k, double step, double *out) except -1
-    cdef double probe(self, int k, double step, double *rise, double *bend,
-                      double back) except -1.0
-    cdef double try_probe(self, int k, double step, double *rise, double *bend,
-                          double back) except -1.0
-    cdef double trial(self, int k, double step) except -1.0
-    cdef double trial_within_domain(self, int k, double step) except -1.0
-    cdef double shortest_step(self, int k) noexcept
-    cdef double reach(self, int k) noexcept
-    cdef bint is_coarse(self) except -1
+    cdef double change(self, int k, double step, double *out) except? 0.0
+    cdef int fit_parabola(self, int k, double step, double back, double *rise,
+                          double *bend) except -1
+    cdef double probe(self, int k, double step, double *rise, double *bend) except -1.0
+    cdef double try_probe(self, int k, double step) except -1.0
+    cdef int silence(self) except -1
+    cdef int silence_near_edge(self, int k, double step) except -1
+    cdef int end_silence(self) except -1
+    cdef double reach(self, int k, double deviations) noexcept
 
 
 cdef int route(dict arguments, Function f, Function h) except -1

@@ -3,12 +3,11 @@
 cimport cython
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport isfinite, isnan, sqrt
+from libc.math cimport copysign, floor, isfinite, isnan, log10, pow, sqrt
 
 from kalmite._core.inputs cimport Entry, as_matrix, as_vector, floats, is_clean
 from kalmite._core.memory cimport allocate, carve, release
 from kalmite._core.snapshots cimport snapshot
-from kalmite.kernels.target cimport ROUNDING
 
 import numpy as np
 
@@ -75,11 +74,12 @@ cdef class Function:
         self.callee, self.jacobian = Callee(), Callee()
         self.callee.name, self.jacobian.name = f"{name}(x)", f"{name.upper()}(x)"
         self.space, self.n, self.angles, self.pool = space, n, (), [None, None]
-        self.x = allocate((4 * n + 7) * n)
+        self.x = allocate((4 * n + 8) * n)
         cdef double *cursor = self.x + n
         self.deviations = carve(&cursor, n)
         self.widths = carve(&cursor, n)
         self.steps = carve(&cursor, n)
+        self.hides = <bint *>carve(&cursor, n)
         self.point = carve(&cursor, n)
         self.directions = carve(&cursor, n * n)
         self.work = cursor
@@ -98,12 +98,13 @@ cdef class Function:
         cdef double *cursor
         cdef int room = sizeof(Estimate) // sizeof(double) + 1
         if m > self.capacity:
-            cursor = allocate((3 * self.n + m + 9 + room) * m)
+            cursor = allocate((3 * self.n + m + 10 + room) * m)
             release(self.value)
             self.value = carve(&cursor, m)
             self.z = carve(&cursor, m)
             self.variances = carve(&cursor, m)
             self.noise = carve(&cursor, m)
+            self.ahead = carve(&cursor, m)
             self.behind = carve(&cursor, m)
             self.spare = carve(&cursor, m)
             self.rise = carve(&cursor, m)
@@ -162,123 +163,86 @@ cdef class Function:
         as_matrix(matrix, self.jacobian.name, self.m, self.n, -1, &entry)
         return keep(self, entry.data, self.n, self.jacobian.name, self.x, self.slope)
 
-    cdef int change(self, int k, double step, double *out) except -1:
-        """How far the outputs move from their value over a step along direction k."""
-        cdef int i
-        for i in range(self.n):
-            self.point[i] = self.x[i] + step * self.directions[k * self.n + i]
-        self.evaluate(self.point, out)
-        for i in range(self.m):
-            out[i] -= self.value[i]
-        return 0
+    cdef double change(self, int k, double step, double *out) except? 0.0:
+        """How far the outputs move over a step along direction k.
 
-    @cython.cdivision(True)
-    cdef double probe(self, int k, double step, double *rise, double *bend,
-                      double back) except -1.0:
-        """Fit a parabola to x, a step along direction k, and `back` times that step the other way.
-
-        Returns the step as float64 could make it.
+        Returns the step as float64 could make it, so that adding it to x was exact.
         """
         cdef int i
-        cdef double ahead, behind
-        step = representable(step, self.x[k])
-        cdef double retreat = representable(back * step, self.x[k])
-        cdef double stretch = step / retreat
-        cdef double weight = 2.0 * step / (step + retreat)
-        cdef double span = step + retreat
-        cdef bint even = back == 1.0
-        back = retreat / step
-        self.change(k, step, rise)
-        self.change(k, -retreat, self.behind)
-        for i in range(0 if even else self.m):
-            ahead = self.value[i] + rise[i]
-            self.resolved[i] |= rise[i] != 0.0 and ahead != <float>ahead
-        for i in self.angles:
-            # A cut between the probes shows as a bend. Without one, even many turns are real.
-            if fabs(rise[i] + stretch * self.behind[i]) > M_PI:
-                rise[i], self.behind[i] = wrap(rise[i]), wrap(self.behind[i])
+        cdef double size = fabs(self.x[k])
+        cdef double *point = self.point
+        cdef const double *x = self.x
+        cdef const double *value = self.value
+        cdef const double *direction = self.directions + k * self.n
+        step = copysign((size + max(fabs(step), DBL_EPSILON * size)) - size, step)
+        for i in range(self.n):
+            point[i] = x[i] + step * direction[i]
+        self.evaluate(point, out)
         for i in range(self.m):
-            ahead, behind = rise[i], stretch * self.behind[i]
-            rise[i] = (ahead * back - behind) / span
-            bend[i] = weight * (ahead + behind)
+            out[i] -= value[i]
         return step
 
-    cdef double try_probe(self, int k, double step, double *rise, double *bend,
-                          double back) except -1.0:
-        """A `probe` that returns 0 if the function fails on either side."""
-        cdef double size = fabs(self.x[k])
+    @cython.cdivision(True)
+    cdef int fit_parabola(self, int k, double step, double back, double *rise,
+                          double *bend) except -1:
+        """Join the `change` over a step, which is in `ahead`, to one over a step back."""
+        cdef int i
+        cdef double ahead, behind
+        back = -self.change(k, -back, self.behind)
+        cdef double stretch = step / back
+        cdef double weight = 2.0 * step / (step + back)
+        for i in self.angles:
+            # A cut between the probes shows as a bend. Without one, even many turns are real.
+            if fabs(self.ahead[i] + stretch * self.behind[i]) > M_PI:
+                self.ahead[i], self.behind[i] = wrap(self.ahead[i]), wrap(self.behind[i])
+        for i in range(self.m):
+            ahead, behind = self.ahead[i], stretch * self.behind[i]
+            rise[i] = (ahead / stretch - behind) / (step + back)
+            bend[i] = weight * (ahead + behind)
+        return 0
+
+    cdef double probe(self, int k, double step, double *rise, double *bend) except -1.0:
+        """Take central differences along direction k. Returns the step, as `change` does."""
+        step = self.change(k, step, self.ahead)
+        self.fit_parabola(k, step, step, rise, bend)
+        return step
+
+    cdef double try_probe(self, int k, double step) except -1.0:
+        """A `probe` into `rise` and `bend` that returns 0 if the function fails on either side."""
+        self.silence_near_edge(k, step)
         try:
-            # A domain mostly ends at zero or a round number. Elsewhere, spare errstate's cost.
-            if step < min(size, self.widths[k] + 1e-5 * size) and size != <float>size:
-                return self.probe(k, step, rise, bend, back)
-            with np.errstate(all="ignore"):
-                return self.probe(k, step, rise, bend, back)
+            return self.probe(k, step, self.rise, self.bend)
         except Exception:
             return 0.0
 
-    cdef double trial(self, int k, double step) except -1.0:
-        """A `probe` into `rise` and `bend` that makes do with one side. 0 if neither is defined."""
-        cdef int i
-        cdef double side
-        with np.errstate(all="ignore"):
-            try:
-                return self.probe(k, step, self.rise, self.bend, 1.0)
-            except Exception:
-                step = representable(step, self.x[k])
-            for side in (step, -step):
-                try:
-                    self.change(k, side, self.rise)
-                except Exception:
-                    continue
-                for i in self.angles:
-                    self.rise[i] = wrap(self.rise[i])
-                for i in range(self.m):
-                    self.rise[i], self.bend[i] = self.rise[i] / side, 0.0
-                return step
-        return 0.0
+    cdef int silence(self) except -1:
+        """Turn NumPy's warnings off until `end_silence`. It costs as much as two short calls."""
+        if self.errstate is None:
+            errstate = np.errstate(all="ignore")
+            errstate.__enter__()
+            self.errstate = errstate
+        return 0
 
-    cdef double trial_within_domain(self, int k, double step) except -1.0:
-        """The longest `trial` up to this step that works. With none, the function's error."""
-        cdef double taken
-        while step > self.shortest_step(k):
-            taken = self.trial(k, step)
-            if taken:
-                return taken
-            step /= 12.0
-        return self.probe(k, step, self.rise, self.bend, 1.0)
+    @cython.cdivision(True)
+    cdef int silence_near_edge(self, int k, double step) except -1:
+        """`silence` if a step is long, or passes zero or a round number, where domains end."""
+        cdef double size = fabs(self.x[k])
+        cdef double digit
+        if step < min(size, self.widths[k] + 1e-5 * size):
+            digit = pow(10.0, floor(log10(size)) - 1.0)
+            if fabs(size - digit * floor(size / digit + 0.5)) > step:
+                return 0
+        return self.silence()
 
-    cdef double shortest_step(self, int k) noexcept:
-        return max(1e3 * ROUNDING * fabs(self.x[k]), 1e-30 * min(self.widths[k], 1.0))
+    cdef int end_silence(self) except -1:
+        errstate, self.errstate = self.errstate, None
+        if errstate is not None:
+            errstate.__exit__(None, None, None)
+        return 0
 
-    cdef double reach(self, int k) noexcept:
-        """State k's deviation, but not so far that a loop which wraps an angle would never end."""
-        return min(self.widths[k], 1e6 * max(fabs(self.x[k]), 1.0))
-
-    cdef bint is_coarse(self) except -1:
-        """Whether an output that no probe has resolved moves over a long step, as in float32."""
-        cdef int i
-        cdef bint resolved = True
-        for i in range(self.m):
-            resolved &= self.resolved[i] or isnan(self.z[i])
-        if resolved:
-            return False
-        for i in range(self.n):  # in unequal shares, which do not cancel
-            self.point[i] = self.x[i] + (1.0 + 1.0 / (i + M_PI)) * (
-                max(self.reach(i), fabs(self.x[i]) / 16.0) if self.widths[i] else 0.0)
-        try:
-            with np.errstate(all="ignore"):
-                self.evaluate(self.point, self.rise)
-        except Exception:
-            return True
-        for i in range(self.m):
-            if not self.resolved[i] and self.rise[i] != self.value[i]:
-                return True
-        return False
-
-
-cdef inline double representable(double step, double x) noexcept:
-    """About `step`, such that adding it to x or taking it away is exact."""
-    return (fabs(x) + max(step, DBL_EPSILON * fabs(x))) - fabs(x)
+    cdef double reach(self, int k, double deviations) noexcept:
+        """A step for state k, but not so long that a loop which wraps an angle would never end."""
+        return min(deviations * self.widths[k], 1e6 * max(fabs(self.x[k]), 1.0))
 
 
 cdef int keep(Function function, const double *rows, int width, str name, const double *x,

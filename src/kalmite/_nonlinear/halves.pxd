@@ -21,6 +21,7 @@ cdef class Halves:
     cdef Entry H, R  # for this update, where they are not the model's
 
     cdef bint linearise(self, Function g, Engine engine) except -1
+    cdef bint take_sigma_points(self, Function g, Engine engine) except -1
     cdef const Motion *motion(self, Engine engine, Entry Q) except NULL
     cdef int predict(self, Engine engine, const Motion *motion) except -1
     cdef void wrap_state(self, Engine engine) noexcept

@@ -19,8 +19,6 @@ from kalmite._nonlinear.unscented cimport cholesky_directions, transform
 from kalmite.kernels.algebra cimport difference, dot
 from kalmite.kernels.target cimport ROUNDING
 
-import numpy as np
-
 from kalmite._nonlinear.model import angle_indices
 
 cnp.import_array()
@@ -52,16 +50,22 @@ cdef class Halves:
 
     cdef bint linearise(self, Function g, Engine engine) except -1:
         """Set g's value and slope at the engine's belief. Returns whether it has a residue too."""
-        cdef int i
         g.careful = engine.now.factored
         if g.careful:
             engine.read_P(engine.now, g.work)
             g.centre(engine.now.x, g.work, g.n)
         else:
             g.centre(engine.now.x, engine.now.P, engine.stride)
-        if not self.reach:
+        try:
+            if self.reach:
+                return self.take_sigma_points(g, engine)
             find_tangent(g)
             return False
+        finally:
+            g.end_silence()
+
+    cdef bint take_sigma_points(self, Function g, Engine engine) except -1:
+        cdef int i
         for i in range(g.n):
             if isinf(g.deviations[i]):
                 raise ValueError(
@@ -210,23 +214,25 @@ cdef class Halves:
         cdef double moved, total
         cdef const double *x
         for i in range(h.n):  # off the jump, in no special direction
-            h.x[i] += 1e-6 * h.reach(i) / (i + M_PI)
+            h.x[i] += 1e-6 * h.reach(i, 1.0) / (i + M_PI)
+        h.silence()
         try:
-            with np.errstate(all="ignore"):
-                for _ in range(30):
-                    find_tangent(h)
-                    self.hold_linear(kf, h.x, False)
-                    check(attempt(engine, NULL, &kf.sensor.readings), NULL)
-                    x, moved, total = engine.step.new.x, 0.0, 0.0
-                    for i in range(h.n):
-                        if h.widths[i]:
-                            moved += fabs(x[i] - h.x[i]) / h.widths[i]
-                            total += fabs(x[i] - engine.now.x[i]) / h.widths[i]
-                        h.x[i] = x[i]
-                    if moved < 1e-6 * total:
-                        return True
+            for _ in range(30):
+                find_tangent(h)
+                self.hold_linear(kf, h.x, False)
+                check(attempt(engine, NULL, &kf.sensor.readings), NULL)
+                x, moved, total = engine.step.new.x, 0.0, 0.0
+                for i in range(h.n):
+                    if h.widths[i]:
+                        moved += fabs(x[i] - h.x[i]) / h.widths[i]
+                        total += fabs(x[i] - engine.now.x[i]) / h.widths[i]
+                    h.x[i] = x[i]
+                if moved < 1e-6 * total:
+                    return True
         except Exception:  # an iterate has left h's domain
             pass
+        finally:
+            h.end_silence()
         return False
 
     cdef double period(self, int i, const double *row) except -1.0:
