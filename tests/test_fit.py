@@ -32,6 +32,10 @@ def test_any_units_and_any_guess(guess, scale):
     assert_nile(km.fit(km.Model(1, 1, *guess), FLOW * scale), scale)
 
 
+def test_a_measurement_of_zero_among_tiny_ones():
+    assert_nile(km.fit(km.Model(1, 1, 1, 1), 1e-100 * (FLOW - FLOW[0])), 1e-100)
+
+
 @pytest.mark.parametrize("start", [(1, 1), (0, 1), (1e-6, 1e9), (1e9, 1e-6)])
 def test_a_function_of_variances(start):
     assert_nile(km.fit(lambda p: km.Model(1, 1, p[0], p[1]), FLOW, start=start))
@@ -207,6 +211,32 @@ def test_a_seasonal_model_beats_a_search_from_many_starts():
     assert km.fit(model(np.ones(4)), z).log_likelihood > -min(others) - 1e-6
 
 
+def level_and_cycle(parameters):
+    q, r, variance, damping, angle = parameters
+    if not 0 <= damping < 1:
+        raise ValueError("the cycle must die away")
+    cos, sin = damping * np.cos(angle), damping * np.sin(angle)
+    F, settled = [[1, 0, 0], [0, cos, sin], [0, -sin, cos]], variance / (1 - damping**2)
+    return km.Model(F, [1, 1, 0], [q, variance, variance], r, P0=[np.inf, settled, settled])
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_a_cycle_from_the_wrong_period(seed):
+    truth, trials = [0.1, 1, 1, 0.85, 1.2], []
+    z = level_and_cycle(truth).replace(P0=1).simulate(120, seed)[1]
+    fitted = km.fit(lambda p: trials.append(p) or level_and_cycle(p), z, [1, 1, 1, 0.5, 2.5])
+    assert fitted.converged
+    assert fitted.log_likelihood > km.log_likelihood(level_and_cycle(truth), z)
+    assert len(trials) < 15_000
+
+
+def test_a_parameter_that_makes_no_difference_keeps_its_first_guess():
+    fitted = km.fit(lambda p: km.Model(1, 1, p[0], p[1]), FLOW, [1, 1, 7])
+    assert_nile(fitted)
+    assert fitted.parameters[2] == 7
+    assert np.isnan(fitted.standard_errors[2])
+
+
 def level_within(allowed):
     def build(variances):
         if not allowed(*variances):
@@ -248,6 +278,7 @@ ECHO = lfilter([1], [1, -0.3], np.random.default_rng(0).normal(size=100))
         (smooth_trend, np.full(50, 3.0), {"start": [1, 1]}, "without bound as the noise"),
         (km.Model.random_walk(1, 1), FLOW[TWICE], {"t": TWICE}, "without bound as the noise"),
         (km.Model(1, [[1], [1]], 1, 1), np.c_[FLOW, FLOW], {}, "without bound as the noise"),
+        (km.Model(1, 1, 1, 1), np.round(ECHO[:15] / 3), {"noise": km.StudentT(1)}, "without bound"),
         (autoregression, ECHO, {"start": [0.3, 0.1, 1]}, "without bound as parameter 1"),
         (TREND, [1, 2], {}, "too few measurements: 0"),
         (TREND, [1, 2, 4], {}, "too few measurements: 1"),

@@ -56,7 +56,7 @@ class Likelihood:
     def explained(self, found: Minimum, variances: bool) -> Minimum:
         """The minimum, with the root cause of any doubt about it."""
         pole = self.pole(found) if found.doubt else None
-        if self.rests_on_rounding(found) or (variances and pole is not None):
+        if self.rests_on_rounding(found.point, found.cost) or (variances and pole is not None):
             doubt = f"the likelihood grows without bound as the noise goes to zero: {_EXACT}"
         elif self.scored < len(found.point) and np.isnan(found.errors).any():
             doubt = (
@@ -74,19 +74,20 @@ class Likelihood:
             return found
         return found._replace(doubt=doubt, errors=np.full_like(found.errors, math.nan))
 
-    def rests_on_rounding(self, found: Minimum) -> bool:
+    def rests_on_rounding(self, point: Array, cost: float) -> bool:
         """Whether the likelihood collapses when the last few bits of z change."""
         z = self.job.z
         pattern = np.sin(np.arange(z.size, dtype=float) ** 2).reshape(z.shape)
         sizes = abs(self.magnitudes)
-        shaken = z + (1e-14 * sizes if (sizes > 0).any() else 1e-60) * pattern
+        least = 1e-46 * (np.fmax.reduce(sizes, axis=None) or 1.0)  # for measurements of zero
+        shaken = z + 1e-14 * pattern * np.maximum(sizes, least)
         try:
             value = log_likelihood(
-                Job(self.build(found.point), shaken, *self.arguments[1:]), self.threads
+                Job(self.build(point), shaken, *self.arguments[1:]), self.threads
             )
         except ValueError:
             return False  # they contradict an exact sensor, which the fit did not make so
-        return not -value < found.cost + 1 + 0.1 * self.scored
+        return not -value < cost + 1 + 0.1 * self.scored
 
     def pole(self, found: Minimum) -> int | None:
         """A parameter in which the cost is the logarithm of the distance from the point."""

@@ -16,7 +16,7 @@ from kalmite._types import Array
 
 Cost = Callable[[Array], float]
 
-_ITERATIONS = 60
+ITERATIONS = 60
 _COARSE_BEND = 1e-3  # a step of a thirtieth of a standard error
 _RISING = "the likelihood was still rising where the search stopped"
 _FLAT = "the likelihood does not depend on the parameters"
@@ -74,26 +74,30 @@ class Newton:
 
     def descend(self, tolerance: float) -> None:
         """Iterate until the cost falls, or promises to fall, by less than the tolerance."""
-        for _ in range(_ITERATIONS):
-            before = self.value
-            self.probe_axes()
-            if self.follow_bounds():
-                self.probe_axes()
-            free, centre = [probe for probe in self.probes if probe.free], self.value
-            self.curvature = self.second_differences(free)
-            promised = 0.0
-            if free:
-                values, vectors = np.linalg.eigh(self.curvature)
-                falls = vectors.T.dot([(probe.down - probe.up) / 2 for probe in free]).tolist()
-                moves = [
-                    fall / (abs(value) + 1e-4 * abs(fall) + self.noise)
-                    for fall, value in zip(falls, values.tolist(), strict=True)
-                ]
-                promised = 0.5 * sum(map(operator.mul, falls, moves))
-                step = vectors.dot(moves).dot([probe.step for probe in free])
-                self.line_search(step, promised, tries=20 if promised > tolerance else 1)
-            if before - centre + min(promised, centre - self.value) < tolerance:
+        for _ in range(ITERATIONS):
+            if self.iterate(tolerance) < tolerance:
                 return
+
+    def iterate(self, tolerance: float) -> float:
+        """Take one step. Return how far the cost fell, or promised to fall if that is less."""
+        before = self.value
+        self.probe_axes()
+        if self.follow_bounds():
+            self.probe_axes()
+        free, centre = [probe for probe in self.probes if probe.free], self.value
+        self.curvature = self.second_differences(free)
+        promised = 0.0
+        if free:
+            values, vectors = np.linalg.eigh(self.curvature)
+            falls = vectors.T.dot([(probe.down - probe.up) / 2 for probe in free]).tolist()
+            moves = [
+                fall / (abs(value) + 1e-4 * abs(fall) + self.noise)
+                for fall, value in zip(falls, values.tolist(), strict=True)
+            ]
+            promised = 0.5 * sum(map(operator.mul, falls, moves))
+            step = vectors.dot(moves).dot([probe.step for probe in free])
+            self.line_search(step, promised, tries=20 if promised > tolerance else 1)
+        return before - centre + min(promised, centre - self.value)
 
     def finish(self) -> Minimum:
         """Descend as far as rounding allows, and judge the point."""

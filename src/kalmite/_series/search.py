@@ -5,19 +5,21 @@ peak show where to start again, until no start leads higher.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from kalmite._series.likelihood import Likelihood
-from kalmite._series.newton import Minimum, Newton
+from kalmite._series.newton import ITERATIONS, Minimum, Newton
 from kalmite._types import Array
 
 _ROUNDS = 6
 _FAR_STARTS = 16  # in a round
+_NEAR = 10.0  # in log-likelihood below a peak
 _FACTOR = 5.0  # between the points of a scan
 _REACH = 400.0  # in such factors, which span float64
+_TURNS = 6  # of the cost, that end a scan: along an angle, nothing else would
 
 
 class _Sample(NamedTuple):
@@ -38,11 +40,12 @@ def search(likelihood: Likelihood, start: Array, variances: bool = False) -> Min
     `variances` says that the parameters are variances, each of its own part of the noise.
     Trials may overflow, so the caller silences NumPy's warnings.
     """
-    return _Search(likelihood, variances, len(start)).run(start)
+    return _Search(likelihood, start, variances).run()
 
 
 class _Search:
-    def __init__(self, likelihood: Likelihood, variances: bool, size: int) -> None:
+    def __init__(self, likelihood: Likelihood, start: Array, variances: bool) -> None:
+        self.start, size = start, len(start)
         self.likelihood, self.cost, self.variances = likelihood, likelihood.cost, variances
         job, self.count = likelihood.job, max(likelihood.scored, 1)
         self.concentrates = variances and size > 1 and job.Q is None and job.R is None
@@ -51,18 +54,19 @@ class _Search:
         self.peak: Minimum | None = None  # the best that is beyond doubt
         self.best: Minimum | None = None
 
-    def run(self, start: Array) -> Minimum:
+    def run(self) -> Minimum:
+        start = self.start
         sample = self.sample(start, self.concentrates)
         if not math.isfinite(sample.cost):
             raise ValueError(f"there is no likelihood to start from: {self.likelihood.error}")
         if not self.concentrates and len(start) > 1 and start.any():
             for path in _Path(lambda k: start * _FACTOR**k), _Path(lambda k: start / _FACTOR**k):
                 sample = _lowest(self.scan(sample, path, 1.0))
-        steps = np.array([1e-2 * abs(value) or 1e-3 for value in sample.point.tolist()])
+        steps = _first_steps(sample.point)
         if self.concentrates and len(start) == 2:
             self.climb_every_ratio(sample, steps)
         else:
-            self.climb(self.sweep(sample, steps), steps)
+            self.climb(self.sweep(sample, steps, range(len(steps))), steps)
             self.climb_other_peaks()
         assert self.best is not None
         if self.peak is None or self.peak is self.best:
@@ -89,24 +93,76 @@ class _Search:
                 break
             for start in self.other_starts(centre):
                 self.climb(start, centre.steps)
+            self.climb_revived(centre)
+
+    def climb_revived(self, centre: Minimum) -> None:
+        """Start afresh those parameters that a bound has silenced, with each leading in turn.
+
+        When a cycle's variance is zero, no scan along one axis shows that another period would pay.
+        """
+        idle = np.isnan(centre.errors)
+        if self.variances or centre.doubt or idle.sum() < 2:
+            return
+        origin = self.sample(np.where(idle, self.start, centre.point), False)
+        steps = np.where(idle, _first_steps(self.start), centre.steps)
+        if math.isfinite(origin.cost):
+            for index in np.flatnonzero(idle & (centre.point == self.start)).tolist():
+                self.climb(self.sweep(origin, steps, [index]), steps)
 
     def climb(self, start: _Sample, steps: Array) -> None:
-        newton = Newton(self.cost, start.point, steps)
-        newton.descend(0.03 if self.peak is None else 1e-3)
-        if self.peak is not None and not newton.value < self.peak.cost - 1e-4:
+        found = self.summit(Newton(self.cost, start.point, steps), steps)
+        if found is None:
             return
-        found = self.likelihood.explained(newton.finish(), self.variances)
+        found = self.likelihood.explained(found, self.variances)
+        if not self.variances:
+            found = self.without_drift(found)
         if not found.doubt:
             self.peak = found
         # A doubtful point must win clearly, since it may be a true peak seen through noise.
         if self.best is None or found.cost < self.best.cost + (-0.01 if found.doubt else 0.01):
             self.best = found
 
-    def sweep(self, sample: _Sample, steps: Array, held: int | None = None) -> _Sample:
-        """Go downhill along each axis in turn, by whole factors."""
-        for index in range(len(steps)):
+    def summit(self, newton: Newton, steps: Array) -> Minimum | None:
+        """Where a climb ends, or None once it is plain that it will not pass the known peak."""
+        for done in range(1, ITERATIONS + 1):
+            gain = newton.iterate(0.03 if self.peak is None else 1e-3)
+            if self.peak is not None and (gap := newton.value - self.peak.cost) > -1e-4:
+                stalled = gain < 1e-3 or gain * (ITERATIONS - done) <= gap + 1e-4
+                if stalled or self.on_flank(newton.point, gap, self.peak):
+                    return None
+            elif gain < 0.03:
+                break
+            elif (
+                done % 8 == 0  # so long a climb may have no end
+                and gain < self.margin
+                and self.likelihood.rests_on_rounding(newton.point, newton.value)
+            ):
+                return Minimum(newton.point, newton.value, steps, math.nan * steps)
+        return newton.finish()
+
+    def without_drift(self, found: Minimum) -> Minimum:
+        """The minimum, with each parameter that makes no difference back at its first guess."""
+        for index in np.flatnonzero(np.isnan(found.errors)):
+            chosen = self.axes[index] > 0
+            point = np.where(chosen, self.start, found.point)
+            if abs(self.cost(point) - found.cost) < 1e-9:
+                steps = np.where(chosen, _first_steps(point), found.steps)
+                found = found._replace(point=point, steps=steps)
+        return found
+
+    def on_flank(self, point: Array, gap: float, peak: Minimum) -> bool:
+        """Whether the cost rises from a peak to a point near it about as a parabola does."""
+        rises = (
+            (self.cost(peak.point + share * (point - peak.point)) - peak.cost) / share**2
+            for share in (0.8, 0.4)
+        )
+        return gap < _NEAR and all(0.8 * gap < rise < 1.4 * gap for rise in rises)
+
+    def sweep(self, sample: _Sample, steps: Array, indices: Iterable[int]) -> _Sample:
+        """Go downhill along some axes in turn, by whole factors."""
+        for index in indices:
             origin = sample
-            for path in self.paths(origin.point, index, steps) if index != held else ():
+            for path in self.paths(origin.point, index, steps):
                 sample = _lowest(self.scan(origin, path, 1.0))
                 if sample is not origin:
                     break
@@ -124,7 +180,7 @@ class _Search:
                 if abs(end.cost - origin.cost) > 1e-3 and size > 1:
                     ends.append((end, index))
         for end, index in ends[:_FAR_STARTS]:
-            yield self.sweep(end, centre.steps, index)
+            yield self.sweep(end, centre.steps, (it for it in range(size) if it != index))
 
     def paths(self, point: Array, index: int, steps: Array) -> Iterator[_Path]:
         """Lines along one axis, on which each step is a factor longer or shorter than the last."""
@@ -149,9 +205,9 @@ class _Search:
         The stride grows while the cost keeps to a straight line, and shrinks to find where it
         leaves it: a plateau that ends in a wall may have a narrow valley at its foot.
         """
-        samples, lowest = [origin], origin.cost
+        samples, lowest, turns = [origin], origin.cost, 0
         k, stride, slope, scale = 0.0, 1.0, 0.0, 1.0
-        while k + stride <= _REACH:
+        while k + stride <= _REACH and turns < _TURNS:
             point = path.at(k + stride)
             sample = self.sample(point * scale if concentrate else point, concentrate)
             change = sample.cost - samples[-1].cost
@@ -165,6 +221,7 @@ class _Search:
                 break
             samples.append(sample)
             lowest = min(lowest, sample.cost)
+            turns += change * slope < 0 and abs(change) > 1e-4
             if sample.cost > lowest + margin:
                 break
             if path.left is not None and abs(change) < 0.2:
@@ -174,7 +231,7 @@ class _Search:
             if concentrate:
                 scale = max(sample.point.tolist()) / max(point.tolist())
             k, slope = k + stride, change / stride
-            stride = 2 * stride if surprise < 0.005 else min(2 * stride, 1.0)
+            stride = 2 * stride if surprise < 0.005 and turns < 2 else min(2 * stride, 1.0)
         return samples
 
     def sample(self, point: Array, concentrate: bool) -> _Sample:
@@ -198,6 +255,10 @@ class _Search:
             if 0.2 < scale < 5:
                 break
         return _Sample(cost, point)
+
+
+def _first_steps(point: Array) -> Array:
+    return np.array([1e-2 * abs(value) or 1e-3 for value in point.tolist()])
 
 
 def _dips(samples: list[_Sample]) -> Iterator[_Sample]:
