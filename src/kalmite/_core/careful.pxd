@@ -3,6 +3,7 @@
 
 from libc.float cimport DBL_MAX
 from libc.math cimport isfinite, isinf
+from libc.string cimport memcpy
 
 from kalmite._core.augmented cimport Parts, copy_augmented, drop_augmented, parts_of
 from kalmite._core.augmented_step cimport (
@@ -29,12 +30,9 @@ from kalmite.kernels.target cimport LIMIT, ROUNDING, any_read, stride
 cdef inline bint copy_factors(int n, const Belief *old, Belief *new) noexcept nogil:
     """False if there is no memory."""
     copy(n, old.x, new.x)
-    copy_rows(n, n, old.U, new.U)
-    copy(n, old.D, new.D)
-    copy(n, old.peak, new.peak)
-    copy(n, old.low, new.low)
-    copy_rows(n, old.unknown, old.A, new.A)
-    copy(n, old.E, new.E)
+    memcpy(new.low, old.low, (n + 3 + old.unknown) * stride(n) * sizeof(double))  # to A's last row
+    if old.unknown or old.augmented:
+        copy(n, old.E, new.E)
     new.unknown, new.log_scale = old.unknown, old.log_scale
     new.factored = True
     return copy_augmented(old.augmented, new)
@@ -45,23 +43,23 @@ cdef inline void move(int n, const Motion *motion, double *work, Belief *belief)
     cdef double *G = work
     cdef double *w = G + 2 * n * stride(n)
     cdef double *spare = w + 2 * stride(n)
+    cdef const double *q = motion.Q if motion.Q else spare
     cdef int k
     cdef int rank = motion.rank
     if rank < 0:
         rank = split(n, motion.Q, spare, G, w)
     else:
-        copy_rows(n, rank, motion.G, G)
+        memcpy(G, motion.G, rank * stride(n) * sizeof(double))
         copy(n, motion.w, w)
-    clear(n, spare)
-    for k in range(n):
-        add_squares(k + 1, belief.D[k], belief.U + k * stride(n), spare)
-    for k in range(n):
-        belief.P[k * stride(n) + k] = spare[k]
-    clear(n, spare)
-    for k in range(rank):
+    clear(2 * stride(n), spare)
+    for k in range(n - 1, -1, -1):  # a lane brings no P, and no earlier row of U reaches state k
+        if belief.D[k] != 0.0:
+            add_squares(k + 1, belief.D[k], belief.U + k * stride(n), spare + stride(n))
+        belief.P[k * stride(n) + k] = spare[stride(n) + k]
+    for k in range(0 if motion.Q else rank):
         add_squares(n, w[k], G + k * stride(n), spare)
-    note_scales(n, motion.F, spare, 1, belief.x, belief.P, spare + stride(n), belief.peak,
-                belief.low)
+    note_scales(n, motion.F, q, stride(n) + 1 if motion.Q else 1, belief.x, belief.P,
+                spare + stride(n), belief.peak, belief.low)
     predict_factors(n, motion.F, rank, G, w, belief.U, belief.D, spare, belief.U, belief.D)
     transform(n, n, motion.F, belief.x, work)
     if motion.push:

@@ -96,7 +96,7 @@ cdef inline void triangularize(int n, int count, real *A, const real *w, real to
             u[j] = 1.0
         else:
             divide(j + 1, u, D[j], u)
-        for k in range(count):
+        for k in range(count if j > 0 else 0):
             if A[k * stride(n) + j] != 0.0:
                 cancel(j + 1, A[k * stride(n) + j], u, tolerance, A + k * stride(n))
 
@@ -195,4 +195,5 @@ cdef inline bint can_leave(int n, int m, const real *weights, const real *r, con
 
     It must bear the `strain`, and the same readings must not be about to raise the alarm again.
     """
-    return strain(n, m, r, z, s, P, D) + (risk(n, weights, P) if m > 0 else 0.0) < LIMIT
+    cdef real danger = risk(n, weights, P) if m > 0 else 0.0
+    return danger < LIMIT and danger + strain(n, m, r, z, s, P, D) < LIMIT
