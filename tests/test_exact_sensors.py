@@ -123,3 +123,30 @@ def test_a_state_that_cancels_to_rounding_agrees_with_zero():
     F = np.vstack([np.eye(3, 4), [1, 1, -1, 0]])
     model = km.Model(F, [0, 0, 0, 1], 0, 0, x0=[0.1, 0.2, 0.3, 0], P0=0)
     assert_close(km.filter(model, np.zeros(5)).x[-1], model.x0)
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind"),
+    [(216, {}), (205, {"vague": True})]
+    + [(seed, {"vague": True, "tenths": True}) for seed in (130, 152, 378, 513)]
+    + [(509, {"vague": True, "tenths": True, "mixed": True})],
+)
+def test_repeated_exact_readings_tell_the_smoother_nothing_new(seed, kind):
+    case = singular.draw(seed, **kind)
+    smoothed = km.smooth(km.Model(**case.matrices), case.z)
+    assert case.error(case.smoothed, smoothed.x, smoothed.P) < 1e-6
+
+
+@pytest.mark.parametrize("P0", [1.0, 1e6, 1e12])
+def test_a_constraint_on_constants_smooths_to_the_last_estimate(P0):
+    model = km.Model(np.eye(3), [[0, 0.6, -1.7], [0.3, 0.9, 1.1]], 0, [0, 1], P0=P0)
+    z = np.column_stack([np.full(20, 0.7), np.random.default_rng(4).normal(size=20)])
+    last, smoothed = km.filter(model, z), km.smooth(model, z)
+    assert np.all(np.abs(smoothed.x - last.x[-1]) < 1e-6 * last.std[-1])
+    assert_close(smoothed.P / last.P[-1], np.ones((20, 3, 3)), 1e-6)
+
+
+def test_a_slope_of_rounding_noise_lets_no_exact_reading_move_a_state():
+    case = singular.draw(508, vague=True, tenths=True)
+    kf = unscented(km.Model(**case.matrices))
+    assert case.error(case.filtered, *in_halves(kf, case.z)) < 1e-6

@@ -8,6 +8,7 @@ import numpy as np
 import precise
 import pytest
 import reference
+import singular
 from c_driver import DTYPES, WARNINGS, Status, rounded, run, workshop
 from checks import assert_close
 from hypothesis import Phase, given, settings
@@ -113,6 +114,26 @@ def test_many_axes(axes):
     model = km.Model.constant_velocity(q=1, r=2, axes=axes, dt=0.5, P0=3)
     z = with_gaps(np.random.default_rng(0), model.simulate(6, 0)[1], 0.2)
     check(model, z, None, "double")
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: singular.arma(1, rows=1000),
+        lambda: singular.kinematic(4),
+        lambda: singular.draw(130, vague=True, tenths=True),
+        lambda: singular.draw(205, vague=True),
+    ],
+    ids=["ARMA", "kinematic", "repeated exact readings", "correlated noise and gaps"],
+)
+def test_singular_models_match_high_precision(draw):
+    case = draw()
+    kf, x, P = Compiled(km.Model(**case.matrices), "double", "-O1"), [], []
+    for row, reading in enumerate(case.z):
+        kf.step(row % 2, reading)
+        x.append(kf.x.copy())
+        P.append(kf.P.copy())
+    assert case.error(case.filtered, np.array(x), np.array(P)) < 1e-7
 
 
 def check_steady(model, z, u, real):

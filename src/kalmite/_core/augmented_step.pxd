@@ -49,14 +49,16 @@ cdef inline bint is_wide(int n, const Step *step, int i, const Belief *belief) n
     cdef const double *h = step.readings.H + i * stride(n)
     cdef const double *Q = step.motion.Q if step.motion else step.Q
     cdef double noise = step.readings.r[i]
+    # In hindsight r may stand in for zero, and then lies far below any ordinary variance.
+    cdef double ratio = 1e9 * WIDE if step.hindsight else WIDE
     cdef double total = 0.0
     for j in range(n):
         total += h[j] * belief.low[j] * h[j]
-    if not total > WIDE * noise:
+    if not total > ratio * noise:
         return False
     for j in range(n if Q else 0):
         noise += h[j] * Q[j * stride(n) + j] * h[j]
-    if not total > WIDE * noise > 0.0:
+    if not total > ratio * noise > 0.0:
         return False
     return not is_faint(n, h, noise, belief.U, belief.D, belief.peak, belief.low)
 

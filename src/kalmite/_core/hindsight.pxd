@@ -8,10 +8,11 @@ from kalmite.kernels.algebra cimport (
     add_column_squares, clear, copy, copy_rows, inner, mirror, mix_rows, subtract,
 )
 from kalmite.kernels.backward cimport eliminate
+from kalmite.kernels.exact cimport squared
 from kalmite.kernels.factored cimport factor, split
 from kalmite.kernels.kalman cimport overflow, predict, sensitivity, update_one
 from kalmite.kernels.reverse cimport cancellation, unread
-from kalmite.kernels.target cimport EXACT, LIMIT, PADDED, ROUNDING, magnitude, stride
+from kalmite.kernels.target cimport EXACT, LIMIT, NOISE, PADDED, ROUNDING, magnitude, stride
 
 
 cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
@@ -123,9 +124,19 @@ cdef inline double softened(int n, const double *h, const Hindsight *later) noex
     for i in range(n):
         variance += h[i] * later.reach[i] * h[i]
     for i in range(0 if variance else n):  # states without noise have no scale but their own
-        size, high = later.filtered.peak[i] * later.filtered.peak[i], later.filtered.low[i]
+        size = squared(max(later.filtered.peak[i], magnitude(later.filtered.x[i])))
+        high = later.filtered.low[i]
         variance += h[i] * (min(size, high) or size + high) * h[i]
-    return 1e-20 * variance
+    return 1e-22 * variance
+
+
+cdef inline double tolerance(const Hindsight *later) noexcept nogil:
+    """The share of its terms under which an entry of a row counts as zero.
+
+    Exact readings weigh so much that what is left when two of them cancel would outweigh a vague
+    prior. So after the first one, there is room for the rounding errors of many steps.
+    """
+    return NOISE if later.exact else ROUNDING
 
 
 cdef inline void pull_back(int n, const double *h, double r, double z,
@@ -139,12 +150,12 @@ cdef inline void pull_back(int n, const double *h, double r, double z,
     later.values[row] = z - inner(n, h, push, -0.0) if push else z
     later.weights[row] = 1.0 / r
     # Noise would be taken for a pivot in an exact row, or for a sight of an unknown state.
-    if isinf(later.weights[row]) or later.unknown:
+    if later.exact or later.unknown:
         for j in range(stride(n) + later.rank):
             size = 0.0
             for k in range(n):
                 size += magnitude(h[k] * later.M[k * wide + j])
-            if magnitude(a[j]) < (EXACT if r == 0.0 else ROUNDING) * size:
+            if magnitude(a[j]) < tolerance(later) * size:
                 a[j] = 0.0
 
 
@@ -174,14 +185,15 @@ cdef inline void retreat(int n, const Motion *motion, const Readings *readings,
     for j in range(later.rank - 1, -1, -1):
         copy(stride(n) + j + 1, later.units + wide - stride(n) - j, pivot)
         value = 0.0
-        eliminate(count, stride(n) + j, wide, later.A, later.values, later.weights,
-                  pivot, &value, 1.0 / later.variances[j])
+        eliminate(count, stride(n) + j, wide, tolerance(later), later.A, later.values,
+                  later.weights, pivot, &value, 1.0 / later.variances[j])
     later.m = 0
     for j in range(n - 1, -1, -1):
         pivot = later.H + later.m * stride(n)
         copy(n, later.units + wide - j, pivot)
         value = 0.0
-        weight = eliminate(count, j, wide, later.A, later.values, later.weights, pivot, &value, 0.0)
+        weight = eliminate(count, j, wide, tolerance(later), later.A, later.values, later.weights,
+                           pivot, &value, 0.0)
         if weight != 0.0:
             later.r[later.m], later.z[later.m] = 1.0 / weight, value
             later.m += 1

@@ -98,6 +98,17 @@ cdef inline bint is_curved(Function g, int k) noexcept:
     return curved and g.widths[k] > 0.0
 
 
+cdef inline void clear_faint_slopes(Function g) noexcept:
+    """Zero each slope that rounding could explain, or an exact reading would see a state by it."""
+    cdef int i, k
+    cdef double span
+    for k in range(g.n):
+        span = fabs(g.x[k]) + g.deviations[k]
+        for i in range(g.m):
+            if 0.0 < fabs(g.slope[i * g.n + k]) * span < g.noise[i]:
+                g.slope[i * g.n + k] = 0.0
+
+
 cdef inline void add_outer(int m, double weight, const double *v, double *C) noexcept:
     """C += weight v v', in the lower triangle."""
     cdef int i, j
@@ -129,6 +140,8 @@ cdef inline bint transform(Function g, double reach, double excess, tuple state_
         shift[i] = 0.0
         for k in range(g.n):  # the points lie further out than x
             g.noise[i] += ROUNDING * reach * g.deviations[k] * fabs(g.slope[i * g.n + k])
+    if g.exact:
+        clear_faint_slopes(g)
     for k in range(g.n):
         if is_curved(g, k):
             curved = True

@@ -7,9 +7,7 @@
 
 from libc.math cimport isinf
 
-from kalmite.kernels.target cimport (
-    EXACT, ROUNDING, TINY, WIDTH, magnitudes, real, stride, vector, zero_below,
-)
+from kalmite.kernels.target cimport TINY, WIDTH, magnitudes, real, stride, vector, zero_below
 
 
 cdef inline void rotate(int length, real f, real keep, real take, real tolerance, real *a,
@@ -25,8 +23,9 @@ cdef inline void rotate(int length, real f, real keep, real take, real tolerance
         (<vector *>pivot)[k] = zero_below(after, tolerance * magnitudes(keep * before))
 
 
-cdef inline real eliminate(int count, int j, int down, real *A, real *z, real *weights,
-                           real *pivot, real *pivot_z, real pivot_weight) noexcept nogil:
+cdef inline real eliminate(int count, int j, int down, real tolerance, real *A, real *z,
+                           real *weights, real *pivot, real *pivot_z,
+                           real pivot_weight) noexcept nogil:
     """Rotate `count` readings so that only the pivot sees unknown j (Gentleman 1973).
 
     The rows of A lie `down` apart. They and the pivot are zero past entry j, and the pivot's
@@ -58,5 +57,5 @@ cdef inline real eliminate(int count, int j, int down, real *A, real *z, real *w
         value = z[i]
         z[i] -= f * pivot_z[0]
         pivot_z[0] = keep * pivot_z[0] + take * value
-        rotate(j + 1, f, keep, take, EXACT if isinf(weights[i]) else ROUNDING, a, pivot)
+        rotate(j + 1, f, keep, take, tolerance, a, pivot)
     return pivot_weight
