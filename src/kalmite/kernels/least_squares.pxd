@@ -132,7 +132,7 @@ cdef inline int best_column(int width, const double *information, const double *
                             const double *variances) noexcept nogil:
     """The unknown with the most information beside its scale, or -1 if none has any.
 
-    Among nearly equal ones it is that with the most information times `variances`, if there are any.
+    Among nearly equal ones it is that with the most information, times `variances` if given.
     """
     cdef int k
     cdef int best = -1
