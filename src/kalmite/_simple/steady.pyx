@@ -168,8 +168,7 @@ cdef class SteadyStateFilter:
         saved = _storage.unpack(self, state)
         cdef Plan plan = Plan(saved["model"], saved["K"])
         unknown = np.isin(np.arange(plan.rule.n), saved["unknown"])
-        heard = np.array(saved["heard"] if saved["format"] > 1 else [], int)
-        heard = np.isin(np.arange(plan.rule.m), heard)
+        heard = np.isin(np.arange(plan.rule.m), saved["heard"] if saved["format"] > 1 else [])
         install(self, plan, saved["x"], "x", Waiting.of(plan.model, unknown, heard))
 
 
