@@ -232,7 +232,7 @@ cdef inline double separate_free(int n, const Augmented *augmented, const Parts 
                 continue
             ratio = share * size * share / weighted(unknown, row + stride(n), parts.scales,
                                                     row + stride(n))
-            if ratio < LIMIT and (other < place or ratio * LIMIT > 1.0):
+            if ratio < LIMIT and (other < place or ratio * LIMIT * LIMIT > 1.0):
                 cancel(n, share, free_row, FAINT, row)
             cancel(n, share, free_row + stride(n), FAINT, row + stride(n))
         copy(n, free_row, belief.A + belief.unknown * stride(n))
