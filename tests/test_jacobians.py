@@ -186,12 +186,20 @@ def test_a_coordinated_turn_learns_its_rate_from_zero(guard):
 
 @pytest.mark.parametrize("name", ["growth", "ripple"])
 @pytest.mark.parametrize("origin", [0, 7e3, 9e5])
-@pytest.mark.parametrize("std", [1e5, 1e10, 1e15])
+@pytest.mark.parametrize("std", [1e5, 3e7, 1e10, 1e15])
 def test_a_vague_prior_does_not_step_over_a_bump_on_a_line(name, origin, std):
     f = SMOOTH[name]
     for x in np.array([[0, 0], [0.25, -1.5]]):
         got = jacobian(lambda y: f(y - origin), x + origin, std)
         assert_slopes(got, complex_step(f, x), 1, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["pendulum", "growth", "versine", "camera"])
+def test_no_width_of_prior_makes_two_long_steps_agree(name):
+    f = SMOOTH[name]
+    for std in np.geomspace(1e-2, 1e15, 120):
+        for x in np.array([[0, 0], [0.25, -1.5]]):
+            assert_slopes(jacobian(f, x, std), complex_step(f, x), 1, 1e-6)
 
 
 @pytest.mark.parametrize("std", [0.01, 1, 10])

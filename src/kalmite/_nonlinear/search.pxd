@@ -12,7 +12,7 @@ from kalmite.kernels.target cimport ROUNDING
 cdef extern from *:
     """
     #define KALMITE_SLOPE_ERROR 4e-9 /* the relative error of a slope that is left alone */
-    #define KALMITE_STEP_RATIO 12.0 /* not a power of two, so that rounding errors do not repeat */
+    #define KALMITE_STEP_RATIO 12.37 /* not whole, or rounding errors and ripples would repeat */
     #define KALMITE_GUARD_REACH 3.7 /* how many deviations away the end of a guard is sought */
     #define KALMITE_STAIR_REACH 3e3 /* and the next value of an output that is rounded */
     """
@@ -77,6 +77,7 @@ cdef inline void refine(Function g, int k, int i, double step, double q, double 
                        and gap * step < 1e-6 * e.scale * min(g.widths[k], 1.0))
     if e.converged and step < g.widths[k] and (sudden and e.gap > e.error or faint):
         e.precise, e.done = False, True
+        e.least = min(e.least, 100.0 * gap * step) if faint else e.least
         return
     # A slope counts if it is surer than the best, or rules the best out.
     if change and (error < e.error or 20.0 * error < fabs(rise - best[0])):

@@ -212,7 +212,8 @@ cdef inline bint check_column(Function g, int k) except -1:
     if first > g.widths[k] or first > local_step(g, k) and not is_bent(g, k):
         step = min(first / STEP_RATIO, 0.01 * local_step(g, k))
     cdef double taken = trial(g, k, step)
-    if not is_confirmed(g, k, taken):
+    # Two long steps could agree by chance.
+    if min(first, step) > local_step(g, k) or not is_confirmed(g, k, taken):
         if step < top and first <= g.widths[k]:
             taken = trial(g, k, top)
         clean = search(g, k, taken, first)
