@@ -15,7 +15,7 @@ from kalmite.kernels.least_squares cimport equation_length
 
 
 cdef enum:
-    OWN_ROWS = 5  # from `shown` up to X
+    OWN_ROWS = 6  # from `shown` up to X
 
 
 cdef struct Parts:  # of an Augmented
@@ -23,6 +23,7 @@ cdef struct Parts:  # of an Augmented
     double *shown  # the estimate as it was last worked out, to tell when x has been assigned
     double *E  # of the unknown entries, as in kernels/diffuse.pxd
     double *scales  # of the unknown entries: the sum of their sizes in all the equations
+    double *inherited  # of those too: the largest size whose rounding error a gain has put into X
     double *sensitivity  # the largest h^2 / s that any reading has had, for each state
     double *recent  # the same, for the latest update
     double *X  # `count` rows
@@ -35,7 +36,8 @@ cdef inline Parts parts_of(int n, int stride, Augmented *augmented) noexcept nog
     parts.given.factored, parts.given.unknown, parts.given.augmented = True, 0, NULL
     parts.shown = parts.given.x + belief_rows(n) * stride
     parts.E, parts.scales = parts.shown + stride, parts.shown + 2 * stride
-    parts.sensitivity, parts.recent = parts.shown + 3 * stride, parts.shown + 4 * stride
+    parts.inherited = parts.shown + 3 * stride
+    parts.sensitivity, parts.recent = parts.shown + 4 * stride, parts.shown + 5 * stride
     parts.X = parts.shown + OWN_ROWS * stride
     parts.triangle = parts.X + augmented.count * stride
     return parts

@@ -174,21 +174,20 @@ cdef inline void clean_free(int n, const Augmented *augmented, const Parts *part
 
     A reading's rounding error moves each state by as much of its deviation as it is of the noise.
     """
-    cdef int i, k, place
+    cdef int i, place
     cdef double *row
     cdef double noise
     if solution.solved == augmented.count:
         return
-    clear(n, variances)
-    for k in range(n):
-        add_squares(k + 1, parts.given.D[k], parts.given.U + k * stride(n), variances)
+    copy(n, parts.given.low, variances)
     for place in range(solution.solved):
         if not solution.pivots[place][IS_EXACT]:
             add_squares(n, 1.0 / solution.pivots[place][WEIGHT], row_of(n, solution, place),
                         variances)
     for place in range(solution.solved, augmented.count):
         row = row_of(n, solution, place)
-        noise = FAINT * FAINT * weighted(n, row, parts.recent, row)
+        noise = FAINT * FAINT * (weighted(n, row, parts.recent, row) + weighted(
+            augmented.unknown, row + stride(n), parts.inherited, row + stride(n)))
         for i in range(n):
             row[i] = 0.0 if row[i] * row[i] < noise * variances[i] else row[i]
 

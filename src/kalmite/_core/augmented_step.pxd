@@ -190,15 +190,15 @@ cdef inline void pivot_on_largest(int n, int count, int j, const Parts *parts,
             best = k
     if best != j:
         swap(n, 1, parts.X + j * stride(n), parts.X + best * stride(n))
-        swap(2, stride(n), parts.E + j, parts.E + best)  # and the scales, which follow
+        swap(3, stride(n), parts.E + j, parts.E + best)  # and the two rows that follow
         swap(2, count, equation + HEAD + j, equation + HEAD + best)
         for k in range(count):
             swap(2, count, parts.triangle + k * length + HEAD + j,
                  parts.triangle + k * length + HEAD + best)
 
 
-cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const double *h, double z,
-                             double y, double s, const double *gain, double *equation,
+cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const double *h, double r,
+                             double z, double y, double s, const double *gain, double *equation,
                              Evidence *evidence) noexcept nogil:
     """Take in a reading that the belief given d has just taken, with innovation y, variance s and
     this gain. It says that (X h) . d = y. False if it is exact and denies what is known exactly.
@@ -209,6 +209,7 @@ cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const do
     cdef double *row
     cdef double seen, size
     cdef double unit = 1.0 / sqrt(s) if s > 0.0 else 1.0
+    cdef double share = 1.0 - r / s if s > r else 0.0  # of y that the gain corrects
     # No rank is judged among entries with a prior, so noise must not get to compete with it.
     cdef double tolerance = FAINT if count > augmented.unknown else ROUNDING
     size = magnitude(z)
@@ -228,9 +229,13 @@ cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const do
             cancel(n, seen, gain, ROUNDING, row)
         else:
             seen = 0.0
-        equation[HEAD + j], equation[HEAD + count + j] = seen * unit, (size * unit) ** 2
+        size = (size * unit) ** 2
         if j < augmented.unknown:
-            parts.scales[j] += equation[HEAD + count + j]
+            parts.scales[j] += size
+            # Earlier gains have spread their errors to other states, which h may see on their own.
+            parts.inherited[j] = max(parts.inherited[j], share * size)
+            size = max(size, share * parts.inherited[j])
+        equation[HEAD + j], equation[HEAD + count + j] = seen * unit, size
         parts.triangle[j * equation_length(count) + RESPONSE] = 0.0
     for j in range(count - 1, -1, -1):  # what is left of it is a residual
         if equation[IS_EXACT]:
@@ -294,7 +299,7 @@ cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *
     cdef double s = update_given(n, h, r, y, r == 0.0 or step.hindsight, work, &parts.given, gain)
     if not isfinite(s):
         return OVERFLOW
-    if add_reading(n, belief, &parts, h, z, y, s, gain, work, evidence) or step.hindsight:
+    if add_reading(n, belief, &parts, h, r, z, y, s, gain, work, evidence) or step.hindsight:
         return OK
     return CONTRADICTION
 
