@@ -258,6 +258,39 @@ def test_what_is_never_determined_spoils_nothing(name, model, smaller):
         assert np.isinf(got.std[: 10 if "fading" in name else None, -1]).all()
 
 
+@pytest.mark.parametrize("R", [1, 1e-6])
+def test_drifting_regressors_that_are_equal_and_at_times_zero(R):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        twice, once = rng.integers(-9, 9, 300), [np.arange(300), noise(300)][seed % 2]
+        H, Q, z = np.c_[once, twice, twice], rng.choice([0, 1e-4, 0.01, 1], 3), noise(300).cumsum()
+        model = km.Model(np.eye(3), H[0], Q, R)
+        smaller = km.Model(np.eye(2), H[0, :2], [Q[0], Q[1] + Q[2]], R)
+        for run in km.filter, km.smooth:
+            got, want = run(model, z, H=H), run(smaller, z, H=H[:, :2])
+            assert np.isinf(got.std[:, 1:]).all()
+            assert_close(got.std[:, 0], want.std[:, 0], 1e-7)
+            assert_close([got.z_mean, got.z_std], [want.z_mean, want.z_std], 1e-8)
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("singular", 549), ("parts", 569), ("regression", 671)])
+def test_errors_that_gains_have_spread_determine_nothing(kind, seed):
+    model, z, H = random_case(kind, np.random.default_rng(seed))
+    answer = no_prior.solve(model, z, H)
+    assert_seven_digits(km.filter(model, z, H=H), answer, 0, slice(-1, None))
+    assert_seven_digits(km.smooth(model, z, H=H), answer, 1, slice(None))
+
+
+@pytest.mark.parametrize("P0", [None, 1])
+def test_smoothing_while_a_variance_fades_out_of_range(P0):
+    model = summed(0.5, cycle(4), Q=[0, 0, 0.0101, 1e-4, 1e-4], R=1e-6).replace(P0=P0)
+    z = model.replace(P0=4).simulate(700, 1)[1][:, 0]
+    z[np.random.default_rng(0).random(700) < 0.2] = nan
+    answer, smoothed = no_prior.solve(model, z), km.smooth(model, z)
+    assert_close(smoothed.x, answer.x[1], 1e-9)
+    assert_close(smoothed.P, answer.P[1], 1e-9)
+
+
 @pytest.mark.parametrize("gap", [3600, 86400, 1e7])
 def test_a_gap_during_the_start_is_the_same_far_from_the_origin(gap):
     model, z = km.Model.constant_acceleration(1, 1), (1024 * noise(7)).round() / 1024

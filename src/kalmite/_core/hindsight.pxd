@@ -12,7 +12,9 @@ from kalmite.kernels.exact cimport squared
 from kalmite.kernels.factored cimport factor, split
 from kalmite.kernels.kalman cimport overflow, predict, sensitivity, update_one
 from kalmite.kernels.reverse cimport cancellation, unread
-from kalmite.kernels.target cimport EXACT, LIMIT, NOISE, PADDED, ROUNDING, magnitude, stride
+from kalmite.kernels.target cimport (
+    EXACT, LIMIT, NOISE, PADDED, ROUNDING, TINY, magnitude, stride,
+)
 
 
 cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
@@ -54,7 +56,9 @@ cdef inline void recall(int n, const Belief *filtered, double *r, Hindsight *lat
     for i in range(n * stride(n)):
         J[i], later.H[i] = -J[i], 0.0
     for k in range(rank):
-        update_one(n, later.M + k * stride(n), -1.0 / later.variances[k], 0.0, later.A, r, J, &s)
+        if later.variances[k] > TINY:
+            update_one(n, later.M + k * stride(n), -1.0 / later.variances[k], 0.0, later.A, r, J,
+                       &s)
     mirror(n, J)
     factor(n, J, later.A, later.H, later.r)
     for k in range(n - 1, -1, -1):

@@ -23,6 +23,20 @@ cdef inline void rotate(int length, real f, real keep, real take, real tolerance
         (<vector *>pivot)[k] = zero_below(after, tolerance * magnitudes(keep * before))
 
 
+cdef inline int most_informative(int count, int j, int down, const real *A,
+                                 const real *weights) noexcept nogil:
+    """The reading that says most about unknown j."""
+    cdef int i
+    cdef int best = 0
+    cdef real information
+    cdef real most = 0.0
+    for i in range(count):
+        information = weights[i] * A[i * down + j] * A[i * down + j]
+        if information > most:
+            best, most = i, information
+    return best
+
+
 cdef inline real eliminate(int count, int j, int down, real tolerance, real *A, real *z,
                            real *weights, real *pivot, real *pivot_z,
                            real pivot_weight) noexcept nogil:
@@ -31,10 +45,13 @@ cdef inline real eliminate(int count, int j, int down, real tolerance, real *A, 
     The rows of A lie `down` apart. They and the pivot are zero past entry j, and the pivot's
     entry j is 1. Returns the pivot's new weight.
     """
-    cdef int i
+    cdef int i, turn
     cdef real f, total, keep, take, value
     cdef real *a
-    for i in range(count):
+    # A faint entry as the first pivot would take its row's weight out of range.
+    cdef int first = most_informative(count, j, down, A, weights)
+    for turn in range(count):
+        i = first if turn == 0 else turn - (turn <= first)
         a = A + i * down
         f = a[j]
         if f == 0.0 or weights[i] == 0.0:
