@@ -4,6 +4,7 @@ model.py       `NonlinearModel`
 keywords.py    which of a call's keywords reach which function
 function.pyx   calls a user's f or h, and checks what comes back
 tangent.pxd    a function's Jacobian, by differences
+search.pxd     one column of it, where the first steps are in doubt
 unscented.pxd  the unscented transform, as a linear model
 halves.pyx     a predict and an update, each made linear for the kernels
 filters.pyx    `ExtendedKalmanFilter` and `UnscentedKalmanFilter`
