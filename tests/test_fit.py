@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from scipy.signal import lfilter
 
 import kalmite as km
+from kalmite._series import likelihood
 
 NILE = np.loadtxt(Path(__file__).parent.parent / "examples/nile.csv", delimiter=",", skiprows=1)
 FLOW, BEST = NILE[:, 1], [1469.18, 15098.52]
@@ -159,6 +160,11 @@ def test_the_unit_of_time_changes_only_the_unit_of_q(unit):
     np.testing.assert_allclose(km.fit(trend(1, 1), z, t=unit * np.arange(150))[3:], want, rtol=1e-3)
 
 
+@pytest.mark.parametrize("dt", [1e-12, 1e12])
+def test_a_variance_of_zero_in_any_unit_of_time(dt):
+    assert km.fit(km.Model.constant_acceleration(1, 1, dt=dt), FLOW).parameters[0] == 0
+
+
 def test_far_from_the_origin():
     z = 1e-5 * FLOW
     want = km.fit(km.Model(1, 1, 1, 1), z)[3:]
@@ -166,9 +172,89 @@ def test_far_from_the_origin():
         (km.fit(km.Model.random_walk(1, 1), z + 1.7e9), 1e-3),
         (km.fit(km.Model(1, 1, 1, 1), z + 6e6, H=np.ones(100)), 0.01),
         (km.fit(lambda p: km.Model(1, 1, *p), z + 6e6, [1, 1]), 0.01),
+        (km.fit(lambda p: km.Model(1, 1, *p), z + 1.7e9, [1, 1]), 1e-3),
     ]:
         assert fitted.converged
         np.testing.assert_allclose(fitted[3:], want, rtol=rtol)
+
+
+def level_and_echo(parameters):
+    f, q, r = parameters
+    return km.Model(np.diag([1, f]), [1, 1], [0, q], r, P0=[np.inf, q / (1 - f**2)])
+
+
+def test_a_function_with_a_partial_prior_far_from_the_origin():
+    want, fitted = (km.fit(level_and_echo, FLOW + origin, [0, 1, 1]) for origin in (0, 1e12))
+    assert fitted.converged
+    np.testing.assert_allclose(fitted[3:], want[3:], rtol=1e-3)
+
+
+def test_microseconds_of_jitter_on_a_clock_are_noise_and_not_rounding():
+    trend = km.Model.constant_velocity
+    z = 1.7e9 + np.arange(300) + trend(1e-14, 1e-10, P0=1e-12).simulate(300, 0)[1].ravel()
+    want = km.fit(trend(1, 1), z - 1.7e9 - np.arange(300))
+    for fitted in km.fit(trend(1, 1), z), km.fit(lambda p: trend(*p), z, [1, 1]):
+        assert fitted.converged
+        np.testing.assert_allclose(fitted[3:], want[3:], rtol=1e-2)
+
+
+@pytest.fixture
+def trials(monkeypatch):
+    """A list that grows with each likelihood that the search computes."""
+    calls, real = [], likelihood.log_likelihood
+    monkeypatch.setattr(likelihood, "log_likelihood", lambda *it: calls.append(0) or real(*it))
+    return calls
+
+
+@pytest.mark.parametrize("unit", [1, 1e15])
+def test_the_unit_of_time_does_not_lengthen_the_search(unit, trials):
+    km.fit(km.Model.constant_acceleration(1, 1), swings(1), t=unit * np.arange(150))
+    assert len(trials) < 200
+
+
+def test_the_search_ends_once_the_noise_has_gone(trials):
+    model = km.Model(block_diag(1, [[0, 1], [-1, 0]]), [1, 1, 0], 1, 1)
+    with pytest.warns(RuntimeWarning, match="without bound as the noise"):
+        km.fit(model, np.sin(np.pi * np.arange(40) / 2 + 1))
+    assert len(trials) < 2000
+
+
+def test_a_doubt_about_tiny_variances_is_not_taken_for_a_pole():
+    with pytest.warns(RuntimeWarning, match="not smooth"):
+        km.fit(lambda p: km.Model(1, 1, p[0], 1e-14 * (3 - (p[0] < 1e-16))), 1e-9 * FLOW, [1e-17])
+
+
+def ornstein_uhlenbeck(parameters):
+    rate, volatility, deviation = parameters
+    f, settled = np.exp(-rate), volatility**2 / (2 * rate)
+    return km.Model(f, 1, settled * (1 - f**2), deviation**2, P0=settled)
+
+
+@pytest.mark.parametrize("start", [(1, 1, 1), (100, 100, 100), (100, 10, 0.01)])
+def test_white_noise_is_a_plateau_and_not_the_peak(start):
+    truth = [0.05, 1, 0.3]
+    z = ornstein_uhlenbeck(truth).simulate(200, 0)[1]
+    want = minimize(lambda p: -km.log_likelihood(ornstein_uhlenbeck(np.exp(p)), z), np.log(truth))
+    fitted = km.fit(ornstein_uhlenbeck, z, start)
+    assert fitted.converged
+    assert fitted.log_likelihood == pytest.approx(-want.fun, abs=1e-4)
+
+
+def signal_in_noise(parameters):
+    f, q, r = parameters
+    return km.Model(f, 1, q, r, P0=q / (1 - f**2))
+
+
+def test_a_prior_that_rounds_to_infinity_is_no_peak():
+    want = km.fit(signal_in_noise, FLOW, [0, 1, 1])
+    fitted = km.fit(lambda p: signal_in_noise([np.tanh(p[0]), *p[1:]]), FLOW, [0, 1, 1])
+    assert fitted.converged
+    assert fitted.log_likelihood == pytest.approx(want.log_likelihood, abs=1e-6)
+
+
+def test_a_function_s_variance_is_exactly_zero_in_large_units():
+    fitted = km.fit(lambda p: km.Model(1, 1, *p), np.tile([1e9, -1e9], 30), [1, 1])
+    assert fitted.parameters[0] == 0
 
 
 def test_independent_axes_in_different_units():
@@ -276,6 +362,8 @@ ECHO = lfilter([1], [1, -0.3], np.random.default_rng(0).normal(size=100))
         (TREND, np.zeros(50), {}, "without bound as the noise"),
         (TREND, 0.1 * np.arange(50), {}, "without bound as the noise"),
         (smooth_trend, np.full(50, 3.0), {"start": [1, 1]}, "without bound as the noise"),
+        (signal_in_noise, np.full(50, 5.0), {"start": [0, 1, 1]}, "without bound as the noise"),
+        (km.Model.random_walk(1, [1, 1], axes=2), np.c_[FLOW, 0 * FLOW + 5], {}, "as the noise"),
         (km.Model.random_walk(1, 1), FLOW[TWICE], {"t": TWICE}, "without bound as the noise"),
         (km.Model(1, [[1], [1]], 1, 1), np.c_[FLOW, FLOW], {}, "without bound as the noise"),
         (km.Model(1, 1, 1, 1), np.round(ECHO[:15] / 3), {"noise": km.StudentT(1)}, "without bound"),

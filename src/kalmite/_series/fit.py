@@ -13,7 +13,7 @@ from kalmite._core.threads import checked_threads
 from kalmite._model import Model, require_model
 from kalmite._series.calls import prepare
 from kalmite._series.job import Job, passed
-from kalmite._series.likelihood import Likelihood, log_likelihood
+from kalmite._series.likelihood import Likelihood, log_likelihood, unknown
 from kalmite._series.search import search
 from kalmite._series.variances import Variances
 from kalmite._types import Array, Numbers
@@ -95,14 +95,20 @@ def fit(
         fitted = variances.whole(parameters)
     else:
         first = _first_guess(model, start)
+        guessed = require_model(model(first.copy()))
+        starts = np.count_nonzero(unknown(guessed))
 
         def build(point: Array) -> Model:
-            return require_model(model(point.copy()))
+            built = require_model(model(point.copy()))
+            # It would score fewer measurements, and so seem likelier: as when tanh rounds to 1.
+            if np.count_nonzero(unknown(built)) > starts:
+                raise ValueError("P0 is infinite, but was finite at the first guess")
+            return built
 
-        job = prepare(build(first), z, given, t, unit, predict_first, None, noise)[0]
+        job = prepare(guessed, z, given, t, unit, predict_first, None, noise)[0]
         _check(job, len(first), threads)
         with np.errstate(all="ignore"):
-            found = search(Likelihood(job, build, threads, job.z), first)
+            found = search(Likelihood(job, build, threads), first)
         parameters, errors, doubt = found.point, found.errors, found.doubt
         fitted = build(parameters)
     if doubt:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kalmite._model import Model
 from kalmite._series.forward import Forward
@@ -13,6 +14,7 @@ from kalmite._series.passes import Passes
 from kalmite._types import Array
 
 _EXACT = "the model explains some measurements exactly, as when they are constant or repeated"
+NO_NOISE = f"the likelihood grows without bound as the noise goes to zero: {_EXACT}"
 
 
 def log_likelihood(job: Job, threads: int | None) -> float:
@@ -22,19 +24,43 @@ def log_likelihood(job: Job, threads: int | None) -> float:
     return float(Passes(job, False, threads).compute(())["log_likelihood"].sum())
 
 
-class Likelihood:
-    """`build` makes the job's model from parameters. Rounding is relative to `magnitudes`, as z."""
+def unknown(model: Model) -> NDArray[np.bool_]:
+    """Which states have no prior."""
+    P0 = model.P0
+    return np.ones(len(model.F), bool) if P0 is None else np.isinf(P0.diagonal())
 
-    def __init__(
-        self, job: Job, build: Callable[[Array], Model], threads: int | None, magnitudes: Array
-    ) -> None:
-        self.job, self.build, self.threads, self.magnitudes = job, build, threads, magnitudes
-        P0 = job.model.P0
-        unknown = len(job.model.F) if P0 is None else np.count_nonzero(P0.diagonal() == math.inf)
+
+class Likelihood:
+    """`build` makes the job's model from parameters."""
+
+    def __init__(self, job: Job, build: Callable[[Array], Model], threads: int | None) -> None:
+        self.job, self.build, self.threads = job, build, threads
+        starts = np.count_nonzero(unknown(job.model))
         # How many measurements are left, at least, when they have fixed the unknown states.
-        self.scored = int(np.maximum((job.z == job.z).sum((-2, -1)) - unknown, 0).sum())
-        self.arguments = job[1:]
+        self.scored = int(np.maximum((job.z == job.z).sum((-2, -1)) - starts, 0).sum())
+        self.arguments = job[2:]
         self.error = ""  # the last
+        rows = job.z.reshape(-1, job.z.shape[-1])
+        self.low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+        far = (abs(self.low) > 100 * (high - self.low)).any()
+        self.constant = bool(((self.low == high) & ((rows == rows).sum(0) > 2)).any())
+        self.centres = bool(far) and job.F is None and job.H is None
+
+    def value(self, model: Model, z: Array) -> float:
+        """The log-likelihood, with the origin moved to the measurements if they are far from it.
+
+        A level is a state that stays as it is and drives no other. Moving it changes nothing in
+        the likelihood but the rounding errors.
+        """
+        if self.centres:
+            motion = model.F - np.eye(len(model.F)) if model._timing is None else model._timing.A
+            levels, read = ~motion.any(0), np.isfinite(self.low)
+            origin = np.zeros(len(motion))
+            origin[levels] = np.linalg.lstsq(model.H[read][:, levels], self.low[read], None)[0]
+            z = z - model.H @ origin
+            if model.P0 is not None:
+                model = model.replace(x0=np.where(unknown(model), 0.0, model.x0 - origin))
+        return log_likelihood(tuple.__new__(Job, (model, z, *self.arguments)), self.threads)
 
     def cost(self, point: Array) -> float:
         """Minus the log-likelihood: infinite out of bounds, but NaN if the filter fails."""
@@ -44,7 +70,7 @@ class Likelihood:
             self.error = f"the model raised {error!r}"
             return math.inf
         try:
-            value = log_likelihood(tuple.__new__(Job, (model, *self.arguments)), self.threads)
+            value = self.value(model, self.job.z)
         except ValueError as error:
             self.error = f"the filter raised {error!r}"
             return math.nan
@@ -56,8 +82,9 @@ class Likelihood:
     def explained(self, found: Minimum, variances: bool) -> Minimum:
         """The minimum, with the root cause of any doubt about it."""
         pole = self.pole(found) if found.doubt else None
-        if self.rests_on_rounding(found.point, found.cost) or (variances and pole is not None):
-            doubt = f"the likelihood grows without bound as the noise goes to zero: {_EXACT}"
+        exact = found.doubt and (self.constant or (variances and pole is not None))
+        if exact or self.rests_on_rounding(found.point, found.cost):
+            doubt = NO_NOISE
         elif self.scored < len(found.point) and np.isnan(found.errors).any():
             doubt = (
                 f"there are too few measurements: {self.scored} beyond those that fix the unknown "
@@ -78,24 +105,23 @@ class Likelihood:
         """Whether the likelihood collapses when the last few bits of z change."""
         z = self.job.z
         pattern = np.sin(np.arange(z.size, dtype=float) ** 2).reshape(z.shape)
-        sizes = abs(self.magnitudes)
-        least = 1e-46 * (np.fmax.reduce(sizes, axis=None) or 1.0)  # for measurements of zero
-        shaken = z + 1e-14 * pattern * np.maximum(sizes, least)
+        least = 1e-46 * (np.fmax.reduce(abs(z), axis=None) or 1.0)  # for measurements of zero
+        # Sums lose several bits of what the filter sees, but an origin loses only its last.
+        sizes = np.maximum(abs(z - self.centres * self.low), least) + abs(z) / 20
+        shaken = z + 1e-14 * pattern * sizes
         try:
-            value = log_likelihood(
-                Job(self.build(point), shaken, *self.arguments[1:]), self.threads
-            )
+            value = self.value(self.build(point), shaken)
         except ValueError:
             return False  # they contradict an exact sensor, which the fit did not make so
         return not -value < cost + 1 + 0.1 * self.scored
 
     def pole(self, found: Minimum) -> int | None:
-        """A parameter in which the cost is the logarithm of the distance from the point."""
-        for index, axis in enumerate(np.eye(len(found.point))):
-            step = axis * max(abs(found.point[index]), 1.0)
-            far, middle, near = (
-                self.cost(found.point + size * step) for size in (1e-4, 1e-5, 1e-6)
-            )
-            if far - middle > 0.5 and abs(far - 2 * middle + near) < 0.1 * (far - middle):
-                return index
+        """A parameter in which the cost is the logarithm of the distance to zero or the point."""
+        for index, value in enumerate(found.point.tolist()):
+            chosen = np.arange(len(found.point)) == index
+            for shares in (99, 9, 0), (1e-4, 1e-5, 1e-6), (-1e-4, -1e-5, -1e-6):
+                moved = ((value or 1e-100) * (1 + share) for share in shares)
+                far, middle, near = (self.cost(np.where(chosen, it, found.point)) for it in moved)
+                if far - middle > 0.5 and abs(far - 2 * middle + near) < 0.1 * (far - middle):
+                    return index
         return None

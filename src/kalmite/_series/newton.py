@@ -31,6 +31,7 @@ class Minimum(NamedTuple):
     errors: Array  # standard errors; NaN on a bound, or where the cost is flat
     doubt: str = ""  # why this is no minimum
     obstacle: "Array | None" = None  # a point whose error belongs to the doubt
+    noise: float = 0.0  # the cost's rounding error
 
 
 class _Probe(NamedTuple):
@@ -112,7 +113,7 @@ class Newton:
         errors, doubt = self.standard_errors()
         obstacle = self.obstacle()
         doubt = doubt if obstacle is None else _BLOCKED
-        return Minimum(self.point, self.value, steps, errors, doubt, obstacle)
+        return Minimum(self.point, self.value, steps, errors, doubt, obstacle, self.noise)
 
     def rise(self, step: Array) -> float:
         return self.cost(self.point + step) - self.value

@@ -6,16 +6,18 @@ peak show where to start again, until no start leads higher.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._series.likelihood import Likelihood
+from kalmite._series.likelihood import NO_NOISE, Likelihood
 from kalmite._series.newton import ITERATIONS, Minimum, Newton
 from kalmite._types import Array
 
 _ROUNDS = 6
 _FAR_STARTS = 16  # in a round
+_FRESH_STARTS = 6
 _NEAR = 10.0  # in log-likelihood below a peak
 _FACTOR = 5.0  # between the points of a scan
 _REACH = 400.0  # in such factors, which span float64
@@ -89,25 +91,24 @@ class _Search:
         centre = None
         for _ in range(_ROUNDS):
             previous, centre = centre, self.peak or self.best
-            if centre is None or centre is previous:
+            if centre is None or centre is previous or centre.doubt == NO_NOISE:
                 break
             for start in self.other_starts(centre):
                 self.climb(start, centre.steps)
-            self.climb_revived(centre)
+            self.climb_afresh(centre)
 
-    def climb_revived(self, centre: Minimum) -> None:
-        """Start afresh those parameters that a bound has silenced, with each leading in turn.
+    def climb_afresh(self, centre: Minimum) -> None:
+        """Start again from points scattered about the first guess, if parameters have gone idle.
 
         When a cycle's variance is zero, no scan along one axis shows that another period would pay.
         """
-        idle = np.isnan(centre.errors)
-        if self.variances or centre.doubt or idle.sum() < 2:
+        if self.variances or not centre.point[np.isnan(centre.errors)].any():
             return
-        origin = self.sample(np.where(idle, self.start, centre.point), False)
-        steps = np.where(idle, _first_steps(self.start), centre.steps)
-        if math.isfinite(origin.cost):
-            for index in np.flatnonzero(idle & (centre.point == self.start)).tolist():
-                self.climb(self.sweep(origin, steps, [index]), steps)
+        draws, shape = np.random.default_rng(0), (200, len(self.start))
+        factors = 10 ** draws.uniform(-2, 1, shape) * draws.choice([1, 1, 1, -1], shape)
+        samples = (self.sample(it, False) for it in factors * np.where(self.start, self.start, 1))
+        for start in islice((it for it in samples if math.isfinite(it.cost)), _FRESH_STARTS):
+            self.climb(start, _first_steps(start.point))
 
     def climb(self, start: _Sample, steps: Array) -> None:
         found = self.summit(Newton(self.cost, start.point, steps), steps)
@@ -119,7 +120,8 @@ class _Search:
         if not found.doubt:
             self.peak = found
         # A doubtful point must win clearly, since it may be a true peak seen through noise.
-        if self.best is None or found.cost < self.best.cost + (-0.01 if found.doubt else 0.01):
+        slack = 0.01 + (10 * self.peak.noise if self.peak else 0.0)
+        if self.best is None or found.cost < self.best.cost + (-slack if found.doubt else slack):
             self.best = found
 
     def summit(self, newton: Newton, steps: Array) -> Minimum | None:
@@ -142,7 +144,7 @@ class _Search:
 
     def without_drift(self, found: Minimum) -> Minimum:
         """The minimum, with each parameter that makes no difference back at its first guess."""
-        for index in np.flatnonzero(np.isnan(found.errors)):
+        for index in np.flatnonzero(np.isnan(found.errors) & (found.point != 0)):
             chosen = self.axes[index] > 0
             point = np.where(chosen, self.start, found.point)
             if abs(self.cost(point) - found.cost) < 1e-9:
@@ -177,7 +179,9 @@ class _Search:
                 samples = self.scan(origin, path, self.margin, self.concentrates)
                 yield from _dips(samples)
                 end = [it for it in samples if it.cost <= origin.cost + self.margin][-1]
-                if abs(end.cost - origin.cost) > 1e-3 and size > 1:
+                # To raise one variance far is to drop the others, which have their own turns.
+                raised = self.variances and end.point[index] > centre.point[index]
+                if abs(end.cost - origin.cost) > 1e-3 and size > 1 and not raised:
                     ends.append((end, index))
         for end, index in ends[:_FAR_STARTS]:
             yield self.sweep(end, centre.steps, (it for it in range(size) if it != index))

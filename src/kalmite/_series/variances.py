@@ -52,25 +52,30 @@ class Variances:
         """The variances, their standard errors, and any doubt that they are the maximum."""
         variances, errors, doubt = self.guess.copy(), np.full(len(self.guess), np.nan), ""
         for chosen, job in self.independent_parts():
-            centred = _centred(job)
-            part = self if centred.model is self.model else Variances(centred)
+            part = self if job is self.job else Variances(job)
             build = part.at_own_step if job.t is None else part.whole
-            likelihood = Likelihood(centred, build, threads, job.z)
-            found = search(likelihood, part.start(centred.z), variances=True)
+            likelihood = Likelihood(job, build, threads)
+            start = part.start()
+            found = search(likelihood, start, variances=True)
             variances[chosen], errors[chosen] = found.point, found.errors
             for index in np.isnan(found.errors).nonzero()[0]:
                 raised = found.point.copy()
-                raised[index] = 1e30 * (raised.max() + 1)
+                raised[index] = 1e30 * start[index]
                 if abs(likelihood.cost(raised) - found.cost) < 1e-6:  # no measurement shows it
                     variances[chosen[index]] = part.guess[index]
             doubt = doubt or found.doubt
         return variances, errors, doubt
 
-    def start(self, z: Array) -> Array:
+    def start(self) -> Array:
         """Variances that each add about as much in a step as z varies. The guess plays no part."""
+        job, z, timing, usual = self.job, self.job.z, self.model._timing, self
+        if timing is not None and job.t is not None and (gaps := np.diff(job.t)).any():
+            timing = timing._replace(dt=float(np.median(gaps[gaps > 0])) / job.ticks)
+            model = Model._timed(timing, self.model.H, self.R, None, None)
+            usual = Variances(job._replace(model=model))
         added = [
             next((variance for variance in diagonal if variance > 0), 1.0)
-            for diagonal in self.step_blocks.diagonal(0, 1, 2).tolist()
+            for diagonal in usual.step_blocks.diagonal(0, 1, 2).tolist()
         ]
         values = z.swapaxes(-1, -2)[(z == z).swapaxes(-1, -2)]
         changes = values[1:] - values[:-1]
@@ -125,21 +130,3 @@ def _blocks(C: Array, one: bool) -> tuple[Array, list[float]]:
         rows = [row for row, label in enumerate(labels) if label == first]
         block[rows] = C[rows] / variance
     return blocks, list(firsts.values())
-
-
-def _centred(job: Job) -> Job:
-    """The job with its origin moved to the measurements, if they are far from it.
-
-    A level is a state that stays as it is and drives no other. Moving it changes nothing in the
-    likelihood but the rounding errors.
-    """
-    model, z = job.model, job.z.reshape(-1, job.z.shape[-1])
-    low, high = np.fmin.reduce(z), np.fmax.reduce(z)
-    if not (abs(low) > 100 * (high - low)).any() or job.F is not None or job.H is not None:
-        return job
-    motion = model.F - np.eye(len(model.F)) if model._timing is None else model._timing.A
-    levels, read = ~motion.any(0), np.isfinite(low)
-    origin = np.zeros(len(motion))
-    origin[levels] = np.linalg.lstsq(model.H[read][:, levels], low[read], rcond=None)[0]
-    moved = model if model.P0 is None else model.replace(x0=model.x0 - origin)
-    return job._replace(model=moved, z=job.z - model.H @ origin)
