@@ -15,7 +15,7 @@ from kalmite.kernels.factored cimport triangularize
 from kalmite.kernels.least_squares cimport (
     FAINT, HEAD, IS_EXACT, RESPONSE, VALUE, WEIGHT, copy_equation, equation_length, reveal_rank,
 )
-from kalmite.kernels.target cimport LIMIT, ROUNDING, stride
+from kalmite.kernels.target cimport LIMIT, ROUNDING, WIDTH, spread, stride, total, vector
 
 
 cdef extern from *:
@@ -161,11 +161,12 @@ cdef inline void substitute_back(int n, const Augmented *augmented, const Parts 
 
 cdef inline double weighted(int count, const double *u, const double *w,
                             const double *v) noexcept nogil:
+    """u' diag(w) v, for three rows."""
     cdef int k
-    cdef double total = 0.0
-    for k in range(count):
-        total += u[k] * w[k] * v[k]
-    return total
+    cdef vector sums = spread(0.0)
+    for k in range(stride(count) // WIDTH):
+        sums += (<const vector *>u)[k] * (<const vector *>w)[k] * (<const vector *>v)[k]
+    return total(sums)
 
 
 cdef inline void clean_free(int n, const Augmented *augmented, const Parts *parts,
@@ -209,6 +210,7 @@ cdef inline double separate_free(int n, const Augmented *augmented, const Parts 
     cdef double *row
     cdef double share, norm, size, ratio
     cdef double logs = 0.0
+    clear(n, precisions)
     for k in range(unknown):
         precisions[k] = 1.0 / parts.E[k]
     belief.unknown = 0

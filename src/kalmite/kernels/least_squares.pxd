@@ -124,7 +124,8 @@ cdef inline bint sum_information(int width, int count, const double *equations, 
             weight, found = a[WEIGHT], True
             for k in range(width):
                 square = a[HEAD + k] * a[HEAD + k]
-                information[k] += weight * square * (square > SEEN * SEEN * a[HEAD + width + k])
+                square = square if square > SEEN * SEEN * a[HEAD + width + k] else 0.0
+                information[k] += weight * square
     return found
 
 
