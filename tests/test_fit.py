@@ -351,6 +351,7 @@ def autoregression(p):
 
 
 TREND = km.Model.constant_velocity(1, 1)
+TWO_TRENDS = km.Model.constant_velocity(1, [1, 1], axes=2)
 TWICE = np.repeat(np.arange(100), np.tile([2, 1], 50))
 ECHO = lfilter([1], [1, -0.3], np.random.default_rng(0).normal(size=100))
 
@@ -364,6 +365,8 @@ ECHO = lfilter([1], [1, -0.3], np.random.default_rng(0).normal(size=100))
         (smooth_trend, np.full(50, 3.0), {"start": [1, 1]}, "without bound as the noise"),
         (signal_in_noise, np.full(50, 5.0), {"start": [0, 1, 1]}, "without bound as the noise"),
         (km.Model.random_walk(1, [1, 1], axes=2), np.c_[FLOW, 0 * FLOW + 5], {}, "as the noise"),
+        (TWO_TRENDS, 7.3 * np.c_[FLOW, np.arange(100)], {}, "without bound as the noise"),
+        (TWO_TRENDS, 1e9 * np.c_[FLOW, np.arange(100)], {}, "without bound as the noise"),
         (km.Model.random_walk(1, 1), FLOW[TWICE], {"t": TWICE}, "without bound as the noise"),
         (km.Model(1, [[1], [1]], 1, 1), np.c_[FLOW, FLOW], {}, "without bound as the noise"),
         (km.Model(1, 1, 1, 1), np.round(ECHO[:15] / 3), {"noise": km.StudentT(1)}, "without bound"),

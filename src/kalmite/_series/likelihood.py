@@ -79,9 +79,9 @@ class Likelihood:
         self.error = "it overflows"
         return math.nan
 
-    def explained(self, found: Minimum, variances: bool) -> Minimum:
+    def explained(self, found: Minimum, start: Array, variances: bool) -> Minimum:
         """The minimum, with the root cause of any doubt about it."""
-        pole = self.pole(found) if found.doubt else None
+        pole = self.pole(found, start) if found.doubt else None
         exact = found.doubt and (self.constant or (variances and pole is not None))
         if exact or self.rests_on_rounding(found.point, found.cost):
             doubt = NO_NOISE
@@ -115,12 +115,13 @@ class Likelihood:
             return False  # they contradict an exact sensor, which the fit did not make so
         return not -value < cost + 1 + 0.1 * self.scored
 
-    def pole(self, found: Minimum) -> int | None:
+    def pole(self, found: Minimum, start: Array) -> int | None:
         """A parameter in which the cost is the logarithm of the distance to zero or the point."""
         for index, value in enumerate(found.point.tolist()):
             chosen = np.arange(len(found.point)) == index
+            value = value or 1e-16 * start[index] or 1e-100  # any less might be lost in rounding
             for shares in (99, 9, 0), (1e-4, 1e-5, 1e-6), (-1e-4, -1e-5, -1e-6):
-                moved = ((value or 1e-100) * (1 + share) for share in shares)
+                moved = (value * (1 + share) for share in shares)
                 far, middle, near = (self.cost(np.where(chosen, it, found.point)) for it in moved)
                 if far - middle > 0.5 and abs(far - 2 * middle + near) < 0.1 * (far - middle):
                     return index

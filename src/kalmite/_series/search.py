@@ -114,7 +114,7 @@ class _Search:
         found = self.summit(Newton(self.cost, start.point, steps), steps)
         if found is None:
             return
-        found = self.likelihood.explained(found, self.variances)
+        found = self.likelihood.explained(found, self.start, self.variances)
         if not self.variances:
             found = self.without_drift(found)
         if not found.doubt:
