@@ -1159,35 +1159,114 @@ KALMITE_SHARED float kalmite_strain_float(int n, int m, const float *r, const fl
     return danger;
 }
 
-/* L comes in as R, m by m, and leaves with L below its diagonal.
+/* Store row j of L^-1 above the diagonal in column j. Returns the variance of its terms. */
+KALMITE_SHARED float kalmite_find_mixture_float(int m, int j, const float *z, const float *R,
+                                                float *L)
+{
+    float share;
+    float variance = R[j * m + j];
+    for (int k = j - 1; k >= 0; k--) {
+        share = 0.0f;
+        if (KALMITE_IS_READ(z[k])) {
+            share = -L[j * m + k];
+            for (int i = k + 1; i < j; i++) {
+                if (L[i * m + j] != 0.0f) {
+                    share -= L[i * m + j] * L[i * m + k];
+                }
+            }
+            variance += share * R[k * m + k] * share;
+        }
+        L[k * m + j] = share;
+    }
+    return variance;
+}
 
-   H becomes L^-1 H. Only the gaps in z matter, and where there is one, r is 1 and H is not
-   valid. */
-KALMITE_SHARED void kalmite_decorrelate_float(int n, int m, const float *z, float *L, float *H,
-                                              float *r)
+/* Whether entry j of white = L^-1 given is nothing beside its terms. They lie `step` apart.
+
+   That is under `agreement` of them, or under what the errors of L could make of them. Those
+   grow as the variances cancel. */
+KALMITE_SHARED int kalmite_is_residue_float(int m, int j, const float *L, const float *r,
+                                            float agreement, int step, const float *given,
+                                            const float *white)
+{
+    float noise = 0.0f;
+    for (int k = 0; k < j; k++) {
+        if (L[k * m + j] != 0.0f) {
+            noise += kalmite_squared_float(agreement * L[k * m + j] * given[k * step]);
+            noise += kalmite_squared_float(KALMITE_LEFTOVER_float * white[k * step]) *
+                (L[k * m + k] / r[k]) * (L[j * m + j] / r[k]);
+        }
+    }
+    return kalmite_squared_float(white[j * step]) < noise || white[j * step] == 0.0f;
+}
+
+/* Take from the readings after j what its noise, of variance r[j], explains of theirs. */
+KALMITE_SHARED void kalmite_explain_by_float(int n, int m, int j, const float *z, float *L,
+                                             float *H, const float *r)
 {
     float multiple;
+    if (!KALMITE_IS_READ(z[j])) {
+        return;
+    }
+    for (int i = m - 1; i > j; i--) {
+        multiple = 0.0f < r[j] ? L[i * m + j] / r[j] : 0.0f;
+        for (int k = j + 1; k < i + 1; k++) {
+            L[i * m + k] =
+                kalmite_difference_float(L[i * m + k], multiple * L[k * m + j],
+                                         KALMITE_LEFTOVER_float);
+        }
+        L[i * m + j] = multiple;
+        kalmite_cancel_float(n, multiple, H + j * n, KALMITE_LEFTOVER_float, H + i * n);
+    }
+}
+
+/* `decorrelate` a copy of R in L, and a copy of H in `white`.
+
+   The rest of L is for `is_residue`. Its diagonal holds the variance of each noise's terms. */
+KALMITE_SHARED void kalmite_separate_float(int n, int m, const float *z, const float *R,
+                                           const float *H, float *L, float *white, float *r)
+{
+    float terms;
+    int repeats;
+    for (int k = 0; k < m * m; k++) {
+        L[k] = R[k];
+    }
+    kalmite_copy_rows_float(n, m, H, white);
     for (int j = 0; j < m; j++) {
         r[j] = 1.0f;
         if (KALMITE_IS_READ(z[j])) {
-            r[j] = L[j * m + j] < 0.0f ? 0.0f : L[j * m + j];
-            for (int i = m - 1; i > j; i--) {
-                multiple = 0.0f < r[j] ? L[i * m + j] / r[j] : 0.0f;
-                for (int k = j + 1; k < i + 1; k++) {
-                    L[i * m + k] =
-                        kalmite_difference_float(L[i * m + k], multiple * L[k * m + j],
-                                                 KALMITE_LEFTOVER_float);
-                }
-                L[i * m + j] = multiple;
-                kalmite_cancel_float(n, multiple, H + j * n, KALMITE_LEFTOVER_float, H + i * n);
+            r[j] = L[j * m + j];
+            terms = R[j * m + j];
+            if (KALMITE_GROWTH_float * r[j] <= terms) {
+                terms = kalmite_find_mixture_float(m, j, z, R, L);
             }
+            L[j * m + j] = terms;
+            if (r[j] <= KALMITE_LEFTOVER_float * terms) {
+                r[j] = 0.0f;
+                repeats = 1;
+                for (int k = 0; k < n; k++) {
+                    if (kalmite_is_residue_float(m, j, L, r, KALMITE_LEFTOVER_float, n, H + k,
+                                                 white + k)) {
+                        white[j * n + k] = 0.0f;
+                    }
+                    if (!kalmite_is_residue_float(m, j, L, r, KALMITE_AGREEMENT_float, n, H + k,
+                                                  white + k)) {
+                        repeats = 0;
+                    }
+                }
+                if (repeats) {
+                    kalmite_clear_float(n, white + j * n);
+                }
+            }
+            kalmite_explain_by_float(n, m, j, z, L, white, r);
+        } else {
+            kalmite_clear_float(n, white + j * n);
         }
     }
 }
 
-/* out = L^-1 z, with L and r from `decorrelate`. Gaps stay NaN. */
-KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float *r, const float *z,
-                                             float *out)
+/* out = L^-1 z. Gaps stay NaN. */
+KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float *z, float *out)
 {
     float explained;
     for (int i = 0; i < m; i++) {
@@ -1197,9 +1276,31 @@ KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float 
                 explained += L[i * m + j] * out[j];
             }
         }
-        /* A reading that only repeats others must come out as exactly zero. */
-        out[i] =
-            kalmite_difference_float(z[i], explained, 0.0f < r[i] ? 0.0f : KALMITE_EXACT_float);
+        out[i] = z[i] - explained;
+    }
+}
+
+/* out = L^-1 z, after `separate`. The rows of white_H lie `step` apart.
+
+   A reading that only repeats others, and agrees with them, comes out as exactly zero. */
+KALMITE_SHARED void kalmite_separate_values_float(int n, int m, int step, const float *L,
+                                                  const float *white_H, const float *r,
+                                                  const float *z, float *out)
+{
+    float agreement;
+    kalmite_substitute_float(m, L, z, out);
+    for (int j = 0; j < m; j++) {
+        if (r[j] == 0.0f) {
+            agreement = KALMITE_AGREEMENT_float;
+            for (int k = 0; k < n; k++) {
+                if (white_H[j * step + k] != 0.0f) {
+                    agreement = KALMITE_LEFTOVER_float;
+                }
+            }
+            if (kalmite_is_residue_float(m, j, L, r, agreement, 1, z, out)) {
+                out[j] = 0.0f;
+            }
+        }
     }
 }
 
@@ -1313,26 +1414,21 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
 }
 
 /* Store H, R and z of independent readings that say the same as these correlated ones. */
-KALMITE_SHARED void kalmite_separate_float(int n, int m, const float *H, const float *R,
-                                           const float *z, float *white)
+KALMITE_SHARED void kalmite_store_white_float(int n, int m, const float *H, const float *R,
+                                              const float *z, float *white)
 {
     float *white_H = white, *L = white_H + m * n, *white_z = L + m * m, *r = white_z + m;
-    kalmite_copy_float(m * n, H, white_H);
-    kalmite_copy_float(m * m, R, L);
-    kalmite_decorrelate_float(n, m, z, L, white_H, r);
-    kalmite_substitute_float(m, L, r, z, white_z);
+    kalmite_separate_float(n, m, z, R, H, L, white_H, r);
+    kalmite_separate_values_float(n, m, n, L, white_H, r, z, white_z);
     for (int i = 0; i < m; i++) {
         L[i * m + i] = r[i];
-        if (!KALMITE_IS_READ(z[i])) {
-            kalmite_clear_float(n, white_H + i * n);
-        }
     }
 }
 
 /* Give a call independent readings, kept in `white`. */
 KALMITE_INLINE void kalmite_whiten_float(kalmite_call_float *call, float *white)
 {
-    kalmite_separate_float(call->n, call->m, call->H, call->R, call->z, white);
+    kalmite_store_white_float(call->n, call->m, call->H, call->R, call->z, white);
     call->H = white;
     call->R = call->H + call->m * call->n;
     call->z = call->R + call->m * call->m;
@@ -1814,35 +1910,114 @@ KALMITE_SHARED double kalmite_strain_double(int n, int m, const double *r, const
     return danger;
 }
 
-/* L comes in as R, m by m, and leaves with L below its diagonal.
+/* Store row j of L^-1 above the diagonal in column j. Returns the variance of its terms. */
+KALMITE_SHARED double kalmite_find_mixture_double(int m, int j, const double *z, const double *R,
+                                                  double *L)
+{
+    double share;
+    double variance = R[j * m + j];
+    for (int k = j - 1; k >= 0; k--) {
+        share = 0.0;
+        if (KALMITE_IS_READ(z[k])) {
+            share = -L[j * m + k];
+            for (int i = k + 1; i < j; i++) {
+                if (L[i * m + j] != 0.0) {
+                    share -= L[i * m + j] * L[i * m + k];
+                }
+            }
+            variance += share * R[k * m + k] * share;
+        }
+        L[k * m + j] = share;
+    }
+    return variance;
+}
 
-   H becomes L^-1 H. Only the gaps in z matter, and where there is one, r is 1 and H is not
-   valid. */
-KALMITE_SHARED void kalmite_decorrelate_double(int n, int m, const double *z, double *L, double *H,
-                                               double *r)
+/* Whether entry j of white = L^-1 given is nothing beside its terms. They lie `step` apart.
+
+   That is under `agreement` of them, or under what the errors of L could make of them. Those
+   grow as the variances cancel. */
+KALMITE_SHARED int kalmite_is_residue_double(int m, int j, const double *L, const double *r,
+                                             double agreement, int step, const double *given,
+                                             const double *white)
+{
+    double noise = 0.0;
+    for (int k = 0; k < j; k++) {
+        if (L[k * m + j] != 0.0) {
+            noise += kalmite_squared_double(agreement * L[k * m + j] * given[k * step]);
+            noise += kalmite_squared_double(KALMITE_LEFTOVER_double * white[k * step]) *
+                (L[k * m + k] / r[k]) * (L[j * m + j] / r[k]);
+        }
+    }
+    return kalmite_squared_double(white[j * step]) < noise || white[j * step] == 0.0;
+}
+
+/* Take from the readings after j what its noise, of variance r[j], explains of theirs. */
+KALMITE_SHARED void kalmite_explain_by_double(int n, int m, int j, const double *z, double *L,
+                                              double *H, const double *r)
 {
     double multiple;
+    if (!KALMITE_IS_READ(z[j])) {
+        return;
+    }
+    for (int i = m - 1; i > j; i--) {
+        multiple = 0.0 < r[j] ? L[i * m + j] / r[j] : 0.0;
+        for (int k = j + 1; k < i + 1; k++) {
+            L[i * m + k] =
+                kalmite_difference_double(L[i * m + k], multiple * L[k * m + j],
+                                          KALMITE_LEFTOVER_double);
+        }
+        L[i * m + j] = multiple;
+        kalmite_cancel_double(n, multiple, H + j * n, KALMITE_LEFTOVER_double, H + i * n);
+    }
+}
+
+/* `decorrelate` a copy of R in L, and a copy of H in `white`.
+
+   The rest of L is for `is_residue`. Its diagonal holds the variance of each noise's terms. */
+KALMITE_SHARED void kalmite_separate_double(int n, int m, const double *z, const double *R,
+                                            const double *H, double *L, double *white, double *r)
+{
+    double terms;
+    int repeats;
+    for (int k = 0; k < m * m; k++) {
+        L[k] = R[k];
+    }
+    kalmite_copy_rows_double(n, m, H, white);
     for (int j = 0; j < m; j++) {
         r[j] = 1.0;
         if (KALMITE_IS_READ(z[j])) {
-            r[j] = L[j * m + j] < 0.0 ? 0.0 : L[j * m + j];
-            for (int i = m - 1; i > j; i--) {
-                multiple = 0.0 < r[j] ? L[i * m + j] / r[j] : 0.0;
-                for (int k = j + 1; k < i + 1; k++) {
-                    L[i * m + k] =
-                        kalmite_difference_double(L[i * m + k], multiple * L[k * m + j],
-                                                  KALMITE_LEFTOVER_double);
-                }
-                L[i * m + j] = multiple;
-                kalmite_cancel_double(n, multiple, H + j * n, KALMITE_LEFTOVER_double, H + i * n);
+            r[j] = L[j * m + j];
+            terms = R[j * m + j];
+            if (KALMITE_GROWTH_double * r[j] <= terms) {
+                terms = kalmite_find_mixture_double(m, j, z, R, L);
             }
+            L[j * m + j] = terms;
+            if (r[j] <= KALMITE_LEFTOVER_double * terms) {
+                r[j] = 0.0;
+                repeats = 1;
+                for (int k = 0; k < n; k++) {
+                    if (kalmite_is_residue_double(m, j, L, r, KALMITE_LEFTOVER_double, n, H + k,
+                                                  white + k)) {
+                        white[j * n + k] = 0.0;
+                    }
+                    if (!kalmite_is_residue_double(m, j, L, r, KALMITE_AGREEMENT_double, n, H + k,
+                                                   white + k)) {
+                        repeats = 0;
+                    }
+                }
+                if (repeats) {
+                    kalmite_clear_double(n, white + j * n);
+                }
+            }
+            kalmite_explain_by_double(n, m, j, z, L, white, r);
+        } else {
+            kalmite_clear_double(n, white + j * n);
         }
     }
 }
 
-/* out = L^-1 z, with L and r from `decorrelate`. Gaps stay NaN. */
-KALMITE_SHARED void kalmite_substitute_double(int m, const double *L, const double *r,
-                                              const double *z, double *out)
+/* out = L^-1 z. Gaps stay NaN. */
+KALMITE_SHARED void kalmite_substitute_double(int m, const double *L, const double *z, double *out)
 {
     double explained;
     for (int i = 0; i < m; i++) {
@@ -1852,9 +2027,31 @@ KALMITE_SHARED void kalmite_substitute_double(int m, const double *L, const doub
                 explained += L[i * m + j] * out[j];
             }
         }
-        /* A reading that only repeats others must come out as exactly zero. */
-        out[i] =
-            kalmite_difference_double(z[i], explained, 0.0 < r[i] ? 0.0 : KALMITE_EXACT_double);
+        out[i] = z[i] - explained;
+    }
+}
+
+/* out = L^-1 z, after `separate`. The rows of white_H lie `step` apart.
+
+   A reading that only repeats others, and agrees with them, comes out as exactly zero. */
+KALMITE_SHARED void kalmite_separate_values_double(int n, int m, int step, const double *L,
+                                                   const double *white_H, const double *r,
+                                                   const double *z, double *out)
+{
+    double agreement;
+    kalmite_substitute_double(m, L, z, out);
+    for (int j = 0; j < m; j++) {
+        if (r[j] == 0.0) {
+            agreement = KALMITE_AGREEMENT_double;
+            for (int k = 0; k < n; k++) {
+                if (white_H[j * step + k] != 0.0) {
+                    agreement = KALMITE_LEFTOVER_double;
+                }
+            }
+            if (kalmite_is_residue_double(m, j, L, r, agreement, 1, z, out)) {
+                out[j] = 0.0;
+            }
+        }
     }
 }
 
@@ -1969,26 +2166,21 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
 }
 
 /* Store H, R and z of independent readings that say the same as these correlated ones. */
-KALMITE_SHARED void kalmite_separate_double(int n, int m, const double *H, const double *R,
-                                            const double *z, double *white)
+KALMITE_SHARED void kalmite_store_white_double(int n, int m, const double *H, const double *R,
+                                               const double *z, double *white)
 {
     double *white_H = white, *L = white_H + m * n, *white_z = L + m * m, *r = white_z + m;
-    kalmite_copy_double(m * n, H, white_H);
-    kalmite_copy_double(m * m, R, L);
-    kalmite_decorrelate_double(n, m, z, L, white_H, r);
-    kalmite_substitute_double(m, L, r, z, white_z);
+    kalmite_separate_double(n, m, z, R, H, L, white_H, r);
+    kalmite_separate_values_double(n, m, n, L, white_H, r, z, white_z);
     for (int i = 0; i < m; i++) {
         L[i * m + i] = r[i];
-        if (!KALMITE_IS_READ(z[i])) {
-            kalmite_clear_double(n, white_H + i * n);
-        }
     }
 }
 
 /* Give a call independent readings, kept in `white`. */
 KALMITE_INLINE void kalmite_whiten_double(kalmite_call_double *call, double *white)
 {
-    kalmite_separate_double(call->n, call->m, call->H, call->R, call->z, white);
+    kalmite_store_white_double(call->n, call->m, call->H, call->R, call->z, white);
     call->H = white;
     call->R = call->H + call->m * call->n;
     call->z = call->R + call->m * call->m;

@@ -112,26 +112,21 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
 }
 
 /* Store H, R and z of independent readings that say the same as these correlated ones. */
-KALMITE_SHARED void kalmite_separate_real(int n, int m, const real *H, const real *R,
+KALMITE_SHARED void kalmite_store_white_real(int n, int m, const real *H, const real *R,
     const real *z, real *white)
 {
     real *white_H = white, *L = white_H + m * n, *white_z = L + m * m, *r = white_z + m;
-    kalmite_copy_real(m * n, H, white_H);
-    kalmite_copy_real(m * m, R, L);
-    kalmite_decorrelate_real(n, m, z, L, white_H, r);
-    kalmite_substitute_real(m, L, r, z, white_z);
+    kalmite_separate_real(n, m, z, R, H, L, white_H, r);
+    kalmite_separate_values_real(n, m, n, L, white_H, r, z, white_z);
     for (int i = 0; i < m; i++) {
         L[i * m + i] = r[i];
-        if (!KALMITE_IS_READ(z[i])) {
-            kalmite_clear_real(n, white_H + i * n);
-        }
     }
 }
 
 /* Give a call independent readings, kept in `white`. */
 KALMITE_INLINE void kalmite_whiten_real(kalmite_call_real *call, real *white)
 {
-    kalmite_separate_real(call->n, call->m, call->H, call->R, call->z, white);
+    kalmite_store_white_real(call->n, call->m, call->H, call->R, call->z, white);
     call->H = white;
     call->R = call->H + call->m * call->n;
     call->z = call->R + call->m * call->m;

@@ -6,9 +6,9 @@ from kalmite._core.careful cimport careful_step
 from kalmite._core.hindsight cimport recall, retreat, reverse
 from kalmite._core.table cimport STACKED, Motion, Quick, Readings, Reverse, Status, Step, Table
 from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, mirror, subtract, transform
-from kalmite.kernels.decorrelate cimport decorrelate
 from kalmite.kernels.factored cimport factor, split, was_semidefinite
 from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update_one
+from kalmite.kernels.mixtures cimport separate
 from kalmite.kernels.target cimport LIMIT, PADDED, WIDTH, any_read, stride
 from kalmite.kernels.vectors cimport mirror_bands
 
@@ -147,5 +147,5 @@ cdef double coast(int n, const Motion *motion, const Readings *readings, const d
 
 
 cdef Table functions = Table(WIDTH, quick_for, careful, checked_split, factor, sensitivity,
-                             decorrelate, coast, reverse_any, recall, retreat)
+                             separate, coast, reverse_any, recall, retreat)
 table = PyCapsule_New(&functions, "kalmite.table", NULL)

@@ -3,14 +3,14 @@ from libc.math cimport isnan
 
 from kalmite._core.inputs cimport Entry
 from kalmite._core.table cimport OK, Readings, Status, Table
-from kalmite.kernels.decorrelate cimport substitute
+from kalmite.kernels.mixtures cimport separate_values
 
 
 cdef struct Given:  # H and R as the user gave them
     const double *H  # as the kernels' rows
     const double *variances
     const double *R  # m by m with no padding; NULL if it is diagonal
-    const double *L  # from `decorrelate`, if there is an R
+    const double *L  # from `separate`, if there is an R
 
 
 @cython.final
@@ -52,5 +52,6 @@ cdef inline Status take(Sensor sensor, int m, Entry H, Entry R, const double *z)
         if status != OK:
             return status
     if sensor.given.R:
-        substitute(m, sensor.given.L, sensor.readings.r, sensor.z, sensor.whitened)
+        separate_values(sensor.n, m, sensor.stride, sensor.given.L, sensor.readings.H,
+                        sensor.readings.r, sensor.z, sensor.whitened)
     return OK

@@ -170,12 +170,7 @@ cdef class Sensor:
 
         self.readings.H, self.readings.r, self.readings.z = self.given.H, self.given.variances, z
         if self.given.R:
-            memcpy(L, self.given.R, m * m * sizeof(double))
-            memcpy(independent_H, self.given.H, m * self.stride * sizeof(double))
-            self.table.decorrelate(self.n, m, z, L, independent_H, r)
-            for i in range(m):
-                if isnan(z[i]):
-                    memset(independent_H + i * self.stride, 0, self.n * sizeof(double))
+            self.table.separate(self.n, m, z, self.given.R, self.given.H, L, independent_H, r)
             self.given.L = L
             self.readings.H, self.readings.r, self.readings.z = independent_H, r, self.whitened
         self.table.sensitivity(self.n, m, self.readings.H, self.readings.r, weights)

@@ -134,8 +134,8 @@ cdef struct Table:
     bint (*factor)(int n, const double *P, double *work, double *U, double *D) noexcept nogil
     void (*sensitivity)(int n, int m, const double *H, const double *r,
                         double *weights) noexcept nogil
-    void (*decorrelate)(int n, int m, const double *z, double *L, double *H,
-                        double *r) noexcept nogil
+    void (*separate)(int n, int m, const double *z, const double *R, const double *H, double *L,
+                     double *white, double *r) noexcept nogil
     # x = F x + B u, then each reading with a gain that is already known. Returns y' S^-1 y.
     double (*coast)(int n, const Motion *motion, const Readings *readings, const double *gains,
                     const double *precisions, const double *x, double *out) noexcept nogil

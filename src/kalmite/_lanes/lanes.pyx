@@ -47,7 +47,7 @@ cdef const Independent *whiten(Pack *pack) noexcept nogil:
         sensor = &pack.own
         separate(pack, <double *>gaps, sensor)
     if pack.correlated:
-        substitute(m, <real *>sensor.L, <real *>sensor.r, z, out)
+        substitute(m, <real *>sensor.L, z, out)
     return sensor
 
 

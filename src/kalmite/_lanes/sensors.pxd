@@ -8,7 +8,7 @@ from kalmite._lanes.pack cimport Ellipsoid, Independent, P_at, Pack
 from kalmite.kernels.algebra cimport dot, subtract
 from kalmite.kernels.decorrelate cimport decorrelate
 from kalmite.kernels.kalman cimport sensitivity
-from kalmite.kernels.target cimport WIDTH, real, splat, where_less, where_read
+from kalmite.kernels.target cimport LIMIT, WIDTH, real, splat, where_less, where_read
 
 
 cdef inline void broadcast(int height, int width, const double *A, int down, int across,
@@ -31,6 +31,9 @@ cdef inline void separate(Pack *pack, const double *z, Independent *out) noexcep
     if pack.correlated:
         memcpy(out.L, pack.R, m * m * sizeof(real))
         decorrelate(n, m, gaps, <real *>out.L, <real *>out.H, r)
+        for i in range(m):  # where so much has cancelled R may be singular, so the lane must fail
+            r[i] = where_read(gaps[i], where_less(splat(LIMIT) * r[i], (<real *>pack.variances)[i],
+                                                  splat(0.0), r[i]), r[i])
     else:
         for i in range(m):
             r[i] = where_read(gaps[i], (<real *>pack.variances)[i], splat(1.0))

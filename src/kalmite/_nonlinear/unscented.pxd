@@ -11,9 +11,9 @@ from libc.math cimport M_PI, fabs, sqrt
 from kalmite._core.table cimport Belief
 from kalmite._nonlinear.function cimport Function
 from kalmite._nonlinear.tangent cimport probe_first, solve_slope, tangent_step, widen
-from kalmite.kernels.algebra cimport clear, mirror
-from kalmite.kernels.factored cimport factor, triangularize
-from kalmite.kernels.target cimport NOISE, ROUNDING
+from kalmite.kernels.algebra cimport mirror
+from kalmite.kernels.factored cimport split, take_column
+from kalmite.kernels.target cimport NOISE, ROUNDING, TINY
 
 
 cdef inline void cholesky_directions(Function g, const Belief *belief, int stride) noexcept:
@@ -23,50 +23,39 @@ cdef inline void cholesky_directions(Function g, const Belief *belief, int strid
     """
     cdef int i, j
     cdef int n = g.n
+    cdef int count = n
     cdef const double *source = belief.U if belief.factored else belief.P
-    cdef double *backwards = g.work
+    cdef const double *w = belief.D
+    cdef double *rows = g.work
+    cdef double *work = rows + n * n
     cdef double *U = g.directions
     cdef double *D = g.widths
     for i in range(n):
         for j in range(n):
             U[i * n + j] = 0.0
             if not belief.factored:
-                backwards[n * n - 1 - i * n - j] = source[max(i, j) * stride + min(i, j)]
+                rows[n * n - 1 - i * n - j] = source[max(i, j) * stride + min(i, j)]
             else:
-                backwards[i * n + n - 1 - j] = source[i * stride + j] if j <= i else 0.0
-    if belief.factored and g.exact and n > 1:
-        factor_above_noise(n, belief, stride, backwards, U, D)
-    elif belief.factored:
-        triangularize(n, n, backwards, belief.D, ROUNDING, backwards + n * n, U, D)
-    else:
-        factor(n, backwards, backwards + n * n, U, D)
+                rows[i * n + n - 1 - j] = source[i * stride + j] if j <= i else 0.0
+    if not belief.factored:
+        count, w = split(n, rows, work + n, rows, work), work
+    for j in range(n - 1, -1, -1):
+        D[j] = sqrt(take_column(n, count, j, rows, w, least_variance(g, belief, stride, n - 1 - j),
+                                ROUNDING, work + n, U + j * n))
     reverse(n * n, U)
     reverse(n, D)
-    for i in range(n):
-        D[i] = sqrt(D[i])
 
 
-cdef inline void factor_above_noise(int n, const Belief *belief, int stride, double *A, double *U,
-                                    double *D) noexcept:
-    """Factor the n reversed rows in A, giving no width to what exact readings have left as noise.
+cdef inline double least_variance(Function g, const Belief *belief, int stride, int i) noexcept:
+    """What is left of state i's variance, given the states before it, is noise if it is under this.
 
-    Sigma points that close would give no slope. A floor under each variance keeps such noise from
-    becoming the pivot of a real direction, and is then taken away. A has room for 2 n + 4 rows.
+    Such noise must not become the pivot of a real direction, and sigma points that close would
+    give no slope. Exact readings leave more of it than a singular F or Q does.
     """
-    cdef int i, j
-    cdef double *w = A + 2 * n * n
-    for j in range(n):
-        i = n - 1 - j
-        w[j] = belief.D[j]
-        w[n + j] = (NOISE * NOISE * (belief.low[i] + belief.x[i] * belief.x[i])
-                    + 1e-20 * belief.P[i * stride + i])
-        clear(n, A + (n + j) * n)
-        A[(n + j) * n + j] = 1.0
-    triangularize(n, 2 * n, A, w, ROUNDING, w + 2 * n, U, D)
-    for j in range(n):
-        if D[j] < 1e3 * w[n + j]:
-            D[j] = 0.0
-            clear(j, U + j * n)
+    cdef double variance = belief.P[i * stride + i]
+    if belief.factored and g.exact and g.n > 1:
+        return 1e3 * NOISE * NOISE * (belief.low[i] + belief.x[i] ** 2) + 1e-17 * variance + TINY
+    return NOISE * NOISE * variance + TINY
 
 
 cdef inline void reverse(int count, double *v) noexcept:

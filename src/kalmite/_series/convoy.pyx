@@ -14,6 +14,7 @@ from kalmite._core.memory cimport allocate, release
 from kalmite._core.table cimport OK
 from kalmite._lanes.pack cimport Pack, Score, copy_lane, report, state_size
 from kalmite._lanes.stepper cimport advance, step_cost
+from kalmite._series.backward cimport Filtered
 from kalmite._series.log cimport load_motion
 from kalmite._series.record cimport wanted
 from kalmite.kernels.target cimport LIMIT
@@ -208,16 +209,19 @@ cdef class Convoy:
         cdef int stride = self.start.stride
         cdef Pack *pack = &self.stepper.pack
         cdef Belief *filtered = self.stepper.engine.now
+        cdef Filtered row
+        self.stepper.fetch(state_at(self, self.row + 1) + lane,
+                           factors_at(self, self.row + 1)[lane], self.stepper.engine.prior)
+        row.belief = self.stepper.engine.prior[0]
         if not careful:
             memset(way.adjoint, 0, (n + 1) * stride * sizeof(double))
             for i in range(n + 1):
                 copy_lane(n, pack.later + i * n * width + lane, width, way.adjoint + i * stride, 1)
-            self.stepper.fetch(state_at(self, self.row + 1) + lane, NULL, filtered)
-            self.start.table.recall(n, filtered, way.adjoint, &way.later)
+            self.start.table.recall(n, &row.belief, way.adjoint, &way.later)
         self.belief_of(lane, filtered)
         way.quick = False
         if not self.stepper.single_out(self.rows[lane]) or way.retreat(
-                NULL, &self.stepper.dynamics.motion, &self.stepper.sensor.readings, filtered) != OK:
+                &row, &self.stepper.dynamics.motion, &self.stepper.sensor.readings, filtered) != OK:
             return False
         for i in range(n + 1):
             copy_lane(n, way.adjoint + i * stride, 1, pack.earlier + i * n * width + lane, width)

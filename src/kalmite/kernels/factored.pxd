@@ -78,27 +78,34 @@ cdef inline bint was_semidefinite(int n, const real *work) noexcept nogil:
     return True
 
 
+cdef inline real take_column(int n, int count, int j, real *A, const real *w, real least,
+                             real tolerance, real *work, real *u) noexcept nogil:
+    """One stage of `triangularize`: store row j of U, and return D[j], or zero if under `least`."""
+    cdef int k
+    cdef real variance
+    mix_column(n, count, j, A, w, work, u)
+    variance = u[j]
+    if variance < least:
+        variance = 0.0
+        clear(j + 1, u)
+        u[j] = 1.0
+    else:
+        divide(j + 1, u, variance, u)
+    for k in range(count if j > 0 else 0):
+        if A[k * stride(n) + j] != 0.0:
+            cancel(j + 1, A[k * stride(n) + j], u, tolerance, A + k * stride(n))
+    return variance
+
+
 cdef inline void triangularize(int n, int count, real *A, const real *w, real tolerance,
                                real *work, real *U, real *D) noexcept nogil:
     """Factor A' diag(w) A by weighted Gram-Schmidt (Thornton 1976), destroying A's `count` rows.
 
     work holds `count` numbers.
     """
-    cdef int j, k
-    cdef real *u
+    cdef int j
     for j in range(n - 1, -1, -1):
-        u = U + j * stride(n)
-        mix_column(n, count, j, A, w, work, u)
-        D[j] = u[j]
-        if D[j] < TINY:
-            D[j] = 0.0
-            clear(j + 1, u)
-            u[j] = 1.0
-        else:
-            divide(j + 1, u, D[j], u)
-        for k in range(count if j > 0 else 0):
-            if A[k * stride(n) + j] != 0.0:
-                cancel(j + 1, A[k * stride(n) + j], u, tolerance, A + k * stride(n))
+        D[j] = take_column(n, count, j, A, w, TINY, tolerance, work, U + j * stride(n))
 
 
 cdef inline bint factor(int n, const real *P, real *work, real *U, real *D) noexcept nogil:
