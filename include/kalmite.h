@@ -1041,8 +1041,8 @@ KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float
 /* Before a predict, keep the most that goes into each state before any of it cancels.
 
    A state with no variance has no error in its factors, so its high falls to what the states
-   that drive it can pass on. q is Q's diagonal, with its entries `step` apart. work holds one
-   row. */
+   that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
+   `step` apart. work holds one row. */
 KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *q, int step,
                                               const float *x, const float *P, float *work,
                                               float *peak, float *high)
@@ -1068,7 +1068,7 @@ KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float
                 }
             }
             if (P[i * n + i] == 0.0f && passed < high[i]) {
-                high[i] = passed;
+                high[i] = passed > KALMITE_TINY_float ? passed : KALMITE_TINY_float;
             }
         }
         if (size > peak[i]) {
@@ -1118,6 +1118,19 @@ KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *low, fl
             U[j * n + i] = P[i * n + j];
         }
     }
+}
+
+/* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
+   reading of it needs. */
+KALMITE_SHARED int kalmite_was_pinned_float(int n, const float *x, const float *P,
+                                            const float *high)
+{
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] == 0.0f && high[i] > 0.0f && x[i] != 0.0f) {
+            return 1;
+        }
+    }
+    return 0;
 }
 
 /* The `risk` of these readings, where there is nowhere to keep their `sensitivity`. */
@@ -1404,7 +1417,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
         return KALMITE_OVERFLOW;
     }
     *form = KALMITE_FACTORED;
-    if (may_leave && !exact) {
+    if (may_leave && !exact && !kalmite_was_pinned_float(n, x, P, high)) {
         const float danger = kalmite_exposure_float(n, m, call->H, r, P);
         if (danger + kalmite_strain_float(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_float) {
             *form = KALMITE_PLAIN;
@@ -1792,8 +1805,8 @@ KALMITE_SHARED void kalmite_add_column_squares_double(int n, double a, const dou
 /* Before a predict, keep the most that goes into each state before any of it cancels.
 
    A state with no variance has no error in its factors, so its high falls to what the states
-   that drive it can pass on. q is Q's diagonal, with its entries `step` apart. work holds one
-   row. */
+   that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
+   `step` apart. work holds one row. */
 KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *q, int step,
                                                const double *x, const double *P, double *work,
                                                double *peak, double *high)
@@ -1819,7 +1832,7 @@ KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const dou
                 }
             }
             if (P[i * n + i] == 0.0 && passed < high[i]) {
-                high[i] = passed;
+                high[i] = passed > KALMITE_TINY_double ? passed : KALMITE_TINY_double;
             }
         }
         if (size > peak[i]) {
@@ -1869,6 +1882,19 @@ KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *low,
             U[j * n + i] = P[i * n + j];
         }
     }
+}
+
+/* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
+   reading of it needs. */
+KALMITE_SHARED int kalmite_was_pinned_double(int n, const double *x, const double *P,
+                                             const double *high)
+{
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] == 0.0 && high[i] > 0.0 && x[i] != 0.0) {
+            return 1;
+        }
+    }
+    return 0;
 }
 
 /* The `risk` of these readings, where there is nowhere to keep their `sensitivity`. */
@@ -2156,7 +2182,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
         return KALMITE_OVERFLOW;
     }
     *form = KALMITE_FACTORED;
-    if (may_leave && !exact) {
+    if (may_leave && !exact && !kalmite_was_pinned_double(n, x, P, high)) {
         const double danger = kalmite_exposure_double(n, m, call->H, r, P);
         if (danger + kalmite_strain_double(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_double) {
             *form = KALMITE_PLAIN;

@@ -164,3 +164,35 @@ def kinematic(seed, rows=30):
         L = decimals(np.eye(n, dtype=int) * 10 ** rng.choice([0, 3, 6]))
         start = size * decimals(rng.integers(-9, 10, n), 10)
         return read_exactly(rng, F, G, L, start, size * terms[::-1], rows, rng.choice([0, 0.2]))
+
+
+def mixed_sensors(seed, rows=8):
+    """Random walks near 1000, and sensors that are mixtures of others, noise and all. The noises
+    differ a thousandfold, and the readings of some mixtures cancel to zero."""
+    rng = np.random.default_rng(seed)
+    n, count = rng.integers(2, 5), rng.integers(1, 4)
+    with decimal.localcontext(decimal.Context(prec=200)):
+        one = decimals(np.eye(n, dtype=int))
+        H = rng.permutation(np.vstack([one, decimals(rng.integers(-1, 2, (count, n)))]))
+        sizes = decimals(rng.integers(10, 100, n)) / 10 ** rng.integers(4, size=n).astype(object)
+        z = decimals(10_000 + rng.integers(-1, 2, (rows, n)).cumsum(0), 10) @ H.T
+        read = rng.random(z.shape) >= rng.choice([0, 0.2])
+        units = decimals(np.ones(n, int)), decimals(np.ones(len(H), int))
+        return solved(one, H, one, H * sizes, 1000 * one, z, read, *units)
+
+
+def arima(seed, rows=14):
+    """ARIMA in levels, with the last row's differences among the states, and a prior of 1e60."""
+    rng = np.random.default_rng(seed)
+    d, q = rng.integers(1, 3), rng.integers(1, 3)
+    n = d + q + 1
+    F = np.eye(n, k=1)
+    F[:d, : d + 1], F[d, d] = np.triu(np.ones((d, d + 1))), 0
+    with decimal.localcontext(decimal.Context(prec=250)):
+        F, one = decimals(F.astype(int)), decimals(np.eye(n, dtype=int))
+        F[d, d] = Decimal(int(rng.integers(-9, 10))) / 10
+        G = decimals([0] * d + [100, *rng.integers(20, 90, q)], 100)[:, None] * Decimal("1.7")
+        z = decimals(rng.integers(-99, 100, (rows, 1)).cumsum(0), 10)
+        read = rng.random(z.shape) >= rng.choice([0, 0.15])
+        H, unit = F[:1], decimals([1])
+        return solved(F, H, G, 0 * unit[None], 10**30 * one, z, read, unit.repeat(n), unit)

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import singular
-from c_driver import answers, steps
+from c_driver import Status, answers, steps
 from checks import assert_close
 
 import kalmite as km
@@ -18,6 +18,7 @@ FAMILIES = {
     "long": (functools.partial(singular.draw, tenths=True, rows=60), 16),
     "kinematic": (singular.kinematic, 20),
     "ARMA": (singular.arma, 3),
+    "mixed sensors": (singular.mixed_sensors, 30),
 }
 families = pytest.mark.parametrize("family", FAMILIES)
 
@@ -67,7 +68,7 @@ def test_steps_and_separate_calls_match_high_precision(family):
         assert case.error(case.filtered, *separate) < 1e-7
 
 
-@pytest.mark.parametrize("family", ["halves", "tenths in mixed units", "long"])
+@pytest.mark.parametrize("family", ["halves", "tenths in mixed units", "long", "mixed sensors"])
 def test_the_unscented_filter_matches_high_precision(family):
     for model, case in cases(family):
         assert case.error(case.filtered, *in_halves(unscented(model), case.z)) < 1e-6
@@ -127,9 +128,10 @@ def test_a_state_that_cancels_to_rounding_agrees_with_zero():
 
 @pytest.mark.parametrize(
     ("seed", "kind"),
-    [(216, {}), (205, {"vague": True})]
-    + [(seed, {"vague": True, "tenths": True}) for seed in (130, 152, 378, 513)]
-    + [(509, {"vague": True, "tenths": True, "mixed": True})],
+    [(216, {}), (205, {"vague": True}), (10889, {"vague": True})]
+    + [(seed, {"vague": True, "tenths": True}) for seed in (130, 152, 378, 513, 10747)]
+    + [(509, {"vague": True, "tenths": True, "mixed": True})]
+    + [(seed, {"tenths": True, "rows": 60}) for seed in (10137, 10288)],
 )
 def test_repeated_exact_readings_tell_the_smoother_nothing_new(seed, kind):
     case = singular.draw(seed, **kind)
@@ -146,7 +148,64 @@ def test_a_constraint_on_constants_smooths_to_the_last_estimate(P0):
     assert_close(smoothed.P / last.P[-1], np.ones((20, 3, 3)), 1e-6)
 
 
-def test_a_slope_of_rounding_noise_lets_no_exact_reading_move_a_state():
-    case = singular.draw(508, vague=True, tenths=True)
+@pytest.mark.parametrize(
+    ("seed", "kind"), [(508, {"vague": True}), (10551, {}), (11015, {}), (10480, {"mixed": True})]
+)
+def test_rounding_noise_spoils_no_slope_of_the_sigma_points(seed, kind):
+    case = singular.draw(seed, tenths=True, **kind)
     kf = unscented(km.Model(**case.matrices))
     assert case.error(case.filtered, *in_halves(kf, case.z)) < 1e-6
+
+
+@pytest.mark.parametrize("family", ["halves", "tenths in mixed units", "vague", "mixed sensors"])
+def test_many_series_match_high_precision(family):
+    for model, case in cases(family):
+        z = np.array([case.z] * 3)
+        filtered, smoothed = km.filter(model, z), km.smooth(model, z)
+        assert case.error(case.filtered, filtered.x[1], filtered.P[1]) < 1e-7
+        assert case.error(case.smoothed, smoothed.x[1], smoothed.P[1]) < 1e-6
+        assert filtered.log_likelihood[1] == pytest.approx(case.log_likelihood, 1e-6, 1e-6)
+
+
+def test_a_mixture_of_sensors_must_agree_with_them():
+    H = np.array([[1, 0], [0, 1], [1, -1]])
+    noises = H @ [[0.3, 0], [0.1, 0.7]]
+    model = km.Model(np.eye(2), H, 1, noises @ noises.T, P0=1e4)
+    z = np.array([[2710.3, 2710.3, 0], [2711.4, 2711.3, 0.1], [2711.4, 2711.3, 0.1001]])
+    kf = km.KalmanFilter(model)
+    for reading in z[:2]:
+        x = kf.step(reading)
+    assert_close(x, km.filter(model, z[:2] * [1, 1, np.nan]).x[-1])
+    with pytest.raises(ValueError, match="contradicts"):
+        kf.step(z[2])
+    assert np.array_equal(kf.x, x)
+    assert list(answers(model, steps(z)).status) == [0, 0, Status.CONTRADICTION]
+    z[2, 2] = 2
+    assert list(answers(model, steps(z), "float").status) == [0, 0, Status.CONTRADICTION]
+
+
+def test_a_state_that_exact_readings_have_pinned_may_pass_through_zero():
+    F = [[1, 0, 0], [0, 1, 0.1], [0, 0, 1]]
+    model = km.Model(F, [1, 0, 0], [1, 0, 0], 1, P0=1)
+    kf, calls, exact = km.KalmanFilter(model), [], {"H": [0, 1, 0], "R": 0}
+    for row in range(31):
+        kf.step(0)
+        calls.append(("step", {}))
+        if row in (0, 1, 30):
+            kf.update(3 - row / 10, **exact)
+            calls.append(("one", {"z": 3 - row / 10} | exact))
+    assert not answers(model, calls).status.any()
+    with pytest.raises(ValueError, match="contradicts"):
+        kf.update(1e-6, **exact)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_arima_in_levels_needs_no_prior(seed):
+    case = singular.arima(seed)
+    model = km.Model(**case.matrices | {"P0": np.inf})
+    for run, (x, P) in ((km.filter, case.filtered), (km.smooth, case.smoothed)):
+        got, std = run(model, case.z), np.sqrt(np.abs(np.diagonal(P, axis1=1, axis2=2)))
+        known = std < 1e15
+        assert np.array_equal(np.isfinite(got.std), known)
+        assert_close(got.std[known], std[known], 1e-7)
+        assert_close(got.x[known], x[known], 1e-7)

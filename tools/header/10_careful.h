@@ -102,7 +102,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
         return KALMITE_OVERFLOW;
     }
     *form = KALMITE_FACTORED;
-    if (may_leave && !exact) {
+    if (may_leave && !exact && !kalmite_was_pinned_real(n, x, P, high)) {
         const real danger = kalmite_exposure_real(n, m, call->H, r, P);
         if (danger + kalmite_strain_real(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_real) {
             *form = KALMITE_PLAIN;

@@ -20,12 +20,12 @@ from kalmite.kernels.algebra cimport (
     add_column_squares, cancel, clear, copy, copy_rows, inner, subtract,
 )
 from kalmite.kernels.exact cimport is_faint, note_peaks
-from kalmite.kernels.factored cimport update_factors
+from kalmite.kernels.factored cimport take_column, update_factors
 from kalmite.kernels.least_squares cimport (
     FAINT, HEAD, IS_EXACT, RESPONSE, SEEN, VALUE, VALUE_SIZE, WEIGHT, copy_equation,
     equation_length, rotate_into, subtract_equation,
 )
-from kalmite.kernels.target cimport AGREEMENT, LIMIT, ROUNDING, any_read, magnitude, stride
+from kalmite.kernels.target cimport AGREEMENT, LIMIT, ROUNDING, TINY, any_read, magnitude, stride
 
 
 cdef extern from *:
@@ -37,6 +37,8 @@ cdef extern from *:
     const double FAINTEST "1e-110"
     # An innovation whose square is this many times its noise shows that the origin is far away.
     const double FAR "1e8"
+    # What rounding leaves of a variance that exact readings have taken, beside its highest value.
+    const double TRACE "1e-28"
 
 
 cdef inline bint is_wide(int n, const Step *step, int i, const Belief *belief) noexcept nogil:
@@ -143,6 +145,20 @@ cdef inline bint absorb_factors(int n, Belief *belief) noexcept nogil:
     return True
 
 
+cdef inline void drop_traces(int n, double *work, Belief *belief) noexcept nogil:
+    """Factor P again with no pivot of rounding noise, whose row of U could not be inverted.
+
+    work holds n + 2 rows.
+    """
+    cdef int j
+    cdef double *rows = work + 2 * stride(n)
+    copy(n, belief.D, work)
+    copy_rows(n, n, belief.U, rows)
+    for j in range(n - 1, -1, -1):
+        belief.D[j] = take_column(n, n, j, rows, work, TRACE * belief.low[j] + TINY, ROUNDING,
+                                  work + stride(n), belief.U + j * stride(n))
+
+
 cdef inline void follow_assignment(int n, Belief *belief) noexcept nogil:
     """Move the belief given d by as much as the estimate has been moved since it was worked out."""
     cdef int i
@@ -158,6 +174,7 @@ cdef inline double update_given(int n, const double *h, double r, double y, bint
 
     d is yet to explain its part of y, so y says nothing here about what is known exactly.
     """
+    cdef int i
     cdef double s
     if exact:
         note_peaks(n, given.x, given.peak)
@@ -165,6 +182,9 @@ cdef inline double update_given(int n, const double *h, double r, double y, bint
             clear(n, gain)
             return r
     s = update_factors(n, n, 1, h, r, ROUNDING, work, given.U, given.D, gain)
+    for i in range(n if r == 0.0 else 0):  # noise would put d into states that are known exactly
+        if gain[i] * s * gain[i] < TRACE * given.low[i]:
+            gain[i] = 0.0
     subtract(n, -y, gain, given.x)
     return s
 
@@ -290,6 +310,8 @@ cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *
     cdef double z = step.readings.z[i]
     cdef Parts parts = parts_of(n, stride(n), belief.augmented)
     if belief.augmented.count == belief.augmented.unknown and is_wide(n, step, i, &parts.given):
+        if step.hindsight:
+            drop_traces(n, work, &parts.given)
         if not absorb_factors(n, belief):
             return NO_MEMORY
         parts = parts_of(n, stride(n), belief.augmented)

@@ -19,7 +19,7 @@ from kalmite.kernels.algebra cimport (
 from kalmite.kernels.diffuse cimport (
     clear_stretched, predict_directions, rebase, sees_any, to_echelon,
 )
-from kalmite.kernels.exact cimport note_scales, observe
+from kalmite.kernels.exact cimport note_scales, observe, was_pinned
 from kalmite.kernels.factored cimport (
     can_leave, compose, factor, predict_factors, split, triangularize,
 )
@@ -205,7 +205,8 @@ cdef inline Status careful_step(int n, Step *step, double *work) noexcept nogil:
     for i in range(n):
         if not (isfinite(new.x[i]) and isfinite(new.P[i * stride(n) + i])):
             return OVERFLOW
-    if new.unknown or new.augmented or awaits_sensor(n, step):
+    if (new.unknown or new.augmented or awaits_sensor(n, step)
+            or was_pinned(n, new.x, new.P, new.low)):
         new.factored = True
     elif readings:
         new.factored = not can_leave(n, readings.m, readings.weights, readings.r, readings.z,

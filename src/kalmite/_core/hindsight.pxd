@@ -130,6 +130,7 @@ cdef inline double softened(int n, const double *h, const Hindsight *later) noex
     for i in range(0 if variance else n):  # states without noise have no scale but their own
         size = squared(max(later.filtered.peak[i], magnitude(later.filtered.x[i])))
         high = later.filtered.low[i]
+        high = high if high > TINY else 0.0
         # A state that has faded is read no better than rounding allowed at its peak.
         variance += h[i] * ((min(size, high) or size + high) + 1e-10 * size) * h[i]
     return 1e-22 * variance

@@ -2,9 +2,9 @@
 # Directions of the state about which nothing is known: the covariance is P + c A' diag(E) A as c
 # grows without bound, where A has `count` rows. Not in the C header.
 
-from libc.math cimport log
+from libc.math cimport INFINITY, log
 
-from kalmite.kernels.algebra cimport clear, copy, difference, inner, transform
+from kalmite.kernels.algebra cimport clear, difference, inner, transform
 from kalmite.kernels.least_squares cimport (
     FAINT, HEAD, SEEN, WEIGHT, equation_length, reveal_rank,
 )
@@ -31,15 +31,6 @@ cdef inline real *echelon_row(int n, real *work, int k) noexcept nogil:
     return work + 3 * stride(n) + k * equation_length(n)
 
 
-cdef inline void predict_directions(int n, int count, const real *F, real *work,
-                                    real *X) noexcept nogil:
-    """Move `count` rows by F. work holds one row."""
-    cdef int k
-    for k in range(count):
-        transform(n, n, F, X + k * stride(n), work)
-        copy(n, work, X + k * stride(n))
-
-
 cdef inline void transform_sizes(int n, const real *F, const real *a, real *out) noexcept nogil:
     """out = the sum of the squared terms in each entry of F a."""
     cdef int i, k
@@ -50,6 +41,23 @@ cdef inline void transform_sizes(int n, const real *F, const real *a, real *out)
         for i in range(n if a[k] != 0.0 else 0):
             term = a[k] * (F[k * stride(n) + i] if PADDED else F[i * n + k])
             out[i] += term * term
+
+
+cdef inline void predict_directions(int n, int count, const real *F, real *work,
+                                    real *X) noexcept nogil:
+    """Move `count` rows by F. work holds two rows.
+
+    F may move what was read exactly into a state of its own, where noise would look unknown.
+    """
+    cdef int i, k
+    cdef real *row
+    cdef real *sizes = work + stride(n)
+    for k in range(count):
+        row = X + k * stride(n)
+        transform(n, n, F, row, work)
+        transform_sizes(n, F, row, sizes)
+        for i in range(n):
+            row[i] = 0.0 if work[i] * work[i] < FAINT * FAINT * sizes[i] < INFINITY else work[i]
 
 
 cdef inline void balance(int n, int count, const real *equations, real *work,

@@ -29,7 +29,8 @@ cdef inline void note_scales(int n, const real *F, const real *q, int step, cons
     """Before a predict, keep the most that goes into each state before any of it cancels.
 
     A state with no variance has no error in its factors, so its high falls to what the states that
-    drive it can pass on. q is Q's diagonal, with its entries `step` apart. work holds one row.
+    drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries `step`
+    apart. work holds one row.
     """
     cdef int i, k
     cdef real a, size, passed
@@ -51,11 +52,21 @@ cdef inline void note_scales(int n, const real *F, const real *q, int step, cons
                     if P[k * stride(n) + k] != 0.0:
                         passed += a * high[k] * a
             if P[i * stride(n) + i] == 0.0 and passed < high[i]:
-                high[i] = passed
+                high[i] = passed if passed > TINY else TINY
         if size > peak[i]:
             peak[i] = size
         if work[i] + q[i * step] > high[i]:
             high[i] = work[i] + q[i * step]
+
+
+cdef inline bint was_pinned(int n, const real *x, const real *P, const real *high) noexcept nogil:
+    """Whether a state has lost all its variance. Plain P would forget the peaks that the next
+    exact reading of it needs."""
+    cdef int i
+    for i in range(n):
+        if P[i * stride(n) + i] == 0.0 and high[i] > 0.0 and x[i] != 0.0:
+            return True
+    return False
 
 
 cdef inline real error_scale(real peak, real high) noexcept nogil:
