@@ -145,18 +145,20 @@ cdef inline bint absorb_factors(int n, Belief *belief) noexcept nogil:
     return True
 
 
-cdef inline void drop_traces(int n, double *work, Belief *belief) noexcept nogil:
+cdef inline void drop_traces(int n, const double *reach, double *work, Belief *belief) noexcept nogil:
     """Factor P again with no pivot of rounding noise, whose row of U could not be inverted.
 
-    work holds n + 2 rows.
+    Where the process noise has any `reach`, the smallest pivot may be real. work holds n + 2 rows.
     """
     cdef int j
+    cdef double least
     cdef double *rows = work + 2 * stride(n)
     copy(n, belief.D, work)
     copy_rows(n, n, belief.U, rows)
     for j in range(n - 1, -1, -1):
-        belief.D[j] = take_column(n, n, j, rows, work, TRACE * belief.low[j] + TINY, ROUNDING,
-                                  work + stride(n), belief.U + j * stride(n))
+        least = TINY if reach[j] > 0.0 else TRACE * belief.low[j] + TINY
+        belief.D[j] = take_column(n, n, j, rows, work, least, ROUNDING, work + stride(n),
+                                  belief.U + j * stride(n))
 
 
 cdef inline void follow_assignment(int n, Belief *belief) noexcept nogil:
@@ -311,7 +313,7 @@ cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *
     cdef Parts parts = parts_of(n, stride(n), belief.augmented)
     if belief.augmented.count == belief.augmented.unknown and is_wide(n, step, i, &parts.given):
         if step.hindsight:
-            drop_traces(n, work, &parts.given)
+            drop_traces(n, step.reach, work, &parts.given)
         if not absorb_factors(n, belief):
             return NO_MEMORY
         parts = parts_of(n, stride(n), belief.augmented)

@@ -79,6 +79,7 @@ cdef struct Step:
     const double *weights  # the `sensitivity` of the model's own sensor, or NULL
     const double *Q  # the model's own, or NULL
     bint hindsight  # the readings stand for later exact ones, so they cannot contradict the belief
+    const double *reach  # in hindsight; see `find_reach`
     int undetermined  # how many unknown directions the readings are known not to see
     double nis  # out
     double log_excess  # out: the logarithm of a factor on the product of s, where s cannot hold it

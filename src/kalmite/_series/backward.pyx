@@ -95,7 +95,7 @@ cdef class Backward:
                                           self.combined.s)
         cdef Step step = self.engine.step
         step.old, step.motion, step.readings = filtered, NULL, &readings
-        step.hindsight = later.exact
+        step.hindsight, step.reach = later.exact, later.reach
         step.gains, step.y, self.smoothed = self.combined.gains, self.combined.y, step.new
         self.quick = False
         if not filtered.factored and self.engine.quick(&step):
