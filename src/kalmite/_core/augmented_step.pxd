@@ -145,10 +145,11 @@ cdef inline bint absorb_factors(int n, Belief *belief) noexcept nogil:
     return True
 
 
-cdef inline void drop_traces(int n, const double *reach, double *work, Belief *belief) noexcept nogil:
+cdef inline void drop_traces(int n, const double *reach, double *work,
+                             Belief *belief) noexcept nogil:
     """Factor P again with no pivot of rounding noise, whose row of U could not be inverted.
 
-    Where the process noise has any `reach`, the smallest pivot may be real. work holds n + 2 rows.
+    Where process noise has any `reach`, the least pivot may be real. work holds n + 2 rows.
     """
     cdef int j
     cdef double least

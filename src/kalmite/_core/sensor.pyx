@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport isfinite, isnan
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from kalmite._core.dispatch cimport table_for
 from kalmite._core.inputs cimport (
