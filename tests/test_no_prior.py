@@ -281,6 +281,20 @@ def test_errors_that_gains_have_spread_determine_nothing(kind, seed):
     assert_seven_digits(km.smooth(model, z, H=H), answer, 1, slice(None))
 
 
+def test_what_f_has_taken_to_zero_does_not_come_back():
+    """ARIMA(1,2,2)(0,1,1) of period 4 in levels, whose moving average's start is never read."""
+    F = block_diag(np.triu(np.ones((2, 2))), np.eye(4, k=-1), np.eye(7, k=1))
+    F[:3, 5:7], F[6, 6] = 1, -0.23
+    G = 30 * np.r_[np.zeros(6), np.convolve([1, 0.21, 0.2], [1, 0, 0, 0, -0.45])]
+    model, z = km.Model(F, F[0], np.outer(G, G), 0), 100 * noise(40)
+    z[[1, 16]] = nan
+    answer = no_prior.solve(model, z)
+    for which, run in enumerate([km.filter, km.smooth]):
+        result = run(model, z)
+        assert np.isfinite(result.std[7:]).all()
+        assert_close(result.x[7:], answer.x[which, 7:], 1e-9)
+
+
 @pytest.mark.parametrize("P0", [None, 1])
 def test_smoothing_while_a_variance_fades_out_of_range(P0):
     model = summed(0.5, cycle(4), Q=[0, 0, 0.0101, 1e-4, 1e-4], R=1e-6).replace(P0=P0)

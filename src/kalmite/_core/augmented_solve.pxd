@@ -49,12 +49,14 @@ cdef inline bint is_calm(int n, const Augmented *augmented) noexcept nogil:
     return augmented.calm > 2 * n
 
 
-cdef inline bint can_drop(int n, const Augmented *augmented, bint is_clear) noexcept nogil:
+cdef inline bint can_drop(int n, const Belief *belief, bint is_clear) noexcept nogil:
     """Whether a covariance will do from here on. `is_clear` says that the rank is beyond doubt.
 
     Directions that are left unknown have rounding errors, which a new H could magnify and see.
+    Entries of d that F has taken to zero leave no such direction, and need never be determined.
     """
-    if augmented.rank < augmented.unknown:
+    cdef const Augmented *augmented = belief.augmented
+    if belief.unknown:
         return is_clear and is_calm(n, augmented) and not augmented.varied
     if augmented.count == augmented.unknown:
         return is_clear or is_calm(n, augmented)
@@ -322,7 +324,7 @@ cdef inline bint solve(int n, int most_rank, bint last, Belief *belief, double *
     augmented.residual, augmented.log_information = solution.residual, log_information
     augmented.rank = solution.rank
 
-    if last and can_drop(n, augmented, solution.doubt < LIMIT):
+    if last and can_drop(n, belief, solution.doubt < LIMIT):
         belief.log_scale += log_scale
         drop_augmented(belief)
     return True
