@@ -11,7 +11,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy
 
 from kalmite._core.augmented cimport Parts, new_augmented, parts_of
-from kalmite._core.augmented_solve cimport Evidence, is_calm, solve
+from kalmite._core.augmented_solve cimport Evidence, is_calm, solve, weighted
 from kalmite._core.table cimport (
     CONTRADICTION, INFINITE_READING, NO_MEMORY, OK, OVERFLOW, Augmented, Belief, Motion, Readings,
     Status, Step,
@@ -53,12 +53,10 @@ cdef inline bint is_wide(int n, const Step *step, int i, const Belief *belief) n
     cdef double noise = step.readings.r[i]
     # In hindsight r may stand in for zero, and then lies far below any ordinary variance.
     cdef double ratio = 1e9 * WIDE if step.hindsight else WIDE
-    cdef double total = 0.0
-    for j in range(n):
-        total += h[j] * belief.low[j] * h[j]
-    if not total > ratio * noise:
-        return False
+    cdef double total = weighted(n, h, belief.low, h)
     for j in range(n if Q else 0):
+        if not total > ratio * noise:
+            return False
         noise += h[j] * Q[j * stride(n) + j] * h[j]
     if not total > ratio * noise > 0.0:
         return False

@@ -71,8 +71,8 @@ def in_hindsight(job: Job, verdicts: Verdicts, gate: float | Gate) -> Job:
     """The job to smooth. Q must be by row if there are jumps."""
     rejected = verdicts.rejected
     patience = gate.patience if isinstance(gate, Gate) else None
-    pairs = rejected[1:] & rejected[:-1]
-    if patience == math.inf or not (verdicts.waited.any() or pairs.any()):
+    lone = _lone(rejected)
+    if patience == math.inf or not (verdicts.waited.any() or (rejected != lone).any()):
         return _amended(job, [], rejected)
 
     episodes = _episodes(verdicts.waited, rejected, margin=2)
@@ -81,14 +81,15 @@ def in_hindsight(job: Job, verdicts: Verdicts, gate: float | Gate) -> Job:
     jumps = [_Jump(run.start, run.start + 1, verdicts.jump[run.stop - 1]) for run in runs]
     steady = _account(job, [], rejected | glitches)
     jumping = _account(job, jumps, rejected) if verdicts.jump.any() else steady
-    lone = rejected & ~np.r_[pairs, False] & ~np.r_[False, pairs]
     fit = _Fit(job.z, gate, episodes, lone, [steady, jumping])
 
     outliers = fit.misfits(steady)
     for run in runs:  # the sensor stood by these, so only the odd one out is an outlier
         outliers[run] &= glitches[run] | fit.stand_out(steady, run)
     if jumping is steady:
-        return _amended(job, [], fit.misfits(_account(job, [], outliers)))
+        if runs or (outliers != _lone(outliers)).any():  # more may fit, now that some are back
+            outliers = fit.misfits(_account(job, [], outliers))
+        return _amended(job, [], outliers)
     steady = _account(job, [], outliers)
 
     outliers = fit.misfits(jumping)
@@ -151,10 +152,19 @@ class _Fit:
         return costs
 
 
+def _lone(rejected: Mask) -> Mask:
+    """The rejected rows that have no rejected neighbour."""
+    lone = rejected.copy()
+    lone[1:] &= ~rejected[:-1]
+    lone[:-1] &= ~rejected[1:]
+    return lone
+
+
 def _episodes(waited: Array, rejected: Mask, margin: int) -> list[_Episode]:
     """Group the runs and nearby rejections. Each has `margin` times its length around it."""
     groups: list[_Episode] = []
-    for stop in (np.flatnonzero((waited > 0) | rejected) + 1).tolist():
+    busy = (waited > 0) | rejected & waited.any()
+    for stop in (np.flatnonzero(busy) + 1).tolist():
         length = int(waited[stop - 1]) or 1
         start = stop - length
         runs = [slice(start, stop)] if waited[stop - 1] else []
