@@ -875,7 +875,8 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
             before = s;
             s += D[j] * f * f;
             kalmite_copy_float(length, u, work);
-            if (before > KALMITE_TINY_float * KALMITE_MAGNITUDE_float(f)) {
+            /* TINY f would be subnormal, and slow */
+            if (before * (1.0f / KALMITE_TINY_float) > KALMITE_MAGNITUDE_float(f)) {
                 kalmite_cancel_float(length, f / before, gain, tolerance, u);
             } else if (before > 0.0f) {
                 kalmite_divide_float(length, gain, before, gain);
@@ -1637,7 +1638,8 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
             before = s;
             s += D[j] * f * f;
             kalmite_copy_double(length, u, work);
-            if (before > KALMITE_TINY_double * KALMITE_MAGNITUDE_double(f)) {
+            /* TINY f would be subnormal, and slow */
+            if (before * (1.0 / KALMITE_TINY_double) > KALMITE_MAGNITUDE_double(f)) {
                 kalmite_cancel_double(length, f / before, gain, tolerance, u);
             } else if (before > 0.0) {
                 kalmite_divide_double(length, gain, before, gain);

@@ -153,7 +153,7 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
             before = s
             s += D[j] * f * f
             copy(length, u, work)
-            if before > TINY * magnitude(f):
+            if before * (1.0 / TINY) > magnitude(f):  # TINY f would be subnormal, and slow
                 cancel(length, f / before, gain, tolerance, u)
             elif before > 0.0:  # f / before would overflow
                 divide(length, gain, before, gain)
