@@ -176,14 +176,17 @@ cdef inline void retreat(int n, const Motion *motion, const Readings *readings,
     cdef double *pivot = later.A + (n + readings.m) * wide
     if later.moved:
         lay_out(n, motion, later)
-        find_reach(n, motion, later.reach)
+        if later.exact:
+            find_reach(n, motion, later.reach)
     for i in range(later.m):
         pull_back(n, later.H + i * stride(n), later.r[i], later.z[i], motion.push, later, count)
         count += 1
     for i in range(readings.m):
         if not isnan(readings.z[i]):
             h = readings.H + i * stride(n)
-            later.exact |= readings.r[i] == 0.0
+            if readings.r[i] == 0.0 and not later.exact:
+                later.exact = True
+                find_reach(n, motion, later.reach)
             pull_back(n, h, readings.r[i] or softened(n, h, later), readings.z[i], motion.push,
                       later, count)
             count += 1
