@@ -119,6 +119,9 @@ foreach(path IN LISTS modules)
   endif()
 endforeach()
 
+# The Student-t update has its own loops over P, which -O2 leaves scalar.
+kalmite_options(_robust_student -O3)
+
 # The simple forms keep their state in registers only if their short loops are unrolled.
 foreach(target _simple_form _simple_scalar _simple_steps _simple_trackers)
   kalmite_options(${target} -O3 -fno-tree-vectorize)
