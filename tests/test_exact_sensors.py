@@ -3,6 +3,7 @@
 import functools
 import pickle
 
+import no_prior
 import numpy as np
 import pytest
 import singular
@@ -104,6 +105,51 @@ def test_a_tiny_variance_after_a_vague_prior_is_real(dt):
         deviations = np.sqrt(np.diag(sure.P[-1]))[1:]
         assert np.all(np.abs(vague.x[-1] - sure.x[-1])[1:] < 1e-4 * deviations)
         assert_close(np.sqrt(np.diag(vague.P[-1]))[1:] / deviations, [1, 1], 1e-7)
+
+
+def test_exact_sensors_leave_the_rest_of_a_vague_prior_alone():
+    model = km.Model(np.eye(4), [[1, 0, 1, -1], [0, -1, 0, 1]], [0, 0, 0, 1], 0, P0=1e12)
+    z = np.zeros((5, 2))
+    assert_close(km.filter(model, z).P, no_prior.solve(model, z).P[0], 1e-9)
+
+
+def test_a_state_that_is_known_exactly_accepts_its_own_readings():
+    model = km.Model([[0, 1, 0.5], [0.5, -0.5, -0.5], [-0.5, 0, 0]], [0, -2, 0], 0, 0, P0=16)
+    z = [np.nan, -4, 0, -1, 0]
+    x, _ = in_halves(km.KalmanFilter(model), z, restored)
+    assert_close(x, no_prior.solve(model, z).x[0])
+
+
+def test_smoothing_with_two_exact_sensors_and_one_shock():
+    F = np.array([[0, 2, 2, 2], [-1, 0, 2, 1], [0, 0, 0, 0], [-1, 2, 0, 0]]) / 2
+    H, shock = np.array([[-2, 0, -2, 0], [0, -2, 0, 1], [1, 1, 0, 1]]), np.array([2, -2, -1, -2])
+    P0 = [[10, -4, 0, 10], [-4, 4, 0, -4], [0, 0, 8, 0], [10, -4, 0, 13]]
+    model, rng = km.Model(F, H, np.outer(shock, shock), [0, 0, 1], P0=P0), np.random.default_rng(0)
+    x, z = np.array([1, -2, 3, 0.5]), np.empty((9, 3))
+    for row in range(9):
+        x = F @ x + rng.integers(-8, 9) / 4 * shock
+        z[row] = H @ x + [0, 0, rng.integers(-8, 9) / 4]
+    z[[0, 0, 3, 8], [0, 1, 0, 2]] = np.nan
+    assert_close(km.smooth(model, z).x, no_prior.solve(model, z).x[1], 1e-9)
+
+
+def test_the_header_takes_no_trace_of_variance_for_a_view():
+    F = [[0, 1, -0.5], [0.5, 1, 0], [0, 1, 0.5]]
+    model = km.Model(F, [[1, 0, -2], [-1, 0, 0]], 0, [1, 0], P0=4)
+    z = np.array([[8, -2], [2, -1], [2.5, -1.5], [-0.25, np.nan]])
+    assert_close(answers(model, steps(z)).x, no_prior.solve(model, z).x[0], 1e-9)
+
+
+def test_the_unscented_filter_on_a_factor_model_with_gaps():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        factors, m = rng.integers(1, 3), rng.integers(2, 5)
+        H = np.c_[rng.normal(size=(m, factors)).round(1), np.eye(m)]
+        model = km.Model(np.diag(rng.uniform(-0.5, 0.99, factors + m).round(1)), H, 1, 0, P0=1)
+        z = model.simulate(60, seed)[1]
+        z[rng.random(z.shape) < 0.3] = np.nan
+        kf = unscented(model)
+        assert_close([kf.step(row) for row in z], km.filter(model, z).x, 1e-7)
 
 
 def test_a_repeating_sensor_keeps_rounding_errors_from_growing():

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from checks import assert_close
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, solve_discrete_lyapunov
 from scipy.optimize import minimize
 from scipy.signal import lfilter
 
@@ -348,6 +348,33 @@ def overflows_past_500(variances):
 
 def autoregression(p):
     return km.Model([p[:2], [1, 0]], [1, 0], [p[2], 0], 0)
+
+
+def arma(parameters):
+    f, *averages, q = parameters
+    F, shock = np.eye(3, k=1), np.array([1, *averages])
+    F[0, 0], Q = f, q * np.outer(shock, shock)
+    return km.Model(F, [1, 0, 0], Q, 0, P0=solve_discrete_lyapunov(F, Q))
+
+
+def test_a_long_arma_series_with_no_sensor_noise():
+    z = lfilter([1, 0.3, 0.1], [1, -0.7], np.random.default_rng(2).normal(size=1000))
+    fitted = km.fit(arma, z, start=[0.1, 0, 0, 1])
+    truth = [0.7, 0.3, 0.1, 1]
+    climbed = minimize(lambda p: -km.log_likelihood(arma(p), z), truth, method="Nelder-Mead")
+    assert fitted.converged
+    assert fitted.log_likelihood == pytest.approx(-climbed.fun, abs=1e-4)
+
+
+def test_fixed_slow_harmonics_give_the_residual_variance():
+    angles = 2 * np.pi * np.arange(1, 5) / 365.25
+    F = block_diag(1, *([[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]] for a in angles))
+    phases = np.outer(np.arange(730), angles)
+    X = np.c_[np.ones(730), np.cos(phases), np.sin(phases)]
+    z = 10 + 5 * X[:, 5] + 2 * np.random.default_rng(0).normal(size=730)
+    fitted = km.fit(km.Model(F, [1] + [1, 0] * 4, 0, 1), z)
+    assert fitted.converged
+    assert_close(fitted.parameters, np.linalg.lstsq(X, z, rcond=None)[1] / (730 - 9), 1e-5)
 
 
 TREND = km.Model.constant_velocity(1, 1)

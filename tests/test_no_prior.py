@@ -209,6 +209,27 @@ def test_random_models_match_high_precision(kind):
         assert filtered.log_likelihood == pytest.approx(answer.log_likelihood, 1e-8, 1e-8)
 
 
+def structured_cases():
+    """Each has a model, and the rows that are missing."""
+    walks = km.Model(np.eye(5), np.diff(np.eye(5), axis=0), 0.01 * np.arange(1, 6), 1)
+    yield "only differences are read", walks, []
+    yield "weekdays that drift", summed(1, cycle(7), Q=1e-3), []
+    yield "an early gap", summed(1, *map(rotation, [12, 6, 4]), Q=0.01), range(3, 10)
+    season, units = summed(TREND, dummies(4)), np.array([100, 1, 10, 1, 100])
+    scaled = km.Model(season.F * units[:, None] / units, season.H / units, 0.01 * units**2, 1)
+    yield "a season in other units", scaled, [2, 3, 9, 10]
+
+
+@pytest.mark.parametrize(("name", "model", "missing"), list(structured_cases()))
+def test_structured_models_match_high_precision(name, model, missing):
+    z = noise(60, len(model.H))
+    z[missing] = nan
+    answer, filtered = no_prior.solve(model, z), km.filter(model, z)
+    assert_seven_digits(filtered, answer, 0, slice(-1, None))
+    assert_seven_digits(km.smooth(model, z), answer, 1, slice(None))
+    assert filtered.log_likelihood == pytest.approx(answer.log_likelihood, 1e-8)
+
+
 @pytest.mark.parametrize("P0", [1e20, 1e40, 1e150, 1e300, [1e40, 1, 1e40, 1, 1e40, 1]])
 def test_a_huge_prior_is_as_good_as_none(P0):
     model, z = km.Model(noise(6, 6) / 2.5, np.arange(6), 1, 1), noise(20)
