@@ -94,7 +94,10 @@ def _slots(local: Any, gap: Any, unit: str) -> Any:
         inside = np.searchsorted(slots, clock[-1], "right") - np.searchsorted(slots, clock[0])
         lacking = (count - 1) * len(slots) + inside - counts[kept].sum()
         in_all = ((count - 1) * period + clock[-1] - clock[0]) // gap + 1 - len(local)
-        if 2 * lacking >= in_all:
+        # So does a short pause that has not recurred.
+        closed = period // gap - len(slots)
+        rare = 2 * closed < len(slots) and in_all - lacking < 2 * max(closed, 2)
+        if 2 * lacking >= in_all or rare:
             return np.arange(slots[0] % gap, period, gap)
     return slots
 
@@ -189,9 +192,11 @@ def _fixed_weekdays(days: Any) -> list[Any]:
 
 
 def _weekly(days: Any) -> Iterator[tuple[float, Move]]:
-    """Monday to Friday, and whichever days of the week keep recurring."""
+    """Monday to Friday, and the week without whichever days keep being left out."""
     counts = np.bincount(_weekday(days), minlength=7)
-    for mask in np.arange(7) < 5, (counts > 1) & (2 * counts >= counts.max()):
+    chances = np.bincount(_weekday(np.arange(days[0], days[-1] + _DAY)), minlength=7)
+    usual = (4 * counts > counts.max()) | (chances < 2)
+    for mask in np.arange(7) < 5, usual:
         if mask.any():
             move = _by_weekdays(mask)
             explained = np.count_nonzero(move(days[:-1], 1) == days[1:])
