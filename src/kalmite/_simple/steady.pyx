@@ -168,7 +168,10 @@ cdef class SteadyStateFilter:
         saved = _storage.unpack(self, state)
         cdef Plan plan = Plan(saved["model"], saved["K"])
         unknown = np.isin(np.arange(plan.rule.n), saved["unknown"])
-        heard = np.isin(np.arange(plan.rule.m), saved["heard"] if saved["format"] > 1 else [])
+        sensors = saved["heard"] if saved["format"] > 1 else []
+        heard = np.isin(np.arange(plan.rule.m), sensors)
+        if heard.sum() != len(sensors):
+            raise ValueError("the pickled state is damaged: it lists sensors that its model lacks")
         install(self, plan, saved["x"], "x", Waiting.of(plan.model, unknown, heard))
 
 
