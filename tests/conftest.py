@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("kalmite")
+# A shell's background jobs ignore Ctrl-C, so the tests of it would run on for minutes.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
