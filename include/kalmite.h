@@ -4617,6 +4617,7 @@ enum {
     KALMITE_RUN_DRIFT, /* the sum of those changes, since the last that did not agree */
     KALMITE_RUN_REJECTED, /* 1 if its last measurement was rejected */
     KALMITE_RUN_CONTESTED, /* 1 if another sensor of its states was taken during the run */
+    KALMITE_RUN_COUPLED, /* 1 if one was taken, or is read with it, whose states correlate with its own at all */
     KALMITE_RUN_OPEN, /* 1 while the gate stands open */
     KALMITE_RUN_SHIFT /* n numbers: a change of the state that would explain the innovations */
 };
@@ -4647,6 +4648,12 @@ KALMITE_INLINE int kalmite_is_wild_float(float distance, float limit, const floa
     return distance / (float)KALMITE_GATE_WILD > usual;
 }
 
+/* Whether a state of this variance explains a fair part of h . x. */
+KALMITE_INLINE int kalmite_explains_much_float(float covariance, float hPh, float variance)
+{
+    return hPh > 0.0f && covariance / hPh * covariance * (float)KALMITE_GATE_RIVAL > variance;
+}
+
 /* Look for a sensor, taken since the last rejection, of a state that h . x correlates with. */
 KALMITE_SHARED void kalmite_note_rivals_float(int n, const float *Ph, float hPh,
                                               const float *variances, const int *reads, float *run)
@@ -4654,11 +4661,30 @@ KALMITE_SHARED void kalmite_note_rivals_float(int n, const float *Ph, float hPh,
     float *before = run + KALMITE_RUN_SHIFT + n;
     for (int j = 0; j < n; j++) {
         if (run[KALMITE_RUN_REJECTED] != 0.0f && before[j] != (float)reads[j]) {
-            if (hPh > 0.0f && Ph[j] / hPh * Ph[j] * (float)KALMITE_GATE_RIVAL > variances[j]) {
+            if (Ph[j] != 0.0f) {
+                run[KALMITE_RUN_COUPLED] = 1.0f;
+            }
+            if (kalmite_explains_much_float(Ph[j], hPh, variances[j])) {
                 run[KALMITE_RUN_CONTESTED] = 1.0f;
             }
         }
         before[j] = (float)reads[j];
+    }
+}
+
+/* Look for another component that reads a state which component i only correlates with. */
+KALMITE_SHARED void kalmite_note_partners_float(int n, int m, int i, const float *H, const float *y,
+                                                const float *Ph, float hPh, const float *variances,
+                                                float *run)
+{
+    for (int j = 0; j < n; j++) {
+        if (H[i * n + j] == 0.0f && kalmite_explains_much_float(Ph[j], hPh, variances[j])) {
+            for (int k = 0; k < m; k++) {
+                if (H[k * n + j] != 0.0f && KALMITE_IS_READ(y[k])) {
+                    run[KALMITE_RUN_COUPLED] = 1.0f;
+                }
+            }
+        }
     }
 }
 
@@ -4756,7 +4782,8 @@ KALMITE_SHARED int kalmite_is_off_float(int m, int i, const float *y, const floa
    The state that shifts by the most deviations gets the most room. One that h hardly reads, as a
    position sensor on a lever reads the attitude, gets next to none.
 
-   A drift beyond the noise frees the states that drive those too, as far as they are correlated. */
+   A drift beyond the noise frees the states that drive those too, as far as they are correlated.
+   Not so in a fused filter, where a frozen position would free the attitude and turn it over. */
 KALMITE_SHARED void kalmite_add_jump_float(int n, const float *Ph, float hPh, float r,
                                            const float *variances, const float *run, float *jump)
 {
@@ -4776,7 +4803,7 @@ KALMITE_SHARED void kalmite_add_jump_float(int n, const float *Ph, float hPh, fl
             variance *= variance / variances[j] / most;
         }
         variance *= (float)KALMITE_GATE_SHIFT_ROOM;
-        if (excess > 0.0f && hPh > 0.0f) {
+        if (excess > 0.0f && hPh > 0.0f && run[KALMITE_RUN_COUPLED] == 0.0f) {
             variance += (float)KALMITE_GATE_DRIFT_ROOM * Ph[j] / hPh * excess * (Ph[j] / hPh);
         }
         if (variance > jump[j]) {
@@ -4791,9 +4818,10 @@ KALMITE_SHARED void kalmite_add_jump_float(int n, const float *Ph, float hPh, fl
    row i of H, and `variances` is the diagonal of P. `contested` says that a sensor has been
    taken without `note_reads`. The component that is furthest out decides.
 
-   A jump needs innovations that agree, and no other sensor that bears the filter out. Any other
-   run opens the gate, so the filter does what it would with none, until the run ends. If the
-   patience is 0, a wild measurement is rejected even then. */
+   All the components are kept out together, so the quickest one ends the wait. A jump needs
+   innovations that agree, and no other sensor that bears the filter out. Any other run opens the
+   gate, so the filter does what it would with none, until the run ends. If the patience is 0, a
+   wild measurement is rejected even then. */
 KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float *PH,
                                        const float *hPh, const float *r, const float *y,
                                        const float *variances, const int *reads, int contested,
@@ -4803,6 +4831,7 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
     int worst = -1;
     float furthest = 0.0f;
     float share;
+    float most_share = 0.0f;
     float *run;
     int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
@@ -4823,15 +4852,26 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
     for (int i = 0; i < m; i++) {
         if (KALMITE_IS_READ(y[i])) {
             kalmite_note_rivals_float(n, PH + i * n, hPh[i], variances, reads, runs + i * size);
+            kalmite_note_partners_float(n, m, i, H, y, PH + i * n, hPh[i], variances,
+                                        runs + i * size);
             kalmite_note_rejection_float(n, H + i * n, variances, y[i], hPh[i] + r[i], limit,
                                          runs + i * size);
+            if (hPh[i] > most_share * (hPh[i] + r[i])) {
+                most_share = hPh[i] / (hPh[i] + r[i]);
+            }
         }
     }
     share = hPh[worst] / (hPh[worst] + r[worst]);
-    if (run[KALMITE_RUN_OPEN] == 0.0f && !kalmite_is_due_float(share, patience, run)) {
+    if (run[KALMITE_RUN_OPEN] == 0.0f && !kalmite_is_due_float(most_share, patience, run)) {
         return KALMITE_GATE_REJECT;
     }
-    if (kalmite_agrees_float(share, run) && run[KALMITE_RUN_CONTESTED] == 0.0f && !contested) {
+    if (run[KALMITE_RUN_COUPLED] != 0.0f &&
+        4.0f * run[KALMITE_RUN_DRIFT] * run[KALMITE_RUN_DRIFT] > y[worst] * y[worst]) {
+        /* it is mostly drift, which a jump in h's states alone would not stop */
+        contested = 1;
+    }
+    if (kalmite_agrees_float(share, run) && run[KALMITE_RUN_CONTESTED] == 0.0f && !contested &&
+        (run[KALMITE_RUN_OPEN] != 0.0f || kalmite_is_due_float(share, patience, run))) {
         verdict = KALMITE_GATE_JUMP;
         run[KALMITE_RUN_AGREEING] = 0.0f;
     }
@@ -4951,6 +4991,12 @@ KALMITE_INLINE int kalmite_is_wild_double(double distance, double limit, const d
     return distance / (double)KALMITE_GATE_WILD > usual;
 }
 
+/* Whether a state of this variance explains a fair part of h . x. */
+KALMITE_INLINE int kalmite_explains_much_double(double covariance, double hPh, double variance)
+{
+    return hPh > 0.0 && covariance / hPh * covariance * (double)KALMITE_GATE_RIVAL > variance;
+}
+
 /* Look for a sensor, taken since the last rejection, of a state that h . x correlates with. */
 KALMITE_SHARED void kalmite_note_rivals_double(int n, const double *Ph, double hPh,
                                                const double *variances, const int *reads,
@@ -4959,11 +5005,30 @@ KALMITE_SHARED void kalmite_note_rivals_double(int n, const double *Ph, double h
     double *before = run + KALMITE_RUN_SHIFT + n;
     for (int j = 0; j < n; j++) {
         if (run[KALMITE_RUN_REJECTED] != 0.0 && before[j] != (double)reads[j]) {
-            if (hPh > 0.0 && Ph[j] / hPh * Ph[j] * (double)KALMITE_GATE_RIVAL > variances[j]) {
+            if (Ph[j] != 0.0) {
+                run[KALMITE_RUN_COUPLED] = 1.0;
+            }
+            if (kalmite_explains_much_double(Ph[j], hPh, variances[j])) {
                 run[KALMITE_RUN_CONTESTED] = 1.0;
             }
         }
         before[j] = (double)reads[j];
+    }
+}
+
+/* Look for another component that reads a state which component i only correlates with. */
+KALMITE_SHARED void kalmite_note_partners_double(int n, int m, int i, const double *H,
+                                                 const double *y, const double *Ph, double hPh,
+                                                 const double *variances, double *run)
+{
+    for (int j = 0; j < n; j++) {
+        if (H[i * n + j] == 0.0 && kalmite_explains_much_double(Ph[j], hPh, variances[j])) {
+            for (int k = 0; k < m; k++) {
+                if (H[k * n + j] != 0.0 && KALMITE_IS_READ(y[k])) {
+                    run[KALMITE_RUN_COUPLED] = 1.0;
+                }
+            }
+        }
     }
 }
 
@@ -5061,7 +5126,8 @@ KALMITE_SHARED int kalmite_is_off_double(int m, int i, const double *y, const do
    The state that shifts by the most deviations gets the most room. One that h hardly reads, as a
    position sensor on a lever reads the attitude, gets next to none.
 
-   A drift beyond the noise frees the states that drive those too, as far as they are correlated. */
+   A drift beyond the noise frees the states that drive those too, as far as they are correlated.
+   Not so in a fused filter, where a frozen position would free the attitude and turn it over. */
 KALMITE_SHARED void kalmite_add_jump_double(int n, const double *Ph, double hPh, double r,
                                             const double *variances, const double *run,
                                             double *jump)
@@ -5082,7 +5148,7 @@ KALMITE_SHARED void kalmite_add_jump_double(int n, const double *Ph, double hPh,
             variance *= variance / variances[j] / most;
         }
         variance *= (double)KALMITE_GATE_SHIFT_ROOM;
-        if (excess > 0.0 && hPh > 0.0) {
+        if (excess > 0.0 && hPh > 0.0 && run[KALMITE_RUN_COUPLED] == 0.0) {
             variance += (double)KALMITE_GATE_DRIFT_ROOM * Ph[j] / hPh * excess * (Ph[j] / hPh);
         }
         if (variance > jump[j]) {
@@ -5097,9 +5163,10 @@ KALMITE_SHARED void kalmite_add_jump_double(int n, const double *Ph, double hPh,
    row i of H, and `variances` is the diagonal of P. `contested` says that a sensor has been
    taken without `note_reads`. The component that is furthest out decides.
 
-   A jump needs innovations that agree, and no other sensor that bears the filter out. Any other
-   run opens the gate, so the filter does what it would with none, until the run ends. If the
-   patience is 0, a wild measurement is rejected even then. */
+   All the components are kept out together, so the quickest one ends the wait. A jump needs
+   innovations that agree, and no other sensor that bears the filter out. Any other run opens the
+   gate, so the filter does what it would with none, until the run ends. If the patience is 0, a
+   wild measurement is rejected even then. */
 KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const double *PH,
                                         const double *hPh, const double *r, const double *y,
                                         const double *variances, const int *reads, int contested,
@@ -5109,6 +5176,7 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
     int worst = -1;
     double furthest = 0.0;
     double share;
+    double most_share = 0.0;
     double *run;
     int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
@@ -5129,15 +5197,26 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
     for (int i = 0; i < m; i++) {
         if (KALMITE_IS_READ(y[i])) {
             kalmite_note_rivals_double(n, PH + i * n, hPh[i], variances, reads, runs + i * size);
+            kalmite_note_partners_double(n, m, i, H, y, PH + i * n, hPh[i], variances,
+                                         runs + i * size);
             kalmite_note_rejection_double(n, H + i * n, variances, y[i], hPh[i] + r[i], limit,
                                           runs + i * size);
+            if (hPh[i] > most_share * (hPh[i] + r[i])) {
+                most_share = hPh[i] / (hPh[i] + r[i]);
+            }
         }
     }
     share = hPh[worst] / (hPh[worst] + r[worst]);
-    if (run[KALMITE_RUN_OPEN] == 0.0 && !kalmite_is_due_double(share, patience, run)) {
+    if (run[KALMITE_RUN_OPEN] == 0.0 && !kalmite_is_due_double(most_share, patience, run)) {
         return KALMITE_GATE_REJECT;
     }
-    if (kalmite_agrees_double(share, run) && run[KALMITE_RUN_CONTESTED] == 0.0 && !contested) {
+    if (run[KALMITE_RUN_COUPLED] != 0.0 &&
+        4.0 * run[KALMITE_RUN_DRIFT] * run[KALMITE_RUN_DRIFT] > y[worst] * y[worst]) {
+        /* it is mostly drift, which a jump in h's states alone would not stop */
+        contested = 1;
+    }
+    if (kalmite_agrees_double(share, run) && run[KALMITE_RUN_CONTESTED] == 0.0 && !contested &&
+        (run[KALMITE_RUN_OPEN] != 0.0 || kalmite_is_due_double(share, patience, run))) {
         verdict = KALMITE_GATE_JUMP;
         run[KALMITE_RUN_AGREEING] = 0.0;
     }

@@ -196,6 +196,36 @@ def test_sensors_that_disagree_are_weighed_as_with_no_gate(z):
     assert gated.P.max() < 1
 
 
+def test_a_slow_component_does_not_keep_the_quick_ones_out():
+    """A barometer steps, and pulls the height away from that of a receiver's fixes."""
+    F, H = [[1, 1, 0], [0, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 0, 1]]
+    model = km.Model(F, H, [0, 0.1, 1e-4], [1, 4], x0=[0, 0, 0], P0=1)
+    truth, z = model.simulate(400, 0)
+    worst = []
+    for gate in None, 0.999:
+        kf, errors = km.KalmanFilter(model, gate=gate), []
+        for row in range(400):
+            errors.append(abs(kf.step(z[row])[0] - truth[row, 0]))
+            kf.update(truth[row, 2] + 20 * (row >= 100), H=[0, 0, 1], R=0.01)
+        worst.append(np.mean(errors[100:]))
+    assert worst[1] < 1.2 * worst[0]
+
+
+@pytest.mark.parametrize("other", ["the speed", "a barometer"])
+def test_a_frozen_receiver_does_not_free_the_tilt(other):
+    """Position, speed, tilt, and a height that the tilt barely moves."""
+    F = [[1, 0.2, 0, 0], [0, 1, 2, 0], [0, 0, 1, 0], [0, 0, 1e-3, 1]]
+    model = km.Model(F, np.eye(2, 4), [0, 1e-4, 1e-7, 0.01], [1, 0.01], P0=[1, 1, 1e-3, 1])
+    kf, variances = km.KalmanFilter(model, gate=0.999), []
+    for row in range(200):
+        frozen = max(row - 100, 0)
+        kf.step([-4 * frozen, frozen if other == "the speed" else None])
+        if other == "a barometer":
+            kf.update(0, H=[0, 0, 0, 1], R=1)
+        variances.append(kf.P[2, 2])
+    assert max(variances[100:]) < 4 * variances[99]
+
+
 def attitude_errors(gate, seconds):
     """A still body's attitude and gyro bias at 100 Hz, with a magnet near its compass a while."""
     rng, F = np.random.default_rng(0), np.eye(6) - 0.01 * np.eye(6, k=3)

@@ -37,6 +37,7 @@ cdef enum:
     RUN_DRIFT  # the sum of those changes, since the last that did not agree
     RUN_REJECTED  # 1 if its last measurement was rejected
     RUN_CONTESTED  # 1 if another sensor of its states was taken during the run
+    RUN_COUPLED  # 1 if one was taken, or is read with it, whose states correlate with its own at all
     RUN_OPEN  # 1 while the gate stands open
     RUN_SHIFT  # n numbers: a change of the state that would explain the innovations
 
@@ -146,6 +147,11 @@ cdef inline bint is_wild(real distance, real limit, const real *run) noexcept no
     return distance / <real>GATE_WILD > usual
 
 
+cdef inline bint explains_much(real covariance, real hPh, real variance) noexcept nogil:
+    """Whether a state of this variance explains a fair part of h . x."""
+    return hPh > 0.0 and covariance / hPh * covariance * <real>GATE_RIVAL > variance
+
+
 cdef inline void note_rivals(int n, const real *Ph, real hPh, const real *variances,
                              const int *reads, real *run) noexcept nogil:
     """Look for a sensor, taken since the last rejection, of a state that h . x correlates with."""
@@ -153,9 +159,22 @@ cdef inline void note_rivals(int n, const real *Ph, real hPh, const real *varian
     cdef real *before = run + RUN_SHIFT + n
     for j in range(n):
         if run[RUN_REJECTED] != 0.0 and before[j] != <real>reads[j]:
-            if hPh > 0.0 and Ph[j] / hPh * Ph[j] * <real>GATE_RIVAL > variances[j]:
+            if Ph[j] != 0.0:
+                run[RUN_COUPLED] = 1.0
+            if explains_much(Ph[j], hPh, variances[j]):
                 run[RUN_CONTESTED] = 1.0
         before[j] = <real>reads[j]
+
+
+cdef inline void note_partners(int n, int m, int i, const real *H, const real *y, const real *Ph,
+                               real hPh, const real *variances, real *run) noexcept nogil:
+    """Look for another component that reads a state which component i only correlates with."""
+    cdef int j, k
+    for j in range(n):
+        if H[i * n + j] == 0.0 and explains_much(Ph[j], hPh, variances[j]):
+            for k in range(m):
+                if H[k * n + j] != 0.0 and any_read(y[k]):
+                    run[RUN_COUPLED] = 1.0
 
 
 cdef inline bint is_due(real share, real patience, const real *run) noexcept nogil:
@@ -189,6 +208,7 @@ cdef inline void add_jump(int n, const real *Ph, real hPh, real r, const real *v
     a position sensor on a lever reads the attitude, gets next to none.
 
     A drift beyond the noise frees the states that drive those too, as far as they are correlated.
+    Not so in a fused filter, where a frozen position would free the attitude and turn it over.
     """
     cdef int j
     cdef const real *shift = run + RUN_SHIFT
@@ -203,7 +223,7 @@ cdef inline void add_jump(int n, const real *Ph, real hPh, real r, const real *v
         if variance < most * variances[j]:
             variance *= variance / variances[j] / most
         variance *= <real>GATE_SHIFT_ROOM
-        if excess > 0.0 and hPh > 0.0:
+        if excess > 0.0 and hPh > 0.0 and run[RUN_COUPLED] == 0.0:
             variance += <real>GATE_DRIFT_ROOM * Ph[j] / hPh * excess * (Ph[j] / hPh)
         if variance > jump[j]:
             jump[j] = variance
@@ -224,7 +244,8 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
     row i of H, and `variances` is the diagonal of P. `contested` says that a sensor has been taken
     without `note_reads`. The component that is furthest out decides.
 
-    A jump needs innovations that agree, and no other sensor that bears the filter out.
+    All the components are kept out together, so the quickest one ends the wait. A jump needs
+    innovations that agree, and no other sensor that bears the filter out.
     Any other run opens the gate, so the filter does what it would with none, until the run ends.
     If the patience is 0, a wild measurement is rejected even then.
     """
@@ -233,6 +254,7 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
     cdef int worst = -1
     cdef real furthest = 0.0
     cdef real share
+    cdef real most_share = 0.0
     cdef real *run
     cdef int verdict = GATE_OPEN
     for i in range(m):
@@ -248,11 +270,17 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
     for i in range(m):
         if any_read(y[i]):
             note_rivals(n, PH + i * n, hPh[i], variances, reads, runs + i * size)
+            note_partners(n, m, i, H, y, PH + i * n, hPh[i], variances, runs + i * size)
             note_rejection(n, H + i * n, variances, y[i], hPh[i] + r[i], limit, runs + i * size)
+            if hPh[i] > most_share * (hPh[i] + r[i]):
+                most_share = hPh[i] / (hPh[i] + r[i])
     share = hPh[worst] / (hPh[worst] + r[worst])
-    if run[RUN_OPEN] == 0.0 and not is_due(share, patience, run):
+    if run[RUN_OPEN] == 0.0 and not is_due(most_share, patience, run):
         return GATE_REJECT
-    if agrees(share, run) and run[RUN_CONTESTED] == 0.0 and not contested:
+    if run[RUN_COUPLED] != 0.0 and 4.0 * run[RUN_DRIFT] * run[RUN_DRIFT] > y[worst] * y[worst]:
+        contested = True  # it is mostly drift, which a jump in h's states alone would not stop
+    if agrees(share, run) and run[RUN_CONTESTED] == 0.0 and not contested and (
+            run[RUN_OPEN] != 0.0 or is_due(share, patience, run)):
         verdict = GATE_JUMP
         run[RUN_AGREEING] = 0.0
     clear(n, jump)
