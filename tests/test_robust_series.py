@@ -104,6 +104,16 @@ def test_gated_smoother_after_a_junk_first_measurement():
     np.testing.assert_allclose(x[1:, 0], z[1:], atol=0.1)
 
 
+@pytest.mark.parametrize("lead", [0, 7])
+@pytest.mark.parametrize("P0", [None, 1e8])
+@pytest.mark.parametrize("make", [km.Model.random_walk, km.Model.constant_velocity])
+def test_gated_smoother_leaves_out_a_junk_first_measurement(make, P0, lead):
+    model, z = make(1e-3, 1, P0=P0), np.r_[[np.nan] * (lead + 1), NOISE[0]]
+    want = km.smooth(model, z).x
+    z[lead] = 500
+    assert_close(km.smooth(model, z, gate=0.999).x, want, 1e-6)
+
+
 def test_gated_smoother_follows_a_long_manoeuvre():
     z = 5 * np.arange(-50.0, 50).clip(0) ** 2
     model = km.Model.constant_velocity(0.01, 1)

@@ -77,7 +77,7 @@ def in_hindsight(job: Job, verdicts: Verdicts, gate: float | Gate) -> Job:
 
     episodes = _episodes(verdicts.waited, rejected, margin=2)
     runs = [run for episode in episodes for run in episode.runs]
-    glitches = _glitches(verdicts.waited) if patience is None else np.zeros_like(rejected)
+    glitches = _glitches(verdicts.waited, job.z) if patience is None else np.zeros_like(rejected)
     jumps = [_Jump(run.start, run.start + 1, verdicts.jump[run.stop - 1]) for run in runs]
     steady = _account(job, [], rejected | glitches)
     jumping = _account(job, jumps, rejected) if verdicts.jump.any() else steady
@@ -178,15 +178,18 @@ def _episodes(waited: Array, rejected: Mask, margin: int) -> list[_Episode]:
     return [group for group in groups if group.runs]
 
 
-def _glitches(waited: Array) -> Mask:
+def _glitches(waited: Array, z: Array) -> Mask:
     """The rows between a jump and what may be the way back, if that came within twice the wait.
 
     One jump needs a wait's worth of measurements to be believed, so two need twice as many.
+    Nor are the first measurements of all believed, if a jump follows fewer than a wait's worth.
     """
-    glitches = np.zeros(len(waited), bool)
+    glitches, read = np.zeros(len(waited), bool), ~np.isnan(z).all(axis=1)
     for (first, *others), _, _ in _episodes(waited, glitches, margin=1):
         if others and others[-1].start - first.start <= 2 * (first.stop - first.start):
             glitches[first.start : others[-1].start] = True
+        if np.count_nonzero(read[: first.start]) < np.count_nonzero(read[first]):
+            glitches[: first.start] = True
     return glitches
 
 
