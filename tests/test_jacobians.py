@@ -230,6 +230,10 @@ def friction(v):
 ROUGH = {  # f, x, its deviation and the slope
     "at a kink": (np.abs, 0, 1, 0),
     "at a kink, with an offset": (lambda x: 1 + np.maximum(x, 0), 0, 1, 0.5),
+    "at an upper limit": (lambda x: np.minimum(x, 100), 100, 2, 0.5),
+    "at a lower limit": (lambda x: np.maximum(x, 100), 100, 2, 0.5),
+    "at the end of a table": (table, 2, 0.1, 1.5),
+    "at an upper limit of zero": (lambda x: np.minimum(x, 0), 0, 1, 0.5),
     "beside a kink": (np.abs, -1e-7, 1, -1),
     "beside a kink, vague": (np.abs, 3, 1e9, 1),
     "at a knot": (table, 1, 0.1, 2),
@@ -284,6 +288,21 @@ def test_probes_beyond_an_edge_do_not_warn(edge, inside, recwarn):
     assert_close(jacobian(lambda x: x + (edge - x) ** 2.5, edge - inside, 1), [[1]], 1e-6)
     assert not recwarn
     assert np.geterr()["invalid"] == "warn"
+
+
+def test_reading_z_mean_leaves_numpys_warnings_on():
+    result = km.filter(km.NonlinearModel(1, np.abs, 0, 1, 0, 1), [None])
+    with np.errstate(all="warn"):
+        assert result.z_mean == 0
+        assert set(np.geterr().values()) == {"warn"}
+
+
+def test_a_battery_that_is_taken_for_full_learns_its_charge():
+    def voltage(x):
+        return np.interp(x, [0, 0.5, 1], [3.0, 3.7, 4.2])
+
+    model = km.NonlinearModel(1, voltage, 1e-9, 2.5e-5, x0=1, P0=0.04)
+    assert km.filter(model, np.full(200, 3.9)).x[-1, 0] == pytest.approx(0.7, abs=0.01)
 
 
 def test_a_function_that_is_defined_nowhere_near_x_raises_its_own_error():

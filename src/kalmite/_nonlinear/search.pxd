@@ -108,7 +108,7 @@ cdef inline int take_secants(Function g, int k, double top, double first) except
         jumps = fabs(e.rise) > 1e3 * e.scale
         if jumps and 0.0 < fabs(e.side) <= e.scale:  # x ends a smooth piece, as 0 does in x % 360
             best[i] = e.side
-        elif (e.flat or not (e.rise or e.bend)) and not two_sided(g, i, step):  # as in saturation
+        elif not (e.rise or e.bend or two_sided(g, i, step)):  # as in saturation
             best[i] *= e.error < 0.3 * fabs(best[i])
         elif jumps or e.error > min(0.1 * fabs(g.rise[i]), fabs(g.rise[i] - best[i])):
             best[i] = g.rise[i]

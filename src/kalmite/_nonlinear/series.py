@@ -53,6 +53,10 @@ class Run(NamedTuple):
 class Linearised:
     """A `Result`'s source. The filter runs once, and the linear passes follow its trail."""
 
+    filtering: Passes | None = (
+        None  # where a gate makes the filter's job differ from the smoother's
+    )
+
     def __init__(self, run: Run, smooth: bool = False) -> None:
         self.run, self.smooth = run, smooth
         model, (rows, m), n = run.model, run.z.shape, len(run.model.x0)
@@ -73,12 +77,13 @@ class Linearised:
         self.known["x_prior"] = arrays["x_prior"]
         self.known |= {} if smooth else {"x": arrays["x"], "P": arrays["P"]}
         self.known["rejected"] = np.isin(np.arange(rows), [row for row, *_ in self.rejected])
-        filtered = smoothed = job = _linear_job(run, arrays)
+        smoothed = job = _linear_job(run, arrays)
         if run.gate is not None:
             verdicts = Verdicts(self.known["rejected"], arrays["waited"], arrays["jump"])
             filtered = as_filtered(job, verdicts)
             smoothed = in_hindsight(job, verdicts, run.gate) if smooth else filtered
-        self.filtering, self.passes = Passes(filtered), Passes(smoothed, smooth)
+            self.filtering = Passes(filtered)
+        self.passes = Passes(smoothed, smooth)
 
     @property
     def z(self) -> Array:
@@ -97,7 +102,9 @@ class Linearised:
         return _onward(self.run, self.end, steps, self.z.shape[1], given)
 
     def _follow_trail(self, names: Sequence[str]) -> dict[str, Any]:
-        found = (self.passes if names[0] in SMOOTHED else self.filtering).compute(names)
+        found = (self.passes if names[0] in SMOOTHED else self.filtering or self.passes).compute(
+            names
+        )
         if "x" in found:
             angles = list(self.run.model.state_angles)
             turns = np.round(found["x"][:, angles] / (2 * np.pi))

@@ -195,7 +195,10 @@ def implied_readings(run, x, P):
             h.centre(data_of(x) + row * n, covariance, n)
             pass_input(halves, run.u, row)
             halves.note_variances(at(R, row))
-            find_tangent(h)
+            try:
+                find_tangent(h)
+            finally:
+                h.end_silence()
             for i in h.angles:
                 h.value[i] = wrap(h.value[i])
             keep(data_of(means), row, h.value, m)
