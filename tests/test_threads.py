@@ -1,6 +1,7 @@
 """Threads change no result, and those that share a filter or a bank cannot corrupt it."""
 
 import _thread
+import gc
 import os
 import pickle
 import signal
@@ -156,7 +157,9 @@ def alarm():
         signal.signal(signal.SIGPROF, handler)
         signal.setitimer(signal.ITIMER_PROF, 0.003)
 
+    gc.disable()  # the collector's callbacks would swallow the handler's exception
     yield start
+    gc.enable()
     signal.setitimer(signal.ITIMER_PROF, 0)
     signal.signal(signal.SIGPROF, before)
 
