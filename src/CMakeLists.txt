@@ -60,14 +60,14 @@ function(kalmite_extension path source)
   install(TARGETS ${target} DESTINATION kalmite/${folder})
 endfunction()
 
-# <folder>/<name>.pyx, transpiled once and compiled as <name>_<instruction set>. `layout` is ROWS or
+# _isa/<name>.pyx, transpiled once and compiled as <name>_<instruction set>. `layout` is ROWS or
 # LANES (see kernels/target.h), and <name>_<instruction set>_sizes says which sizes are unrolled.
-function(kalmite_variants folder name layout)
-  kalmite_transpile(${folder}/${name} source)
+function(kalmite_variants name layout)
+  kalmite_transpile(_isa/${name} source)
   foreach(set IN LISTS instruction_sets)
-    set(target ${folder}_${name}_${set})
-    kalmite_extension(${folder}/${name}_${set} "${source}")
-    add_dependencies(${target} ${folder}_${name}_source)
+    set(target _isa_${name}_${set})
+    kalmite_extension(_isa/${name}_${set} "${source}")
+    add_dependencies(${target} _isa_${name}_source)
     list(GET ${name}_${set}_sizes 0 smallest)
     list(GET ${name}_${set}_sizes 1 largest)
     target_compile_definitions(
@@ -84,12 +84,12 @@ function(kalmite_variants folder name layout)
   endforeach()
 endfunction()
 
-# These match the choice of build for each size in _core/dispatch.pyx.
+# These match the choice of build for each size in _isa/dispatch.pyx.
 set(rows_plain_sizes 1 2)
 set(rows_baseline_sizes 3 9)
 set(rows_avx2_sizes 3 12)
 set(rows_avx512_sizes 5 16)
-kalmite_variants(_core rows ROWS)
+kalmite_variants(rows ROWS)
 
 # The loops of the simple forms.
 foreach(set IN LISTS instruction_sets)
@@ -98,15 +98,15 @@ foreach(set IN LISTS instruction_sets)
   set(constant_${set}_sizes ${smallest} 9)
 endforeach()
 set(constant_plain_sizes ${rows_plain_sizes})
-kalmite_variants(_simple chunks LANES)
-kalmite_variants(_simple constant ROWS)
+kalmite_variants(chunks LANES)
+kalmite_variants(constant ROWS)
 
 # Larger filters go one at a time, on rows: the narrower the vector, the sooner that is as fast.
 set(lanes_plain_sizes 1 4)
 set(lanes_baseline_sizes 1 8)
 set(lanes_avx2_sizes 1 10)
 set(lanes_avx512_sizes 1 12)
-kalmite_variants(_lanes lanes LANES)
+kalmite_variants(lanes LANES)
 
 # Every other .pyx file is compiled once.
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/kalmite" *.pyx)

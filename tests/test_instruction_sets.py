@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from c_driver import run
 
-from kalmite._core import dispatch
+from kalmite._isa import dispatch
 
 TESTS = Path(__file__).parent
 FILES = [
@@ -38,7 +38,7 @@ def test_an_unknown_instruction_set_is_refused():
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs qemu")
 def test_a_processor_without_xsave_gets_the_baseline():
-    code = "from kalmite._core import dispatch; print(dispatch.chosen)"
+    code = "from kalmite._isa import dispatch; print(dispatch.chosen)"
     environment = os.environ | {"OPENBLAS_CORETYPE": "Nehalem"}
     environment.pop("KALMITE_ISA", None)
     chosen = run("qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code, env=environment)

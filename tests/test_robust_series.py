@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from problems import CT, L, random_problem, seeds
 
 import kalmite as km
-from kalmite._robust import smoothing
+from kalmite._series import robust
 
 DEFENCES = [{"gate": 0.99}, {"noise": km.StudentT(3)}, {"noise": km.StudentT(1, log_scale=0)}]
 
@@ -238,12 +238,12 @@ def test_student_smoother_converges_across_a_jump(dof, monkeypatch):
     model = km.Model.constant_velocity(0.01, 1)
     z = np.repeat([0, 1000], 150) + np.random.default_rng(0).standard_t(dof, 300)
     first = km.smooth(model, z, noise=km.StudentT(dof))
-    monkeypatch.setattr(smoothing, "_PASSES", smoothing._PASSES + 1)
+    monkeypatch.setattr(robust, "_PASSES", robust._PASSES + 1)
     assert_close(km.smooth(model, z, noise=km.StudentT(dof)).x, first.x)
 
 
 def test_student_smoother_says_when_it_has_not_converged(monkeypatch):
-    monkeypatch.setattr(smoothing, "_PASSES", 2)
+    monkeypatch.setattr(robust, "_PASSES", 2)
     with pytest.warns(RuntimeWarning, match="not converged in 2 passes"):
         km.smooth(L, np.repeat([0, 30], 50), noise=km.StudentT(4))
 

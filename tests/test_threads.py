@@ -17,7 +17,7 @@ from checks import assert_close
 from problems import CT, random_problem, with_gaps
 
 import kalmite as km
-from kalmite._core.threads import share
+from kalmite._base.threads import share
 
 MODEL = random_problem(0, 6, 3, correlated=True).model
 # With no motion, readings of 1 give the same answer in any order, and P counts them.

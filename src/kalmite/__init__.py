@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from kalmite._filter import KalmanFilter
 from kalmite._model import Model
+from kalmite._online.linear import KalmanFilter
 
 __version__ = "0.1.0"
 
@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 _LATER = {
     "Bank": "_bank.bank",
     "export_c": "_export.header",
-    "get_include": "_headers",
+    "get_include": "_export.paths",
     "ExtendedKalmanFilter": "_nonlinear.filters",
     "UnscentedKalmanFilter": "_nonlinear.filters",
     "NonlinearModel": "_nonlinear.model",

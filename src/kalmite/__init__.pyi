@@ -1,10 +1,10 @@
 from kalmite._bank.bank import Bank
 from kalmite._export.header import export_c
-from kalmite._filter import KalmanFilter
-from kalmite._headers import get_include
+from kalmite._export.paths import get_include
 from kalmite._model import Model
 from kalmite._nonlinear.filters import ExtendedKalmanFilter, UnscentedKalmanFilter
 from kalmite._nonlinear.model import NonlinearModel
+from kalmite._online.linear import KalmanFilter
 from kalmite._robust.gating import Gate
 from kalmite._robust.noise import StudentT
 from kalmite._series.calls import filter, log_likelihood, smooth

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, get_args
 
 import numpy as np
 
 from kalmite import _storage
-from kalmite._core import dynamics, sensor
-from kalmite._core.clock import Clock
-from kalmite._core.engine import checked_start
-from kalmite._core.inputs import MAX_SIZE, as_floats, covariance, number
+from kalmite._base.counts import count, step_count
+from kalmite._base.inputs import MAX_SIZE, as_floats, covariance, number
+from kalmite._engine import dynamics, sensor
+from kalmite._engine.clock import Clock
+from kalmite._engine.engine import checked_start
 from kalmite._timing import Noise, Timing
 from kalmite._types import Array, Numbers
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from kalmite._steady import SteadyState
 
 _FIELDS = ("F", "H", "Q", "R", "B", "x0", "P0")
-_MOST_STEPS = 100_000_000
 _Value = TypeVar("_Value")
 
 
@@ -311,24 +310,6 @@ def require_model(model: object) -> Model:
         hint = ", which is for the extended and unscented filters" * (kind == "NonlinearModel")
         raise TypeError(f"model must be a kalmite.Model, got {kind}{hint}")
     return model
-
-
-def count(value: Any, name: str, least: int) -> int:
-    """Return `value` as a whole number no less than `least`."""
-    try:
-        whole = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be a whole number, got {value!r}") from None
-    if whole < least:
-        raise ValueError(f"{name} must be at least {least}, got {whole}")
-    return whole
-
-
-def step_count(steps: Any) -> int:
-    """Return how many rows to simulate or forecast."""
-    if count(steps, "steps", 0) > _MOST_STEPS:
-        raise ValueError(f"steps is {steps}, but the limit is {_MOST_STEPS:,}")
-    return int(steps)
 
 
 def _is_single(variance: Numbers, name: str) -> bool:

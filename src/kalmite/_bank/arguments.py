@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kalmite._core.containers import first_masked, unwrap
+from kalmite._base.containers import first_masked, unwrap
 from kalmite._types import Array
 
 

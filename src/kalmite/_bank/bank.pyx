@@ -7,15 +7,15 @@ from libc.math cimport NAN
 
 from kalmite._bank.crew cimport Crew
 from kalmite._bank.tracks cimport Tracks, as_ids, lane_of
-from kalmite._core.dynamics cimport Change
-from kalmite._core.inputs cimport (
+from kalmite._base.inputs cimport (
     Entry, all_finite, as_covariance, as_vector, at, data_of, fail, floats, frozen, is_clean,
     left_out, new_array,
 )
-from kalmite._core.labelled cimport may_have_labels
-from kalmite._core.lock cimport Lock, acquire, release
-from kalmite._core.table cimport INFINITE_READING, NOT_FINITE
-from kalmite._lanes.pack cimport copy_lane, unpack_P
+from kalmite._base.labelled cimport may_have_labels
+from kalmite._base.lock cimport Lock, acquire, release
+from kalmite._engine.dynamics cimport Change
+from kalmite._isa.pack cimport copy_lane, unpack_P
+from kalmite._isa.table cimport INFINITE_READING, NOT_FINITE
 
 import copy
 
@@ -23,10 +23,10 @@ import numpy as np
 
 from kalmite import _storage
 from kalmite._bank.arguments import as_rows, by_gaps, first_row
-from kalmite._core.inputs import as_floats
-from kalmite._core.threads import checked_threads
+from kalmite._base.inputs import as_floats
+from kalmite._base.threads import checked_threads
+from kalmite._labels.alignment import check_alignment, tables_of
 from kalmite._model import require_model
-from kalmite._series.alignment import check_alignment, tables_of
 
 cnp.import_array()
 

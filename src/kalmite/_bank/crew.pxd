@@ -2,10 +2,10 @@ cimport cython
 
 from kalmite._bank.distances cimport Detections
 from kalmite._bank.tracks cimport Tracks
-from kalmite._core.dynamics cimport Change, Dynamics
-from kalmite._core.inputs cimport Entry
-from kalmite._core.sensor cimport Sensor
-from kalmite._lanes.stepper cimport Stepper
+from kalmite._base.inputs cimport Entry
+from kalmite._engine.dynamics cimport Change, Dynamics
+from kalmite._engine.sensor cimport Sensor
+from kalmite._engine.stepper cimport Stepper
 
 
 cdef struct Task:  # one call's arguments, with a row for each selected track

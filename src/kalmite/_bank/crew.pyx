@@ -7,12 +7,12 @@ from libc.stdint cimport int64_t
 
 from kalmite._bank.distances cimport measure_pack, pack_detections
 from kalmite._bank.tracks cimport aim, lane_of
-from kalmite._core.inputs cimport all_finite, at, data_of, fail, left_out, new_array
-from kalmite._core.table cimport NOT_FINITE, OK, Status
-from kalmite._lanes.pack cimport P_at, copy_lane, low_at, state_size
-from kalmite._lanes.stepper cimport advance, step_cost
+from kalmite._base.inputs cimport all_finite, at, data_of, fail, left_out, new_array
+from kalmite._engine.stepper cimport advance, step_cost
+from kalmite._isa.pack cimport P_at, copy_lane, low_at, state_size
+from kalmite._isa.table cimport NOT_FINITE, OK, Status
 
-from kalmite._core.threads import plan, share
+from kalmite._base.threads import plan, share
 
 cnp.import_array()
 

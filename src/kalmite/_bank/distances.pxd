@@ -3,11 +3,11 @@
 
 from libc.math cimport INFINITY, isnan
 
-from kalmite._core.inputs cimport at
-from kalmite._core.sensor cimport Given, take
-from kalmite._core.table cimport OK, Readings, Status, Step
-from kalmite._lanes.pack cimport Ellipsoid, Pack
-from kalmite._lanes.stepper cimport Factors, Stepper
+from kalmite._base.inputs cimport at
+from kalmite._engine.sensor cimport Given, take
+from kalmite._engine.stepper cimport Factors, Stepper
+from kalmite._isa.pack cimport Ellipsoid, Pack
+from kalmite._isa.table cimport OK, Readings, Status, Step
 from kalmite.kernels.algebra cimport dot
 from kalmite.kernels.target cimport LIMIT
 

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from kalmite._lanes.stepper cimport Factors, Stepper
+from kalmite._engine.stepper cimport Factors, Stepper
 
 
 cdef struct Slots:  # arrays with an entry for each slot

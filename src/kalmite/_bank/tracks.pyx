@@ -7,9 +7,9 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
-from kalmite._core.inputs cimport all_finite, data_of, frozen, new_array
-from kalmite._core.memory cimport allocate, release
-from kalmite._lanes.pack cimport P_at, copy_lane, low_at, state_size
+from kalmite._base.inputs cimport all_finite, data_of, frozen, new_array
+from kalmite._base.memory cimport allocate, release
+from kalmite._isa.pack cimport P_at, copy_lane, low_at, state_size
 
 from contextlib import suppress
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from kalmite import _storage
 from kalmite._bank.arguments import whole_numbers
-from kalmite._core.inputs import as_floats
+from kalmite._base.inputs import as_floats
 
 cnp.import_array()
 

@@ -3,8 +3,8 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
-from kalmite._core.online import OnlineFilter
 from kalmite._nonlinear.model import Angles, NonlinearModel
+from kalmite._online.base import OnlineFilter
 from kalmite._robust.gating import Gate
 from kalmite._series.result import Result
 from kalmite._types import Array, Numbers

@@ -5,14 +5,14 @@ cimport numpy as cnp
 from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 
-from kalmite._core.engine cimport Engine
-from kalmite._core.inputs cimport Entry, as_covariance, as_number, floats, is_clean
-from kalmite._core.lock cimport Lock, acquire, release
-from kalmite._core.online cimport OnlineFilter, advance, ready, restored, started
-from kalmite._core.snapshots cimport snapshot
-from kalmite._core.table cimport Motion
+from kalmite._base.inputs cimport Entry, as_covariance, as_number, floats, is_clean
+from kalmite._base.lock cimport Lock, acquire, release
+from kalmite._base.snapshots cimport snapshot
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.table cimport Motion
 from kalmite._nonlinear.function cimport Function, route
 from kalmite._nonlinear.halves cimport Halves
+from kalmite._online.base cimport OnlineFilter, advance, ready, restored, started
 from kalmite._robust.gate cimport GateGuard
 
 from zlib import crc32

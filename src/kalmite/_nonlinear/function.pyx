@@ -5,9 +5,9 @@ cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
 from libc.math cimport copysign, floor, isfinite, isnan, log10, pow, sqrt
 
-from kalmite._core.inputs cimport Entry, as_matrix, as_vector, floats, is_clean
-from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.snapshots cimport snapshot
+from kalmite._base.inputs cimport Entry, as_matrix, as_vector, floats, is_clean
+from kalmite._base.memory cimport allocate, carve, release
+from kalmite._base.snapshots cimport snapshot
 
 import numpy as np
 

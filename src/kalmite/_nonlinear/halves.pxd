@@ -1,12 +1,12 @@
 cimport cython
 
-from kalmite._core.dynamics cimport Dynamics
-from kalmite._core.engine cimport Engine
-from kalmite._core.inputs cimport Entry
-from kalmite._core.online cimport OnlineFilter
-from kalmite._core.sensor cimport Sensor
-from kalmite._core.table cimport Motion
+from kalmite._base.inputs cimport Entry
+from kalmite._engine.dynamics cimport Dynamics
+from kalmite._engine.engine cimport Engine
+from kalmite._engine.sensor cimport Sensor
+from kalmite._isa.table cimport Motion
 from kalmite._nonlinear.function cimport Function
+from kalmite._online.base cimport OnlineFilter
 
 
 @cython.final

@@ -5,17 +5,17 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, M_PI, fabs, isfinite, isinf, isnan, remainder
 from libc.string cimport memcpy
 
-from kalmite._core.dynamics cimport Change
-from kalmite._core.engine cimport attempt, commit
-from kalmite._core.inputs cimport (
+from kalmite._base.inputs cimport (
     LARGEST, as_covariance, as_matrix, as_reading, check, data_of, fail, floats, left_out,
 )
-from kalmite._core.online cimport hold
-from kalmite._core.sensor cimport Given
-from kalmite._core.table cimport INFINITE_READING, OK, OVERFLOW, Status
+from kalmite._engine.dynamics cimport Change
+from kalmite._engine.engine cimport attempt, commit
+from kalmite._engine.sensor cimport Given
+from kalmite._isa.table cimport INFINITE_READING, OK, OVERFLOW, Status
 from kalmite._nonlinear.function cimport wrap
 from kalmite._nonlinear.tangent cimport find_tangent
 from kalmite._nonlinear.unscented cimport cholesky_directions, transform
+from kalmite._online.base cimport hold
 from kalmite.kernels.algebra cimport difference, dot
 from kalmite.kernels.target cimport ROUNDING
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from kalmite import _storage
-from kalmite._core.inputs import MAX_SIZE, as_floats
+from kalmite._base.inputs import MAX_SIZE, as_floats
 from kalmite._model import Model
 from kalmite._types import Array, Numbers
 
 if TYPE_CHECKING:
-    pass
+    from kalmite._nonlinear.series import Run
 
 Half: TypeAlias = "Callable[..., Numbers] | Array"
 Angles: TypeAlias = "int | Iterable[int] | None"
@@ -138,6 +138,12 @@ class NonlinearModel:
     def __setstate__(self, state: object) -> None:
         saved = _storage.unpack(self, state)
         NonlinearModel.__init__(self, **{name: saved[name] for name in _FIELDS})
+
+    def _prepare_run(self, *arguments: Any) -> Run:
+        """`prepare_run`, which the series' functions call. It is loaded on first use."""
+        from kalmite._nonlinear.series import prepare_run
+
+        return prepare_run(self, *arguments)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _FIELDS}

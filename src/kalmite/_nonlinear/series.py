@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmite._core.inputs import MAX_SIZE, as_floats
-from kalmite._model import step_count
+from kalmite._base.counts import step_count
+from kalmite._base.inputs import MAX_SIZE, as_floats
 from kalmite._nonlinear.model import NonlinearModel, refuse_noise
 from kalmite._nonlinear.trail import Trail, implied_readings, locate, reading_size
-from kalmite._robust.episodes import Verdicts, as_filtered, in_hindsight
+from kalmite._series.episodes import Verdicts, as_filtered, in_hindsight
 from kalmite._series.job import Job, as_readings, by_row, carried
 from kalmite._series.labels import Labels
 from kalmite._series.passes import SMOOTHED, Passes, Stack

@@ -6,14 +6,14 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, isinf
 from libc.string cimport memcpy
 
-from kalmite._core.diagnostics cimport Score, add_variance, total_of
-from kalmite._core.engine cimport Engine
-from kalmite._core.inputs cimport Entry, as_covariance, at, data_of, new_array
-from kalmite._core.online cimport OnlineFilter, advance, started, was_rejected
-from kalmite._core.table cimport Motion
+from kalmite._base.inputs cimport Entry, as_covariance, at, data_of, new_array
+from kalmite._engine.diagnostics cimport Score, add_variance, total_of
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.table cimport Motion
 from kalmite._nonlinear.function cimport Callee, Function, route, wrap
 from kalmite._nonlinear.halves cimport Halves
 from kalmite._nonlinear.tangent cimport find_tangent
+from kalmite._online.base cimport OnlineFilter, advance, started, was_rejected
 from kalmite._robust.gate cimport GateGuard
 from kalmite._series.record cimport Verdicts, record_giving_way, verdicts_in, wanted
 from kalmite.kernels.algebra cimport dot

@@ -8,7 +8,7 @@
 
 from libc.math cimport M_PI, fabs, sqrt
 
-from kalmite._core.table cimport Belief
+from kalmite._isa.table cimport Belief
 from kalmite._nonlinear.function cimport Function
 from kalmite._nonlinear.tangent cimport probe_first, solve_slope, tangent_step, widen
 from kalmite.kernels.algebra cimport mirror

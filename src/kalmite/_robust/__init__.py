@@ -12,7 +12,4 @@ mixture.pxd      its posterior in one dimension, for a known scale
 scales.pxd       the same, integrated over an uncertain scale
 opening.pyx      the record of a filter's first readings
 refit.pyx        the one fit to that record
-smoothing.py     robust smoothing, as plain smoothing of another series
-episodes.py      that series, for a gate: which of its jumps and rejections stand
-stand_ins.pyx    that series' readings, for Student-t noise
 """

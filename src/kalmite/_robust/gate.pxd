@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from kalmite._core.engine cimport Engine
-from kalmite._core.sensor cimport Sensor
+from kalmite._engine.engine cimport Engine
+from kalmite._engine.sensor cimport Sensor
 from kalmite._robust.guard cimport Guard
 from kalmite._robust.runs cimport Component, Runs
 

@@ -1,6 +1,6 @@
 from typing import final
 
-from kalmite._core.sensor import Sensor
+from kalmite._engine.sensor import Sensor
 from kalmite._robust.gating import Gate
 from kalmite._robust.guard import Guard
 

@@ -6,11 +6,11 @@ from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.math cimport INFINITY, NAN, isfinite, isnan, log
 from libc.string cimport memcpy, memset
 
-from kalmite._core.diagnostics cimport covariance_of, innovation, log_density, spread_of
-from kalmite._core.engine cimport attempt, commit
-from kalmite._core.inputs cimport LARGEST
-from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport OK, Belief, Motion, Status
+from kalmite._base.inputs cimport LARGEST
+from kalmite._base.memory cimport allocate, carve, release
+from kalmite._engine.diagnostics cimport covariance_of, innovation, log_density, spread_of
+from kalmite._engine.engine cimport attempt, commit
+from kalmite._isa.table cimport OK, Belief, Motion, Status
 from kalmite._robust.chi_squared cimport quantile
 from kalmite._robust.runs cimport PLACES, is_running
 from kalmite.kernels.gate cimport (

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from kalmite import _storage
-from kalmite._core.inputs import number
+from kalmite._base.inputs import number
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-from kalmite._core.engine cimport Engine
-from kalmite._core.sensor cimport Sensor
-from kalmite._core.table cimport Motion, Status
+from kalmite._engine.engine cimport Engine
+from kalmite._engine.sensor cimport Sensor
+from kalmite._isa.table cimport Motion, Status
 
 
 cdef class Guard:

@@ -1,7 +1,7 @@
 """What a filter calls in place of `attempt` and `commit` when it has a gate or heavy tails."""
 
-from kalmite._core cimport inputs
-from kalmite._core.table cimport OK
+from kalmite._base cimport inputs
+from kalmite._isa.table cimport OK
 
 
 cdef class Guard:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kalmite import _storage
-from kalmite._core.inputs import number
-from kalmite._model import count
+from kalmite._base.counts import count
+from kalmite._base.inputs import number
 
 
 @dataclass(frozen=True)

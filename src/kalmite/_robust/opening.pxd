@@ -1,5 +1,5 @@
-from kalmite._core.engine cimport Engine
-from kalmite._core.table cimport Belief, Motion, Readings
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.table cimport Belief, Motion, Readings
 from kalmite.kernels.algebra cimport dot
 
 cdef enum:

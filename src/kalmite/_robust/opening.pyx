@@ -4,15 +4,15 @@ cimport numpy as cnp
 from libc.math cimport isnan
 from libc.string cimport memcpy
 
-from kalmite._core.engine cimport attempt
-from kalmite._core.inputs cimport data_of
-from kalmite._core.table cimport OK
+from kalmite._base.inputs cimport data_of
+from kalmite._engine.engine cimport attempt
+from kalmite._isa.table cimport OK
 from kalmite.kernels.algebra cimport clear, copy
 
 import numpy as np
 
 from kalmite import _storage
-from kalmite._core.inputs import as_floats
+from kalmite._base.inputs import as_floats
 
 cnp.import_array()
 

@@ -1,6 +1,6 @@
 cimport cython
 
-from kalmite._core.table cimport Belief
+from kalmite._isa.table cimport Belief
 from kalmite._robust.opening cimport Opening
 
 

@@ -12,8 +12,8 @@ on an outlier, and so takes most of the readings after it for outliers.
 cimport cython
 from libc.math cimport exp, fabs, log, sqrt
 
-from kalmite._core.engine cimport Engine, attempt, commit
-from kalmite._core.table cimport OK, Motion, Readings
+from kalmite._engine.engine cimport Engine, attempt, commit
+from kalmite._isa.table cimport OK, Motion, Readings
 from kalmite._robust.opening cimport READINGS, Reading, apply
 from kalmite.kernels.algebra cimport clear, copy, dot, project, subtract
 from kalmite.kernels.target cimport ROUNDING

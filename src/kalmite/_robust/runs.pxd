@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from kalmite._core.sensor cimport Sensor
+from kalmite._engine.sensor cimport Sensor
 from kalmite.kernels.gate cimport RUN_LENGTH
 
 cdef enum:

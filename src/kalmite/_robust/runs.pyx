@@ -6,7 +6,7 @@ from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.math cimport isnan
 from libc.string cimport memcpy, memset
 
-from kalmite._core.inputs cimport Entry, as_vector, floats
+from kalmite._base.inputs cimport Entry, as_vector, floats
 from kalmite.kernels.gate cimport run_size
 
 cnp.import_array()

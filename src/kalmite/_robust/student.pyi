@@ -1,7 +1,7 @@
 from typing import final
 
-from kalmite._core.engine import Engine
-from kalmite._core.sensor import Sensor
+from kalmite._engine.engine import Engine
+from kalmite._engine.sensor import Sensor
 from kalmite._robust.guard import Guard
 from kalmite._robust.noise import StudentT
 

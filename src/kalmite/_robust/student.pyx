@@ -7,11 +7,11 @@ their variance out of P, asks scales.pxd for their posterior, and puts that back
 cimport cython
 from libc.math cimport INFINITY, exp, isfinite, isinf, isnan, log, sqrt
 
-from kalmite._core.diagnostics cimport covariance_of, log_density, spread_of
-from kalmite._core.engine cimport Engine, attempt, commit
-from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.sensor cimport Sensor
-from kalmite._core.table cimport (
+from kalmite._base.memory cimport allocate, carve, release
+from kalmite._engine.diagnostics cimport covariance_of, log_density, spread_of
+from kalmite._engine.engine cimport Engine, attempt, commit
+from kalmite._engine.sensor cimport Sensor
+from kalmite._isa.table cimport (
     INFINITE_READING, NOT_FINITE, OK, OVERFLOW, Belief, Motion, Readings, Status,
 )
 from kalmite._robust.guard cimport Guard

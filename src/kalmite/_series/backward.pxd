@@ -1,7 +1,7 @@
 cimport cython
 
-from kalmite._core.engine cimport Engine
-from kalmite._core.table cimport Belief, Hindsight, Motion, Readings, Reverse, Status
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.table cimport Belief, Hindsight, Motion, Readings, Reverse, Status
 
 
 cdef struct Filtered:  # what the filter left behind at a row

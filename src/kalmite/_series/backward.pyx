@@ -4,8 +4,8 @@ careful form elsewhere. See kernels/reverse.pxd and kernels/backward.pxd."""
 cimport cython
 from libc.string cimport memset
 
-from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport OK, Step
+from kalmite._base.memory cimport allocate, carve, release
+from kalmite._isa.table cimport OK, Step
 
 
 @cython.final

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kalmite._core.containers import computed
-from kalmite._core.threads import checked_threads
-from kalmite._model import Model, step_count
+from kalmite._base.containers import computed
+from kalmite._base.counts import step_count
+from kalmite._base.threads import checked_threads
+from kalmite._labels.times import as_ticks
+from kalmite._model import Model
 from kalmite._series.job import Job, Start, as_readings, by_row, carried, passed, readings_in
 from kalmite._series.labels import Labels
 from kalmite._series.passes import Passes, future
 from kalmite._series.result import Result, Source
-from kalmite._series.times import as_ticks
 from kalmite._types import Numbers
 
 if TYPE_CHECKING:
@@ -228,12 +229,9 @@ def _result(
 def _nonlinear(
     model: Any, z: Numbers, given: dict[str, Numbers], t: Any, unit: str | None, *settings: Any
 ) -> tuple[Run, Labels]:
-    from kalmite._nonlinear.model import NonlinearModel
-    from kalmite._nonlinear.series import prepare_run
-
-    if not isinstance(model, NonlinearModel):
+    if not hasattr(type(model), "_prepare_run"):
         raise TypeError(f"model must be a Model or a NonlinearModel, got {type(model).__name__}")
     z = computed(z)
     labels = Labels.of(z, given, t, unit)
-    run = prepare_run(model, z, by_row(**given), labels.times, unit, *settings)
+    run = model._prepare_run(z, by_row(**given), labels.times, unit, *settings)
     return run, labels.of_rows(run.z.shape[-2], run.flat, None)

@@ -1,10 +1,10 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from kalmite._core.engine cimport Engine
-from kalmite._core.table cimport Belief
-from kalmite._lanes.pack cimport MOST_LANES
-from kalmite._lanes.stepper cimport Factors, Stepper
+from kalmite._engine.engine cimport Engine
+from kalmite._engine.stepper cimport Factors, Stepper
+from kalmite._isa.pack cimport MOST_LANES
+from kalmite._isa.table cimport Belief
 from kalmite._series.backward cimport Backward
 from kalmite._series.log cimport Log
 

@@ -6,14 +6,14 @@ from libc.math cimport M_LN2, NAN, log
 from libc.stdlib cimport free
 from libc.string cimport memset
 
-from kalmite._core.diagnostics cimport log_density
-from kalmite._core.dispatch cimport lanes_for
-from kalmite._core.dynamics cimport Change
-from kalmite._core.inputs cimport at, data_of
-from kalmite._core.memory cimport allocate, release
-from kalmite._core.table cimport OK
-from kalmite._lanes.pack cimport Pack, Score, copy_lane, report, state_size
-from kalmite._lanes.stepper cimport advance, step_cost
+from kalmite._base.inputs cimport at, data_of
+from kalmite._base.memory cimport allocate, release
+from kalmite._engine.diagnostics cimport log_density
+from kalmite._engine.dynamics cimport Change
+from kalmite._engine.stepper cimport advance, step_cost
+from kalmite._isa.dispatch cimport lanes_for
+from kalmite._isa.pack cimport Pack, Score, copy_lane, report, state_size
+from kalmite._isa.table cimport OK
 from kalmite._series.backward cimport Filtered
 from kalmite._series.log cimport load_motion
 from kalmite._series.record cimport wanted

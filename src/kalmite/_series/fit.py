@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmite._core.inputs import as_floats
-from kalmite._core.threads import checked_threads
+from kalmite._base.inputs import as_floats
+from kalmite._base.threads import checked_threads
 from kalmite._model import Model, require_model
 from kalmite._series.calls import prepare
 from kalmite._series.job import Job, passed

@@ -1,8 +1,8 @@
 cimport cython
 
-from kalmite._core.diagnostics cimport Score
-from kalmite._core.engine cimport Engine
-from kalmite._core.table cimport Status
+from kalmite._engine.diagnostics cimport Score
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.table cimport Status
 from kalmite._robust.guard cimport Guard
 from kalmite._series.log cimport Log
 from kalmite._series.record cimport Record, Verdicts

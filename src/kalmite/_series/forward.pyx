@@ -6,12 +6,12 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport isfinite
 from libc.string cimport memcpy
 
-from kalmite._core.diagnostics cimport add_variance, total_of
-from kalmite._core.dispatch cimport lanes_for
-from kalmite._core.engine cimport attempt, commit
-from kalmite._core.memory cimport allocate, release
-from kalmite._core.table cimport OK
-from kalmite._lanes.pack cimport Lanes
+from kalmite._base.memory cimport allocate, release
+from kalmite._engine.diagnostics cimport add_variance, total_of
+from kalmite._engine.engine cimport attempt, commit
+from kalmite._isa.dispatch cimport lanes_for
+from kalmite._isa.pack cimport Lanes
+from kalmite._isa.table cimport OK
 from kalmite._robust.guard cimport guard_for
 from kalmite._series.log cimport load
 from kalmite._series.record cimport (

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kalmite._core.inputs import as_floats, clean
+from kalmite._base.inputs import as_floats, clean
 from kalmite._model import Model
 from kalmite._types import Array, Numbers
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmite._core.containers import computed
-from kalmite._series.alignment import (
+from kalmite._base.containers import computed
+from kalmite._labels.alignment import (
     Table,
     check_alignment,
     check_order,
@@ -15,9 +15,9 @@ from kalmite._series.alignment import (
     same,
     tables_of,
 )
-from kalmite._series.axis import Axis
-from kalmite._series.gaps import skips_only_days_off
-from kalmite._series.times import as_ticks, as_times, plain_index, recast, shifted, since
+from kalmite._labels.axis import Axis
+from kalmite._labels.gaps import skips_only_days_off
+from kalmite._labels.times import as_ticks, as_times, plain_index, recast, shifted, since
 from kalmite._timing import Timing
 
 _REMEDY = (

@@ -2,10 +2,10 @@ cimport cython
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
-from kalmite._core.dynamics cimport Change, Dynamics
-from kalmite._core.inputs cimport Entry, at
-from kalmite._core.sensor cimport Sensor, take
-from kalmite._core.table cimport BACKWARDS, NOT_FINITE, OK, Motion, Status
+from kalmite._base.inputs cimport Entry, at
+from kalmite._engine.dynamics cimport Change, Dynamics
+from kalmite._engine.sensor cimport Sensor, take
+from kalmite._isa.table cimport BACKWARDS, NOT_FINITE, OK, Motion, Status
 
 
 @cython.final

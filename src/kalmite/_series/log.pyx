@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 
-from kalmite._core.inputs cimport data_of, fail
+from kalmite._base.inputs cimport data_of, fail
 
 cnp.import_array()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kalmite._core.threads import LONGEST_PIECE, plan, share
+from kalmite._base.threads import LONGEST_PIECE, plan, share
 from kalmite._series.convoy import Convoy, lanes_of, tape_size
 from kalmite._series.forward import Forward
 from kalmite._series.job import Job

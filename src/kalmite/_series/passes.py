@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kalmite._labels.times import as_ticks
 from kalmite._model import Model
 from kalmite._series.forward import Forward
 from kalmite._series.job import Job, Start, by_row, readings_in
 from kalmite._series.many import one_series, run_many
 from kalmite._series.smoother import Smoother
-from kalmite._series.times import as_ticks
 from kalmite._types import Array, Numbers
 
 # The axes of one row of each array that a pass can fill. The smoother changes the first four.
@@ -46,7 +46,7 @@ class Passes(NamedTuple):
             arrays[name] = np.empty((*lead, *sizes), bool if name == "rejected" else float)
         smooth = self.smooth and names[0] in SMOOTHED
         if smooth and not (job.gate is None and job.noise is None):
-            from kalmite._robust.smoothing import smooth_robustly
+            from kalmite._series.robust import smooth_robustly
 
             return arrays | {"log_likelihood": smooth_robustly(job, arrays)}
         if len(lead) == 2:

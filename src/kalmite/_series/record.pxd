@@ -3,12 +3,12 @@
 
 from libc.math cimport exp
 
-from kalmite._core.diagnostics cimport (
+from kalmite._base.inputs cimport Entry, at, data_of
+from kalmite._engine.diagnostics cimport (
     covariance_of, innovation, innovation_covariance, joint_gain, spread_of,
 )
-from kalmite._core.engine cimport Engine
-from kalmite._core.inputs cimport Entry, at, data_of
-from kalmite._core.table cimport Belief
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.table cimport Belief
 from kalmite._robust.guard cimport Guard
 from kalmite._series.log cimport Log
 from kalmite.kernels.algebra cimport copy, dot

@@ -1,7 +1,7 @@
 cimport cython
 
-from kalmite._core.engine cimport Engine
-from kalmite._lanes.pack cimport MOST_LANES
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.pack cimport MOST_LANES
 from kalmite._series.convoy cimport Convoy
 
 cdef enum:

@@ -10,9 +10,9 @@ cimport cython
 from libc.math cimport INFINITY, fabs, fmax, sqrt
 from libc.string cimport memcpy, memset
 
-from kalmite._core.memory cimport allocate, release
-from kalmite._core.table cimport Belief
-from kalmite._lanes.pack cimport P_at, state_size
+from kalmite._base.memory cimport allocate, release
+from kalmite._isa.pack cimport P_at, state_size
+from kalmite._isa.table cimport Belief
 from kalmite._series.convoy cimport factors_at, state_at
 from kalmite.kernels.target cimport ROUNDING
 

@@ -1,7 +1,7 @@
 cimport cython
 
-from kalmite._core.engine cimport Engine
-from kalmite._core.table cimport Motion, Readings
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.table cimport Motion, Readings
 
 
 @cython.final

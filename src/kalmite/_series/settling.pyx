@@ -4,9 +4,9 @@ cimport cython
 from libc.math cimport fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from kalmite._core.diagnostics cimport own_gains
-from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport Belief
+from kalmite._base.memory cimport allocate, carve, release
+from kalmite._engine.diagnostics cimport own_gains
+from kalmite._isa.table cimport Belief
 
 # How far P may move, as a correlation, in a time that more than halves every error. It is then
 # within twice this of its limit.

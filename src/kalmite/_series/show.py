@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kalmite._model import count
+from kalmite._base.counts import count
+from kalmite._labels.times import since
 from kalmite._series.labels import Labels
-from kalmite._series.times import since
 from kalmite._types import Array
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport sqrt
 
-from kalmite._core.augmented cimport drop_augmented
-from kalmite._core.diagnostics cimport Score, total_of
-from kalmite._core.engine cimport Engine
-from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport OK, Status, belief_rows, lay_belief, padded
+from kalmite._base.memory cimport allocate, carve, release
+from kalmite._engine.diagnostics cimport Score, total_of
+from kalmite._engine.engine cimport Engine
+from kalmite._isa.augmented cimport drop_augmented
+from kalmite._isa.table cimport OK, Status, belief_rows, lay_belief, padded
 from kalmite._series.backward cimport Backward, Filtered
 from kalmite._series.forward cimport Forward, rows_between_signals
 from kalmite._series.log cimport Log, load

@@ -5,13 +5,9 @@ trackers.pyx     `AlphaBetaFilter` and `AlphaBetaGammaFilter`
 gains.py         which of their gains are stable, and which are best
 form.pyx         the base class of those four: arguments, errors and pickles
 steps.pyx        their checked step, and their run over many rows
-recurrences.pxd  one step of each, from the kernels
-chunks.pyx       a long run in vector lanes, compiled for each instruction set
 steady.pyx       `SteadyStateFilter`
 start.py         which states its first readings set, and by what gain
 plan.pyx         its model and gain, first readings and errors
-constant.pyx     its loop, compiled for each instruction set
-gained.pxd       what plan.pyx hands to that loop
 """
 
 from kalmite._simple.scalar import ExponentialFilter, ScalarKalmanFilter

@@ -1,7 +1,7 @@
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_CheckExact
 from cpython.object cimport PyObject
 
-from kalmite._simple.recurrences cimport Kind, Rule
+from kalmite._isa.recurrences cimport Kind, Rule
 from kalmite._simple.steps cimport State, quick_step
 
 cdef extern from *:

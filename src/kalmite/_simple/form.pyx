@@ -8,17 +8,17 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from libc.math cimport NAN
 from libc.string cimport memcmp
 
-from kalmite._core.inputs cimport Entry, all_finite, as_vector, data_of, fail, floats, new_array
-from kalmite._core.labelled cimport may_have_labels
-from kalmite._core.table cimport OK, Status
-from kalmite._simple.recurrences cimport KALMAN, Column, size_of
+from kalmite._base.inputs cimport Entry, all_finite, as_vector, data_of, fail, floats, new_array
+from kalmite._base.labelled cimport may_have_labels
+from kalmite._isa.recurrences cimport KALMAN, Column, size_of
+from kalmite._isa.table cimport OK, Status
 from kalmite._simple.steps cimport BLANK, FRESH, RUNNING, Job, careful_step, estimate_of, work
 
 import copy
 
 from kalmite import _storage
-from kalmite._core.inputs import number
-from kalmite._series.alignment import check_run
+from kalmite._base.inputs import number
+from kalmite._labels.alignment import check_run
 
 cnp.import_array()
 

@@ -2,7 +2,7 @@
 
 from math import hypot, inf, sqrt
 
-from kalmite._core.inputs import number
+from kalmite._base.inputs import number
 from kalmite._model import Model
 from kalmite._types import Numbers
 

@@ -1,7 +1,7 @@
 cimport cython
 
-from kalmite._core.dynamics cimport Dynamics
-from kalmite._simple.gained cimport Constant, Loop, Rows
+from kalmite._engine.dynamics cimport Dynamics
+from kalmite._isa.gained cimport Constant, Loop, Rows
 
 
 @cython.final

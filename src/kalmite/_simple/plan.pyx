@@ -6,15 +6,15 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport NAN, isinf, isnan
 from libc.string cimport memcpy
 
-from kalmite._core.dispatch cimport load, table_for
-from kalmite._core.dynamics cimport Change
-from kalmite._core.inputs cimport Entry, all_finite, as_matrix, data_of, fail, frozen
-from kalmite._core.memory cimport allocate, carve, release
-from kalmite._core.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
+from kalmite._base.inputs cimport Entry, all_finite, as_matrix, data_of, fail, frozen
+from kalmite._base.memory cimport allocate, carve, release
+from kalmite._engine.dynamics cimport Change
+from kalmite._isa.dispatch cimport load, table_for
+from kalmite._isa.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
 
 import numpy as np
 
-from kalmite._core.inputs import as_floats
+from kalmite._base.inputs import as_floats
 from kalmite._model import require_model
 
 cnp.import_array()
@@ -36,7 +36,7 @@ cdef class Plan:
         as_matrix(K, "K", n, m, -1, &entry)
         self.K = frozen(K.reshape(n, m).copy())
         self.stride = padded(table_for(n), n)
-        self.loop = <Loop>load("_simple.constant", table_for(n).width)
+        self.loop = <Loop>load("_isa.constant", table_for(n).width)
 
         motion = model.F if model.B is None else np.hstack([model.F, model.B])
         with np.errstate(all="ignore"):

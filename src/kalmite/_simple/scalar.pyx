@@ -4,11 +4,11 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
+from kalmite._isa.recurrences cimport EXPONENTIAL, KALMAN, Rule
 from kalmite._simple.form cimport Form, control, other_number, reading, step_form
-from kalmite._simple.recurrences cimport EXPONENTIAL, KALMAN, Rule
 from kalmite._simple.steps cimport FRESH, RUNNING, UNKNOWN, State, quick_step
 
-from kalmite._core.inputs import number
+from kalmite._base.inputs import number
 from kalmite._simple.gains import check_gain, scalar_gain, variance
 
 

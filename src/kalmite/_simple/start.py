@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._filter import KalmanFilter
 from kalmite._model import Model
+from kalmite._online.linear import KalmanFilter
 from kalmite._steady import SteadyState
 from kalmite._types import Array, Mask
 

@@ -5,14 +5,14 @@ cimport numpy as cnp
 from libc.math cimport NAN
 from libc.string cimport memcpy
 
-from kalmite._core.inputs cimport (
+from kalmite._base.inputs cimport (
     Entry, all_finite, as_reading, as_vector, data_of, fail, floats, frozen, is_clean, new_array,
 )
-from kalmite._core.labelled cimport may_have_labels
-from kalmite._core.memory cimport allocate, release
-from kalmite._core.snapshots cimport snapshot
-from kalmite._core.table cimport NOT_FINITE
-from kalmite._simple.gained cimport Rows
+from kalmite._base.labelled cimport may_have_labels
+from kalmite._base.memory cimport allocate, release
+from kalmite._base.snapshots cimport snapshot
+from kalmite._isa.gained cimport Rows
+from kalmite._isa.table cimport NOT_FINITE
 from kalmite._simple.plan cimport Plan
 
 import copy
@@ -20,9 +20,9 @@ import copy
 import numpy as np
 
 from kalmite import _storage
-from kalmite._core.inputs import as_floats
+from kalmite._base.inputs import as_floats
+from kalmite._labels.alignment import check_run
 from kalmite._model import require_model
-from kalmite._series.alignment import check_run
 from kalmite._simple.start import Waiting, unknown_states
 
 cnp.import_array()

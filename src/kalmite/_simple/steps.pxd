@@ -1,7 +1,7 @@
 from libc.math cimport NAN, isfinite
 
-from kalmite._core.table cimport Status
-from kalmite._simple.recurrences cimport KALMAN, Kind, Rule, Series, move, observe, size_of
+from kalmite._isa.recurrences cimport KALMAN, Kind, Rule, Series, move, observe, size_of
+from kalmite._isa.table cimport Status
 
 
 cdef enum Phase:

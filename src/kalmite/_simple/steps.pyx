@@ -2,15 +2,15 @@
 
 from libc.math cimport INFINITY, fabs, isinf, isnan
 
-from kalmite._core.dispatch cimport load
-from kalmite._core.inputs cimport all_finite
-from kalmite._core.table cimport CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW
-from kalmite._simple.recurrences cimport (
+from kalmite._base.inputs cimport all_finite
+from kalmite._isa.dispatch cimport load
+from kalmite._isa.recurrences cimport (
     ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Column, Sweep, entry,
 )
+from kalmite._isa.table cimport CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW
 from kalmite.kernels.simple cimport denies
 
-cdef Sweep chunks = <Sweep>load("_simple.chunks", 8)
+cdef Sweep chunks = <Sweep>load("_isa.chunks", 8)
 
 
 cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,

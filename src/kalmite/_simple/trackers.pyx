@@ -4,11 +4,11 @@ cimport cython
 from libc.math cimport isfinite
 from libc.string cimport memset
 
+from kalmite._isa.recurrences cimport ALPHA_BETA, ALPHA_BETA_GAMMA, Rule
 from kalmite._simple.form cimport Form, control, reading, step_form
-from kalmite._simple.recurrences cimport ALPHA_BETA, ALPHA_BETA_GAMMA, Rule
 from kalmite._simple.steps cimport FRESH, RUNNING, State
 
-from kalmite._core.inputs import as_floats, number
+from kalmite._base.inputs import as_floats, number
 from kalmite._simple.gains import check_tracker, time_step, tracker_gains, variance
 
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmite._filter import KalmanFilter
 from kalmite._model import Model
+from kalmite._online.linear import KalmanFilter
 from kalmite._steady import best_gain, whitener
 from kalmite._types import Array
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kalmite._blocks import Block, block_model, find_blocks
-from kalmite._filter import KalmanFilter
 from kalmite._model import Model, require_model
+from kalmite._online.linear import KalmanFilter
 from kalmite._simple import (
     AlphaBetaFilter,
     AlphaBetaGammaFilter,

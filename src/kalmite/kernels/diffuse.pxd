@@ -5,9 +5,7 @@
 from libc.math cimport INFINITY, log
 
 from kalmite.kernels.algebra cimport clear, difference, inner, transform
-from kalmite.kernels.least_squares cimport (
-    FAINT, HEAD, SEEN, WEIGHT, equation_length, reveal_rank,
-)
+from kalmite.kernels.least_squares cimport FAINT, HEAD, SEEN, WEIGHT, equation_length, reveal_rank
 from kalmite.kernels.target cimport GROWTH, PADDED, ROUNDING, magnitude, real, stride
 
 

@@ -1,1 +1,0 @@
-"""The compiled machinery under the public classes. Nothing here is public."""

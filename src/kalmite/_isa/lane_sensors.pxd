@@ -1,0 +1,128 @@
+# cython: cdivision=True
+# The part of lanes.pyx that needs no literal n: a pack's sensors, and its distances from readings.
+
+from libc.math cimport INFINITY
+from libc.string cimport memcpy
+
+from kalmite._isa.pack cimport Ellipsoid, Independent, P_at, Pack
+from kalmite.kernels.algebra cimport dot, subtract
+from kalmite.kernels.decorrelate cimport decorrelate
+from kalmite.kernels.kalman cimport sensitivity
+from kalmite.kernels.target cimport LIMIT, WIDTH, real, splat, where_less, where_read
+
+
+cdef inline void broadcast(int height, int width, const double *A, int down, int across,
+                           double *out) noexcept nogil:
+    cdef int i, j
+    for i in range(height):
+        for j in range(width):
+            (<real *>out)[i * width + j] = splat(A[i * down + j * across])
+
+
+cdef inline void separate(Pack *pack, const double *z, Independent *out) noexcept nogil:
+    """Make the pack's readings independent, for the gaps in z."""
+    cdef int i
+    cdef int n = pack.n
+    cdef int m = pack.m
+    cdef const real *gaps = <const real *>z
+    cdef real *r = <real *>out.r
+    cdef real *counted = <real *>pack.work + 4 * m
+    memcpy(out.H, pack.H, m * n * sizeof(real))
+    if pack.correlated:
+        memcpy(out.L, pack.R, m * m * sizeof(real))
+        decorrelate(n, m, gaps, <real *>out.L, <real *>out.H, r)
+        for i in range(m):  # where so much has cancelled R may be singular, so the lane must fail
+            r[i] = where_read(gaps[i], where_less(splat(LIMIT) * r[i], (<real *>pack.variances)[i],
+                                                  splat(0.0), r[i]), r[i])
+    else:
+        for i in range(m):
+            r[i] = where_read(gaps[i], (<real *>pack.variances)[i], splat(1.0))
+    for i in range(m):
+        counted[i] = where_read(gaps[i], r[i], splat(INFINITY))
+    sensitivity(n, m, <real *>out.H, counted, <real *>out.weights)
+
+
+cdef inline void expect(Pack *pack, Ellipsoid *out) noexcept nogil:
+    """Each lane's H x and the factors of S = H P H' + R, for the gaps in the one row of z."""
+    cdef int i, j, k
+    cdef int n = pack.n
+    cdef int m = pack.m
+    cdef const real *state = <const real *>pack.old
+    cdef const real *H = <real *>pack.H
+    cdef const real *row
+    cdef real *S = <real *>out.L
+    cdef real *pivots = <real *>out.precision
+    cdef real *z = <real *>pack.work
+    cdef real *sizes = z + m
+    cdef real *Ph = <real *>pack.own.weights
+    cdef real danger = splat(0.0)
+    cdef real h, size
+    broadcast(1, m, pack.z, 0, 1, <double *>z)
+    if pack.uneven:  # nothing has checked these R yet, and only a valid one has finite weights
+        separate(pack, <double *>z, &pack.own)
+        for k in range(n):
+            danger += Ph[k] - Ph[k]
+    for i in range(m):
+        (<real *>out.centre)[i] = dot(n, H + i * n, state, 1, splat(0.0))
+        size = splat(0.0)
+        for k in range(n):
+            h, row = H[i * n + k], state + P_at(n, k, 0)
+            Ph[k] = dot(k + 1, H + i * n, row, 1, splat(0.0))
+            subtract(k, -h, row, Ph)
+            size += h * h * row[k]
+        for j in range(i + 1):
+            S[i * m + j] = dot(n, H + j * n, Ph, 1, splat(0.0))
+            if pack.correlated:
+                S[i * m + j] += (<real *>pack.R)[i * m + j]
+        if not pack.correlated:
+            S[i * m + i] += (<real *>pack.variances)[i]
+        sizes[i] = size + S[i * m + i]
+    decorrelate(0, m, z, S, NULL, pivots)
+    for i in range(m):
+        pivots[i] = where_read(z[i], splat(1.0) / pivots[i], splat(0.0))
+        danger += where_read(z[i], sizes[i] * pivots[i], splat(0.0))
+    (<real *>pack.danger)[0] = danger
+
+
+cdef inline void sweep_of(int m, const Ellipsoid *around, int lane, const real *z,
+                          Py_ssize_t count, real *y, double *out) noexcept nogil:
+    cdef int i, j
+    cdef Py_ssize_t done = 0
+    cdef real distance
+    cdef const double *centre = around.centre + lane
+    cdef const double *L = around.L + lane
+    cdef const double *precision = around.precision + lane
+    while done < count:
+        distance = splat(0.0)
+        for i in range(m):
+            y[i] = z[i] - splat(centre[i * WIDTH])
+            for j in range(i):
+                y[i] -= splat(L[(i * m + j) * WIDTH]) * y[j]
+            distance += y[i] * splat(precision[i * WIDTH]) * y[i]
+        distance = where_less(distance, splat(INFINITY), distance, splat(INFINITY))  # never NaN
+        if done + WIDTH <= count:
+            (<real *>(out + done))[0] = distance
+        else:
+            y[0] = distance
+            memcpy(out + done, y, (count - done) * sizeof(double))
+        z += m
+        done += WIDTH
+
+
+cdef inline void sweep(Pack *pack, const Ellipsoid *around, int lane, const double *z,
+                       Py_ssize_t count, double *out) noexcept nogil:
+    """The squared distances of `count` readings from one lane's ellipsoid.
+
+    Here the readings fill the lanes: z holds them in packs, with zeros for gaps.
+    """
+    cdef real y[4]
+    if pack.m == 1:
+        sweep_of(1, around, lane, <const real *>z, count, y, out)
+    elif pack.m == 2:
+        sweep_of(2, around, lane, <const real *>z, count, y, out)
+    elif pack.m == 3:
+        sweep_of(3, around, lane, <const real *>z, count, y, out)
+    elif pack.m == 4:
+        sweep_of(4, around, lane, <const real *>z, count, y, out)
+    else:
+        sweep_of(pack.m, around, lane, <const real *>z, count, <real *>pack.work, out)
