@@ -310,7 +310,7 @@ KALMITE_SHARED void kalmite_subtract_float(int length, float a, const float *u, 
 /* Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
 
    Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read. */
-KALMITE_SHARED int kalmite_split_float(int n, const float *C, float *work, float *G, float *w)
+KALMITE_SHARED int kalmite_pivoted_ldl_float(int n, const float *C, float *work, float *G, float *w)
 {
     int pivot;
     int rank = 0;
@@ -353,7 +353,7 @@ KALMITE_SHARED int kalmite_split_float(int n, const float *C, float *work, float
     return rank;
 }
 
-/* Whether the `split` that used this work left nothing but noise unexplained. */
+/* Whether the `pivoted_ldl` that used this work left nothing but noise unexplained. */
 KALMITE_SHARED int kalmite_was_semidefinite_float(int n, const float *work)
 {
     const float *unit = work + n * n;
@@ -473,7 +473,7 @@ KALMITE_SHARED int kalmite_refactor_float(int n, const float *F, const float *C,
                                           float *U, float *D, float *carry)
 {
     float *w = work, *A = w + 2 * n, *rest = A + n * n;
-    const int rank = kalmite_split_float(n, C, rest, A, w);
+    const int rank = kalmite_pivoted_ldl_float(n, C, rest, A, w);
     float *own = A + rank * n;
     if (!kalmite_was_semidefinite_float(n, rest)) {
         return 0;
@@ -537,7 +537,8 @@ KALMITE_SHARED void kalmite_subtract_double(int length, double a, const double *
 /* Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
 
    Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read. */
-KALMITE_SHARED int kalmite_split_double(int n, const double *C, double *work, double *G, double *w)
+KALMITE_SHARED int kalmite_pivoted_ldl_double(int n, const double *C, double *work, double *G,
+                                              double *w)
 {
     int pivot;
     int rank = 0;
@@ -580,7 +581,7 @@ KALMITE_SHARED int kalmite_split_double(int n, const double *C, double *work, do
     return rank;
 }
 
-/* Whether the `split` that used this work left nothing but noise unexplained. */
+/* Whether the `pivoted_ldl` that used this work left nothing but noise unexplained. */
 KALMITE_SHARED int kalmite_was_semidefinite_double(int n, const double *work)
 {
     const double *unit = work + n * n;
@@ -701,7 +702,7 @@ KALMITE_SHARED int kalmite_refactor_double(int n, const double *F, const double 
                                            double *U, double *D, double *carry)
 {
     double *w = work, *A = w + 2 * n, *rest = A + n * n;
-    const int rank = kalmite_split_double(n, C, rest, A, w);
+    const int rank = kalmite_pivoted_ldl_double(n, C, rest, A, w);
     double *own = A + rank * n;
     if (!kalmite_was_semidefinite_double(n, rest)) {
         return 0;
@@ -898,13 +899,13 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
     return s;
 }
 
-/* `observe` where the variance `is_faint`. It may still be real, as it is after a vague prior.
+/* `ud_update` where the variance `is_faint`. It may still be real, as after a vague prior.
 
    Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
    repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
    grow without bound. So once they show, each known direction gets a variance far below
    rounding, from which the update finds the gain that damps them. */
-KALMITE_SHARED float kalmite_observe_faintly_float(int n, const float *h, float r, float z,
+KALMITE_SHARED float kalmite_ud_update_faint_float(int n, const float *h, float r, float z,
                                                    float *work, float *x, float *U, float *D,
                                                    const float *peak, const float *high,
                                                    float *gain, float *s)
@@ -957,15 +958,15 @@ KALMITE_SHARED float kalmite_observe_faintly_float(int n, const float *h, float 
 
    `exact` says that r may be too small to cover rounding. An exact reading of what is known
    exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
-KALMITE_SHARED float kalmite_observe_float(int n, const float *h, float r, float z, int exact,
-                                           float *work, float *x, float *U, float *D, float *peak,
-                                           const float *high, float *gain, float *s)
+KALMITE_SHARED float kalmite_ud_update_float(int n, const float *h, float r, float z, int exact,
+                                             float *work, float *x, float *U, float *D, float *peak,
+                                             const float *high, float *gain, float *s)
 {
     float y;
     if (exact) {
         kalmite_note_peaks_float(n, x, peak);
         if (kalmite_is_faint_float(n, h, r, U, D, peak, high)) {
-            return kalmite_observe_faintly_float(n, h, r, z, work, x, U, D, peak, high, gain, s);
+            return kalmite_ud_update_faint_float(n, h, r, z, work, x, U, D, peak, high, gain, s);
         }
     }
     y = z - kalmite_inner_float(n, h, x, -0.0f);
@@ -1101,8 +1102,8 @@ KALMITE_SHARED void kalmite_mirror_float(int n, float *A)
 }
 
 /* P = U' diag(D) U. work holds one row. */
-KALMITE_SHARED void kalmite_compose_float(int n, const float *U, const float *D, float *work,
-                                          float *P)
+KALMITE_SHARED void kalmite_ud_to_covariance_float(int n, const float *U, const float *D,
+                                                   float *work, float *P)
 {
     for (int i = 0; i < n; i++) {
         kalmite_mix_column_float(n, n - i, i, U + i * n, D + i, work, P + i * n);
@@ -1336,7 +1337,8 @@ KALMITE_INLINE float kalmite_take_float(int n, const float *h, float r, float z,
     if (KALMITE_IS_NARROW(float)) {
         kalmite_copy_float(n, x, before);
     }
-    const float nis = kalmite_observe_float(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
+    const float nis =
+        kalmite_ud_update_float(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
     if (KALMITE_IS_NARROW(float)) {
         kalmite_correct_carried_float(n, h, y, gain, before, x, high + n);
     }
@@ -1411,7 +1413,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
             return KALMITE_REJECTED;
         }
     }
-    kalmite_compose_float(n, U, D, work, P);
+    kalmite_ud_to_covariance_float(n, U, D, work, P);
     kalmite_remember_float(n, P, low, U);
     if (!kalmite_is_finite_float(n, x) || !kalmite_is_finite_float(n, low) ||
         !kalmite_is_finite_float(m, s)) {
@@ -1474,7 +1476,7 @@ KALMITE_SHARED int kalmite_is_noise_float(int m, const float *R, const float *z,
     if (!kalmite_is_symmetric_float(m, work)) {
         return 0;
     }
-    kalmite_split_float(m, work, rest, work, rest + m * m + m);
+    kalmite_pivoted_ldl_float(m, work, rest, work, rest + m * m + m);
     return kalmite_was_semidefinite_float(m, rest);
 }
 
@@ -1661,13 +1663,13 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
     return s;
 }
 
-/* `observe` where the variance `is_faint`. It may still be real, as it is after a vague prior.
+/* `ud_update` where the variance `is_faint`. It may still be real, as after a vague prior.
 
    Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
    repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
    grow without bound. So once they show, each known direction gets a variance far below
    rounding, from which the update finds the gain that damps them. */
-KALMITE_SHARED double kalmite_observe_faintly_double(int n, const double *h, double r, double z,
+KALMITE_SHARED double kalmite_ud_update_faint_double(int n, const double *h, double r, double z,
                                                      double *work, double *x, double *U, double *D,
                                                      const double *peak, const double *high,
                                                      double *gain, double *s)
@@ -1721,16 +1723,16 @@ KALMITE_SHARED double kalmite_observe_faintly_double(int n, const double *h, dou
 
    `exact` says that r may be too small to cover rounding. An exact reading of what is known
    exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
-KALMITE_SHARED double kalmite_observe_double(int n, const double *h, double r, double z, int exact,
-                                             double *work, double *x, double *U, double *D,
-                                             double *peak, const double *high, double *gain,
-                                             double *s)
+KALMITE_SHARED double kalmite_ud_update_double(int n, const double *h, double r, double z,
+                                               int exact, double *work, double *x, double *U,
+                                               double *D, double *peak, const double *high,
+                                               double *gain, double *s)
 {
     double y;
     if (exact) {
         kalmite_note_peaks_double(n, x, peak);
         if (kalmite_is_faint_double(n, h, r, U, D, peak, high)) {
-            return kalmite_observe_faintly_double(n, h, r, z, work, x, U, D, peak, high, gain, s);
+            return kalmite_ud_update_faint_double(n, h, r, z, work, x, U, D, peak, high, gain, s);
         }
     }
     y = z - kalmite_inner_double(n, h, x, -0.0);
@@ -1866,8 +1868,8 @@ KALMITE_SHARED void kalmite_mirror_double(int n, double *A)
 }
 
 /* P = U' diag(D) U. work holds one row. */
-KALMITE_SHARED void kalmite_compose_double(int n, const double *U, const double *D, double *work,
-                                           double *P)
+KALMITE_SHARED void kalmite_ud_to_covariance_double(int n, const double *U, const double *D,
+                                                    double *work, double *P)
 {
     for (int i = 0; i < n; i++) {
         kalmite_mix_column_double(n, n - i, i, U + i * n, D + i, work, P + i * n);
@@ -2102,7 +2104,7 @@ KALMITE_INLINE double kalmite_take_double(int n, const double *h, double r, doub
         kalmite_copy_double(n, x, before);
     }
     const double nis =
-        kalmite_observe_double(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
+        kalmite_ud_update_double(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
     if (KALMITE_IS_NARROW(double)) {
         kalmite_correct_carried_double(n, h, y, gain, before, x, high + n);
     }
@@ -2177,7 +2179,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
             return KALMITE_REJECTED;
         }
     }
-    kalmite_compose_double(n, U, D, work, P);
+    kalmite_ud_to_covariance_double(n, U, D, work, P);
     kalmite_remember_double(n, P, low, U);
     if (!kalmite_is_finite_double(n, x) || !kalmite_is_finite_double(n, low) ||
         !kalmite_is_finite_double(m, s)) {
@@ -2240,7 +2242,7 @@ KALMITE_SHARED int kalmite_is_noise_double(int m, const double *R, const double 
     if (!kalmite_is_symmetric_double(m, work)) {
         return 0;
     }
-    kalmite_split_double(m, work, rest, work, rest + m * m + m);
+    kalmite_pivoted_ldl_double(m, work, rest, work, rest + m * m + m);
     return kalmite_was_semidefinite_double(m, rest);
 }
 
@@ -2504,8 +2506,8 @@ KALMITE_INLINE void kalmite_transform_flat_float(int n, int length, const float 
     }
 }
 
-KALMITE_INLINE void kalmite_sandwich_flat_float(int n, const float *F, const float *P,
-                                                const float *Q, float *work, float *out)
+KALMITE_INLINE void kalmite_propagate_covariance_flat_float(int n, const float *F, const float *P,
+                                                            const float *Q, float *work, float *out)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         kalmite_transform_flat_float(n, n, F, P + i * n, work + i * n);
@@ -2525,7 +2527,7 @@ KALMITE_INLINE void kalmite_predict_flat_float(int n, const float *F, const floa
                                                float *x_out, float *P_out)
 {
     kalmite_transform_flat_float(n, n, F, x, x_out);
-    kalmite_sandwich_flat_float(n, F, P, Q, work, P_out);
+    kalmite_propagate_covariance_flat_float(n, F, P, Q, work, P_out);
 }
 
 KALMITE_INLINE void kalmite_shift_base_flat_float(int n, const float *F, const float *x,
@@ -2576,8 +2578,8 @@ KALMITE_INLINE float kalmite_inner_flat_float(int length, const float *c, const 
     return kalmite_dot_flat_float(length, c, v, 1, start);
 }
 
-KALMITE_INLINE void kalmite_mix_rows_flat_float(int n, int count, int length, const float *c,
-                                                const float *A, float *out)
+KALMITE_INLINE void kalmite_vecmat_flat_float(int n, int count, int length, const float *c,
+                                              const float *A, float *out)
 {
     KALMITE_UNROLL for (int j = 0; j < length; j++) {
         out[j] = kalmite_dot_flat_float(count, c, A + j, n, -0.0f);
@@ -2636,7 +2638,7 @@ KALMITE_INLINE float kalmite_update_one_flat_float(int n, const float *h, float 
     float *gain = work + n;
     float y = z - kalmite_inner_flat_float(n, h, x, -0.0f);
     float variance, precision;
-    kalmite_mix_rows_flat_float(n, n, n, h, P, Ph);
+    kalmite_vecmat_flat_float(n, n, n, h, P, Ph);
     variance = kalmite_inner_flat_float(n, h, Ph, r);
     precision = 1.0f / variance;
     kalmite_scale_flat_float(n, precision, Ph, gain);
@@ -2824,8 +2826,9 @@ KALMITE_INLINE void kalmite_transform_sized_float(int n, int length, const float
     }
 }
 
-KALMITE_INLINE void kalmite_sandwich_sized_float(int n, const float *F, const float *P,
-                                                 const float *Q, float *work, float *out)
+KALMITE_INLINE void kalmite_propagate_covariance_sized_float(int n, const float *F, const float *P,
+                                                             const float *Q, float *work,
+                                                             float *out)
 {
     for (int i = 0; i < n; i++) {
         kalmite_transform_sized_float(n, n, F, P + i * n, work + i * n);
@@ -2845,7 +2848,7 @@ KALMITE_INLINE void kalmite_predict_sized_float(int n, const float *F, const flo
                                                 float *x_out, float *P_out)
 {
     kalmite_transform_sized_float(n, n, F, x, x_out);
-    kalmite_sandwich_sized_float(n, F, P, Q, work, P_out);
+    kalmite_propagate_covariance_sized_float(n, F, P, Q, work, P_out);
 }
 
 KALMITE_INLINE void kalmite_shift_base_sized_float(int n, const float *F, const float *x,
@@ -2903,8 +2906,8 @@ KALMITE_INLINE float kalmite_inner_sized_float(int length, const float *c, const
     return kalmite_dot_sized_float(length, c, v, 1, start);
 }
 
-KALMITE_INLINE void kalmite_mix_rows_sized_float(int n, int count, int length, const float *c,
-                                                 const float *A, float *out)
+KALMITE_INLINE void kalmite_vecmat_sized_float(int n, int count, int length, const float *c,
+                                               const float *A, float *out)
 {
     for (int j = 0; j < length; j++) {
         out[j] = kalmite_dot_sized_float(count, c, A + j, n, -0.0f);
@@ -2963,7 +2966,7 @@ KALMITE_INLINE float kalmite_update_one_sized_float(int n, const float *h, float
     float *gain = work + n;
     float y = z - kalmite_inner_sized_float(n, h, x, -0.0f);
     float variance, precision;
-    kalmite_mix_rows_sized_float(n, n, n, h, P, Ph);
+    kalmite_vecmat_sized_float(n, n, n, h, P, Ph);
     variance = kalmite_inner_sized_float(n, h, Ph, r);
     precision = 1.0f / variance;
     kalmite_scale_sized_float(n, precision, Ph, gain);
@@ -3144,8 +3147,9 @@ KALMITE_INLINE void kalmite_transform_flat_double(int n, int length, const doubl
     }
 }
 
-KALMITE_INLINE void kalmite_sandwich_flat_double(int n, const double *F, const double *P,
-                                                 const double *Q, double *work, double *out)
+KALMITE_INLINE void kalmite_propagate_covariance_flat_double(int n, const double *F,
+                                                             const double *P, const double *Q,
+                                                             double *work, double *out)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         kalmite_transform_flat_double(n, n, F, P + i * n, work + i * n);
@@ -3165,7 +3169,7 @@ KALMITE_INLINE void kalmite_predict_flat_double(int n, const double *F, const do
                                                 double *x_out, double *P_out)
 {
     kalmite_transform_flat_double(n, n, F, x, x_out);
-    kalmite_sandwich_flat_double(n, F, P, Q, work, P_out);
+    kalmite_propagate_covariance_flat_double(n, F, P, Q, work, P_out);
 }
 
 KALMITE_INLINE void kalmite_shift_base_flat_double(int n, const double *F, const double *x,
@@ -3217,8 +3221,8 @@ KALMITE_INLINE double kalmite_inner_flat_double(int length, const double *c, con
     return kalmite_dot_flat_double(length, c, v, 1, start);
 }
 
-KALMITE_INLINE void kalmite_mix_rows_flat_double(int n, int count, int length, const double *c,
-                                                 const double *A, double *out)
+KALMITE_INLINE void kalmite_vecmat_flat_double(int n, int count, int length, const double *c,
+                                               const double *A, double *out)
 {
     KALMITE_UNROLL for (int j = 0; j < length; j++) {
         out[j] = kalmite_dot_flat_double(count, c, A + j, n, -0.0);
@@ -3277,7 +3281,7 @@ KALMITE_INLINE double kalmite_update_one_flat_double(int n, const double *h, dou
     double *gain = work + n;
     double y = z - kalmite_inner_flat_double(n, h, x, -0.0);
     double variance, precision;
-    kalmite_mix_rows_flat_double(n, n, n, h, P, Ph);
+    kalmite_vecmat_flat_double(n, n, n, h, P, Ph);
     variance = kalmite_inner_flat_double(n, h, Ph, r);
     precision = 1.0 / variance;
     kalmite_scale_flat_double(n, precision, Ph, gain);
@@ -3465,8 +3469,9 @@ KALMITE_INLINE void kalmite_transform_sized_double(int n, int length, const doub
     }
 }
 
-KALMITE_INLINE void kalmite_sandwich_sized_double(int n, const double *F, const double *P,
-                                                  const double *Q, double *work, double *out)
+KALMITE_INLINE void kalmite_propagate_covariance_sized_double(int n, const double *F,
+                                                              const double *P, const double *Q,
+                                                              double *work, double *out)
 {
     for (int i = 0; i < n; i++) {
         kalmite_transform_sized_double(n, n, F, P + i * n, work + i * n);
@@ -3486,7 +3491,7 @@ KALMITE_INLINE void kalmite_predict_sized_double(int n, const double *F, const d
                                                  double *x_out, double *P_out)
 {
     kalmite_transform_sized_double(n, n, F, x, x_out);
-    kalmite_sandwich_sized_double(n, F, P, Q, work, P_out);
+    kalmite_propagate_covariance_sized_double(n, F, P, Q, work, P_out);
 }
 
 KALMITE_INLINE void kalmite_shift_base_sized_double(int n, const double *F, const double *x,
@@ -3545,8 +3550,8 @@ KALMITE_INLINE double kalmite_inner_sized_double(int length, const double *c, co
     return kalmite_dot_sized_double(length, c, v, 1, start);
 }
 
-KALMITE_INLINE void kalmite_mix_rows_sized_double(int n, int count, int length, const double *c,
-                                                  const double *A, double *out)
+KALMITE_INLINE void kalmite_vecmat_sized_double(int n, int count, int length, const double *c,
+                                                const double *A, double *out)
 {
     for (int j = 0; j < length; j++) {
         out[j] = kalmite_dot_sized_double(count, c, A + j, n, -0.0);
@@ -3605,7 +3610,7 @@ KALMITE_INLINE double kalmite_update_one_sized_double(int n, const double *h, do
     double *gain = work + n;
     double y = z - kalmite_inner_sized_double(n, h, x, -0.0);
     double variance, precision;
-    kalmite_mix_rows_sized_double(n, n, n, h, P, Ph);
+    kalmite_vecmat_sized_double(n, n, n, h, P, Ph);
     variance = kalmite_inner_sized_double(n, h, Ph, r);
     precision = 1.0 / variance;
     kalmite_scale_sized_double(n, precision, Ph, gain);
@@ -3903,8 +3908,8 @@ KALMITE_INLINE void kalmite_multiply_wide_float(int n, const float *C, int down,
     }
 }
 
-KALMITE_INLINE void kalmite_sandwich_wide_float(int n, const float *F, const float *P,
-                                                const float *Q, float *work, float *out)
+KALMITE_INLINE void kalmite_propagate_covariance_wide_float(int n, const float *F, const float *P,
+                                                            const float *Q, float *work, float *out)
 {
     kalmite_multiply_wide_float(n, P, KALMITE_STRIDE(float, n), 1, F, Q, 0, work);
     kalmite_multiply_wide_float(n, work, 1, KALMITE_STRIDE(float, n), F, Q, 1, out);
@@ -3915,7 +3920,7 @@ KALMITE_INLINE void kalmite_predict_wide_float(int n, const float *F, const floa
                                                float *x_out, float *P_out)
 {
     kalmite_transform_wide_float(n, n, F, x, x_out);
-    kalmite_sandwich_wide_float(n, F, P, Q, work, P_out);
+    kalmite_propagate_covariance_wide_float(n, F, P, Q, work, P_out);
 }
 
 KALMITE_INLINE void kalmite_clear_wide_float(int length, float *out)
@@ -3975,8 +3980,8 @@ KALMITE_INLINE float kalmite_inner_wide_float(int length, const float *c, const 
     return start + kalmite_total_float(sums);
 }
 
-KALMITE_INLINE void kalmite_mix_rows_wide_float(int n, int count, int length, const float *c,
-                                                const float *A, float *out)
+KALMITE_INLINE void kalmite_vecmat_wide_float(int n, int count, int length, const float *c,
+                                              const float *A, float *out)
 {
     kalmite_mix_vectors_wide_float(n, count, length, c, A, out);
 }
@@ -4049,7 +4054,7 @@ KALMITE_INLINE float kalmite_update_one_wide_float(int n, const float *h, float 
     float *gain = work + KALMITE_STRIDE(float, n);
     float y = z - kalmite_inner_wide_float(n, h, x, -0.0f);
     float variance, precision;
-    kalmite_mix_rows_wide_float(n, n, n, h, P, Ph);
+    kalmite_vecmat_wide_float(n, n, n, h, P, Ph);
     variance = kalmite_inner_wide_float(n, h, Ph, r);
     precision = 1.0f / variance;
     kalmite_scale_wide_float(n, precision, Ph, gain);
@@ -4196,8 +4201,9 @@ KALMITE_INLINE void kalmite_multiply_wide_double(int n, const double *C, int dow
     }
 }
 
-KALMITE_INLINE void kalmite_sandwich_wide_double(int n, const double *F, const double *P,
-                                                 const double *Q, double *work, double *out)
+KALMITE_INLINE void kalmite_propagate_covariance_wide_double(int n, const double *F,
+                                                             const double *P, const double *Q,
+                                                             double *work, double *out)
 {
     kalmite_multiply_wide_double(n, P, KALMITE_STRIDE(double, n), 1, F, Q, 0, work);
     kalmite_multiply_wide_double(n, work, 1, KALMITE_STRIDE(double, n), F, Q, 1, out);
@@ -4208,7 +4214,7 @@ KALMITE_INLINE void kalmite_predict_wide_double(int n, const double *F, const do
                                                 double *x_out, double *P_out)
 {
     kalmite_transform_wide_double(n, n, F, x, x_out);
-    kalmite_sandwich_wide_double(n, F, P, Q, work, P_out);
+    kalmite_propagate_covariance_wide_double(n, F, P, Q, work, P_out);
 }
 
 KALMITE_INLINE void kalmite_clear_wide_double(int length, double *out)
@@ -4262,8 +4268,8 @@ KALMITE_INLINE double kalmite_inner_wide_double(int length, const double *c, con
     return start + kalmite_total_double(sums);
 }
 
-KALMITE_INLINE void kalmite_mix_rows_wide_double(int n, int count, int length, const double *c,
-                                                 const double *A, double *out)
+KALMITE_INLINE void kalmite_vecmat_wide_double(int n, int count, int length, const double *c,
+                                               const double *A, double *out)
 {
     kalmite_mix_vectors_wide_double(n, count, length, c, A, out);
 }
@@ -4320,7 +4326,7 @@ KALMITE_INLINE double kalmite_update_one_wide_double(int n, const double *h, dou
     double *gain = work + KALMITE_STRIDE(double, n);
     double y = z - kalmite_inner_wide_double(n, h, x, -0.0);
     double variance, precision;
-    kalmite_mix_rows_wide_double(n, n, n, h, P, Ph);
+    kalmite_vecmat_wide_double(n, n, n, h, P, Ph);
     variance = kalmite_inner_wide_double(n, h, Ph, r);
     precision = 1.0 / variance;
     kalmite_scale_wide_double(n, precision, Ph, gain);
@@ -5844,7 +5850,7 @@ KALMITE_INLINE int kalmite_denies_float(float z, float expected)
 }
 
 /* Move a position, a velocity and, if n is 3, an acceleration on by dt, in place. */
-KALMITE_INLINE void kalmite_coast_float(int n, float dt, float *x)
+KALMITE_INLINE void kalmite_kinematic_predict_float(int n, float dt, float *x)
 {
     x[0] += dt * x[1];
     if (n == 3) {
@@ -6014,14 +6020,14 @@ KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float
     if (KALMITE_IS_NARROW(float)) {
         next = change;
         change[0] = kalmite_carried_float(x[0], kept[0]);
-        kalmite_coast_float(n, dt, change);
+        kalmite_kinematic_predict_float(n, dt, change);
         change[1] = kalmite_carried_float(x[1], kept[1]);
         if (n == 3) {
             change[1] += dt * x[2];
             change[2] = kalmite_carried_float(x[2], kept[2]);
         }
     } else {
-        kalmite_coast_float(n, dt, x);
+        kalmite_kinematic_predict_float(n, dt, x);
     }
     if (u != 0) {
         const float held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
@@ -6229,7 +6235,7 @@ KALMITE_INLINE int kalmite_denies_double(double z, double expected)
 }
 
 /* Move a position, a velocity and, if n is 3, an acceleration on by dt, in place. */
-KALMITE_INLINE void kalmite_coast_double(int n, double dt, double *x)
+KALMITE_INLINE void kalmite_kinematic_predict_double(int n, double dt, double *x)
 {
     x[0] += dt * x[1];
     if (n == 3) {
@@ -6400,14 +6406,14 @@ KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, do
     if (KALMITE_IS_NARROW(double)) {
         next = change;
         change[0] = kalmite_carried_double(x[0], kept[0]);
-        kalmite_coast_double(n, dt, change);
+        kalmite_kinematic_predict_double(n, dt, change);
         change[1] = kalmite_carried_double(x[1], kept[1]);
         if (n == 3) {
             change[1] += dt * x[2];
             change[2] = kalmite_carried_double(x[2], kept[2]);
         }
     } else {
-        kalmite_coast_double(n, dt, x);
+        kalmite_kinematic_predict_double(n, dt, x);
     }
     if (u != 0) {
         const double held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};

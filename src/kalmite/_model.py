@@ -11,7 +11,7 @@ from kalmite import _storage
 from kalmite._base.counts import count, step_count
 from kalmite._base.inputs import MAX_SIZE, as_floats, covariance, number
 from kalmite._engine import dynamics, sensor
-from kalmite._engine.clock import Clock
+from kalmite._engine.discretize import Discretizer
 from kalmite._engine.engine import checked_start
 from kalmite._timing import Noise, Timing
 from kalmite._types import Array, Numbers
@@ -292,7 +292,7 @@ class Model:
         self._timing: Timing | None = None
 
     def _set_timing(self, timing: Timing) -> None:
-        self._dynamics, self._timing = dynamics.from_clock(Clock(timing)), timing
+        self._dynamics, self._timing = dynamics.from_discretizer(Discretizer(timing)), timing
 
     def _set_sensor(self, H: Numbers, R: Numbers) -> None:
         if H is None or R is None:

@@ -68,7 +68,7 @@ KALMITE_SHARED int kalmite_refactor_real(int n, const real *F, const real *C, re
     real *D, real *carry)
 {
     real *w = work, *A = w + 2 * n, *rest = A + n * n;
-    const int rank = kalmite_split_real(n, C, rest, A, w);
+    const int rank = kalmite_pivoted_ldl_real(n, C, rest, A, w);
     real *own = A + rank * n;
     if (!kalmite_was_semidefinite_real(n, rest)) {
         return 0;

@@ -21,7 +21,7 @@ KALMITE_INLINE real kalmite_take_real(int n, const real *h, real r, real z, real
     if (KALMITE_IS_NARROW(real)) {
         kalmite_copy_real(n, x, before);
     }
-    const real nis = kalmite_observe_real(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
+    const real nis = kalmite_ud_update_real(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
     if (KALMITE_IS_NARROW(real)) {
         kalmite_correct_carried_real(n, h, y, gain, before, x, high + n);
     }
@@ -95,7 +95,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
             return KALMITE_REJECTED;
         }
     }
-    kalmite_compose_real(n, U, D, work, P);
+    kalmite_ud_to_covariance_real(n, U, D, work, P);
     kalmite_remember_real(n, P, low, U);
     if (!kalmite_is_finite_real(n, x) || !kalmite_is_finite_real(n, low) ||
         !kalmite_is_finite_real(m, s)) {
@@ -158,7 +158,7 @@ KALMITE_SHARED int kalmite_is_noise_real(int m, const real *R, const real *z, re
     if (!kalmite_is_symmetric_real(m, work)) {
         return 0;
     }
-    kalmite_split_real(m, work, rest, work, rest + m * m + m);
+    kalmite_pivoted_ldl_real(m, work, rest, work, rest + m * m + m);
     return kalmite_was_semidefinite_real(m, rest);
 }
 

@@ -165,14 +165,14 @@ KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, 
     if (KALMITE_IS_NARROW(real)) {
         next = change;
         change[0] = kalmite_carried_real(x[0], kept[0]);
-        kalmite_coast_real(n, dt, change);
+        kalmite_kinematic_predict_real(n, dt, change);
         change[1] = kalmite_carried_real(x[1], kept[1]);
         if (n == 3) {
             change[1] += dt * x[2];
             change[2] = kalmite_carried_real(x[2], kept[2]);
         }
     } else {
-        kalmite_coast_real(n, dt, x);
+        kalmite_kinematic_predict_real(n, dt, x);
     }
     if (u != 0) {
         const real held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};

@@ -3,6 +3,6 @@
 bank.pyx       `Bank`: its arguments, its lock and its pickle
 arguments.py   ids and tables that do not come as clean arrays
 tracks.pyx     the tracks' states in packs, and the way from an id to its slot
-crew.pyx       a call's work on the selected tracks, on threads where that pays
+workers.pyx    a call's work on the selected tracks, on threads where that pays
 distances.pxd  Mahalanobis distances from a pack to many readings
 """

@@ -5,15 +5,15 @@ cimport numpy as cnp
 from cpython.object cimport PyObject_GenericSetAttr
 from libc.math cimport NAN
 
-from kalmite._bank.crew cimport Crew
 from kalmite._bank.tracks cimport Tracks, as_ids, lane_of
+from kalmite._bank.workers cimport BankWorkers
 from kalmite._base.inputs cimport (
     Entry, all_finite, as_covariance, as_vector, at, data_of, fail, floats, frozen, is_clean,
     left_out, new_array,
 )
 from kalmite._base.labelled cimport may_have_labels
 from kalmite._base.lock cimport Lock, acquire, release
-from kalmite._engine.dynamics cimport Change
+from kalmite._engine.dynamics cimport Overrides
 from kalmite._isa.pack cimport copy_lane, unpack_P
 from kalmite._isa.table cimport INFINITE_READING, NOT_FINITE
 
@@ -61,7 +61,7 @@ cdef class Bank:
     """
 
     cdef readonly object model
-    cdef Crew crew
+    cdef BankWorkers workers
     cdef Lock lock
     cdef object __weakref__
 
@@ -78,8 +78,8 @@ cdef class Bank:
         marks a state as unknown. Left out, it is the model's. Ids are never used again.
         """
         cdef Entry x, P
-        cdef Crew crew = ready(self)
-        cdef int n = crew.stepper.pack.n
+        cdef BankWorkers workers = ready(self)
+        cdef int n = workers.filters.pack.n
         if may_have_labels(x0) and may_have_labels(P0):
             check_alignment(tables_of({"x0": x0, "P0": P0}))
         x0 = as_table(x0, "x0", n, -1)
@@ -94,20 +94,20 @@ cdef class Bank:
         as_covariance(variances, "P0", n, -1 if P0 is None else count, &P)
         enter(self)
         try:
-            return crew.add(x, P, count)
+            return workers.add(x, P, count)
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     def remove(self, ids):
         """End these tracks. The others keep their ids and their order."""
         if ids is None:
             raise TypeError("ids must be whole numbers, got None: to remove all, pass bank.ids")
         ids = as_ids(ids)
-        cdef Crew crew = enter(self)
+        cdef BankWorkers workers = enter(self)
         try:
-            crew.tracks.remove(ids)
+            workers.tracks.remove(ids)
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     def predict(self, u=None, *, ids=None, dt=None, Q=None):
         """Move all tracks, or those in `ids`, one step on.
@@ -135,8 +135,8 @@ cdef class Bank:
         missing components and unknown states add nothing. `R` is as in `update`, by track.
         """
         cdef Entry R_entry
-        cdef Crew crew = ready(self)
-        cdef int m = crew.stepper.pack.m
+        cdef BankWorkers workers = ready(self)
+        cdef int m = workers.filters.pack.m
         if may_have_labels(z) or may_have_labels(R):  # z is by detection, and R by track
             check_alignment(tables_of({"z": z, "ids": ids, "R": R}), ("ids", "R"))
         z, ids, R = as_table(z, "z", m, -1), as_ids(ids), floats(R, "R")
@@ -147,35 +147,35 @@ cdef class Bank:
             groups = by_gaps(z)
         enter(self)
         try:
-            as_covariance(R, "R", m, crew.tracks.select(ids), &R_entry)
-            out = new_array(2, crew.tracks.row_count, len(z))
+            as_covariance(R, "R", m, workers.tracks.select(ids), &R_entry)
+            out = new_array(2, workers.tracks.row_count, len(z))
             if groups is None and len(z):
-                crew.measure(z, R_entry, out)
+                workers.measure(z, R_entry, out)
             for columns in groups or ():
                 part = new_array(2, len(out), len(columns))
-                crew.measure(z[columns], R_entry, part)
+                workers.measure(z[columns], R_entry, part)
                 out[:, columns] = part
             return out
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     @property
     def ids(self):
         """The tracks' ids, which ascend."""
-        cdef Crew crew = enter(self)
+        cdef BankWorkers workers = enter(self)
         try:
-            crew.tracks.select(None)
-            return crew.tracks.selected_ids()
+            workers.tracks.select(None)
+            return workers.tracks.selected_ids()
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     @property
     def x(self):
         """The estimates, (tracks, n). Assign a whole new array to change them."""
         cdef Py_ssize_t slot, row
-        cdef Crew crew = enter(self)
-        cdef Tracks tracks = crew.tracks
-        cdef int n = crew.stepper.pack.n
+        cdef BankWorkers workers = enter(self)
+        cdef Tracks tracks = workers.tracks
+        cdef int n = workers.filters.pack.n
         try:
             x = new_array(2, tracks.select(None), n)
             for slot in range(tracks.used):
@@ -185,15 +185,15 @@ cdef class Bank:
                               data_of(x) + row * n, 1)
             return frozen(x)
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     @x.setter
     def x(self, value):
         cdef Py_ssize_t slot
         cdef Entry x
-        cdef Crew crew = ready(self)
-        cdef Tracks tracks = crew.tracks
-        cdef int n = crew.stepper.pack.n
+        cdef BankWorkers workers = ready(self)
+        cdef Tracks tracks = workers.tracks
+        cdef int n = workers.filters.pack.n
         value = as_floats(value, "x")
         enter(self)
         try:
@@ -206,15 +206,15 @@ cdef class Bank:
                     copy_lane(n, at(x, tracks.rows[slot]).data, 1,
                               lane_of(tracks, tracks.now, slot), tracks.width)
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     @property
     def P(self):
         """Their covariances, (tracks, n, n), with ``inf`` for states that are still unknown."""
         cdef Py_ssize_t slot, row
-        cdef Crew crew = enter(self)
-        cdef Tracks tracks = crew.tracks
-        cdef int n = crew.stepper.pack.n
+        cdef BankWorkers workers = enter(self)
+        cdef Tracks tracks = workers.tracks
+        cdef int n = workers.filters.pack.n
         cdef cnp.npy_intp[3] shape = [tracks.count, n, n]
         try:
             tracks.select(None)
@@ -226,23 +226,23 @@ cdef class Bank:
                              data_of(P) + row * n * n)
             return frozen(P)
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     @P.setter
     def P(self, value):
         cdef Entry P
         value = floats(NAN if value is None else value, "P")
-        cdef Crew crew = enter(self)
+        cdef BankWorkers workers = enter(self)
         try:
-            as_covariance(value, "P", crew.stepper.pack.n, crew.tracks.select(None), &P)
-            crew.set_P(P)
+            as_covariance(value, "P", workers.filters.pack.n, workers.tracks.select(None), &P)
+            workers.set_P(P)
         finally:
-            leave(self, crew)
+            leave(self, workers)
 
     def __len__(self):
-        cdef Crew crew = enter(self)
-        cdef int count = crew.tracks.count
-        leave(self, crew)
+        cdef BankWorkers workers = enter(self)
+        cdef int count = workers.tracks.count
+        leave(self, workers)
         return count
 
     def __setattr__(self, name, value):
@@ -261,64 +261,65 @@ cdef class Bank:
         return copy.copy(self)
 
     def __reduce__(self):
-        cdef Crew crew = enter(self)
+        cdef BankWorkers workers = enter(self)
         try:
-            tracks = crew.tracks.save(crew.stepper)
+            tracks = workers.tracks.save(workers.filters)
         finally:
-            leave(self, crew)
-        return _storage.pack(self, model=self.model, threads=crew.threads, **tracks)
+            leave(self, workers)
+        return _storage.pack(self, model=self.model, threads=workers.threads, **tracks)
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
-        cdef Crew crew = new_crew(saved["model"], saved["threads"])
-        crew.tracks.load(saved, crew.stepper)
-        replace(self, saved["model"], crew)
+        cdef BankWorkers workers = new_crew(saved["model"], saved["threads"])
+        workers.tracks.load(saved, workers.filters)
+        replace(self, saved["model"], workers)
 
 
-cdef Crew new_crew(model, threads):
-    return Crew(require_model(model)._dynamics, model._sensor, checked_threads(threads))
+cdef BankWorkers new_crew(model, threads):
+    return BankWorkers(require_model(model)._dynamics, model._sensor, checked_threads(threads))
 
 
-cdef int replace(Bank bank, model, Crew crew) except -1:
+cdef int replace(Bank bank, model, BankWorkers workers) except -1:
     with cython.critical_section(bank):
-        bank.model, bank.crew = model, crew
+        bank.model, bank.workers = model, workers
     return 0
 
 
-cdef inline Crew ready(Bank bank):
+cdef inline BankWorkers ready(Bank bank):
     with cython.critical_section(bank):
-        crew = bank.crew
-    if crew is None:
+        workers = bank.workers
+    if workers is None:
         raise ValueError("this bank has no model: Bank.__init__ was never called")
-    return crew
+    return workers
 
 
-cdef inline Crew enter(Bank bank):
+cdef inline BankWorkers enter(Bank bank):
     """Take the bank's lock, until `leave`. Convert the arguments first: that may run any code."""
-    cdef Crew crew = ready(bank)
+    cdef BankWorkers workers = ready(bank)
     acquire(bank.lock, "this bank is in the middle of another call on the same thread")
     if bank.lock.abandoned:
         bank.lock.abandoned = False
-        drop_call(crew)
-    return crew
+        drop_call(workers)
+    return workers
 
 
-cdef inline void leave(Bank bank, Crew crew) noexcept:
-    crew.tracks.unselect()
+cdef inline void leave(Bank bank, BankWorkers workers) noexcept:
+    workers.tracks.unselect()
     release(bank.lock)
 
 
-cdef int drop_call(Crew crew) except -1:
+cdef int drop_call(BankWorkers workers) except -1:
     """Forget a call that a fork cut short. It has changed no track, but its steppers are in use."""
-    cdef Crew fresh = Crew(crew.stepper.dynamics.base, crew.stepper.sensor.base, crew.threads)
-    crew.tracks.unselect()
-    crew.stepper, crew.steppers = fresh.stepper, fresh.steppers
+    cdef BankWorkers fresh = BankWorkers(workers.filters.dynamics.base, workers.filters.sensor.base,
+                                         workers.threads)
+    workers.tracks.unselect()
+    workers.filters, workers.batches = fresh.filters, fresh.batches
     return 0
 
 
 cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
     """Predict if `moves`, and update unless z is None."""
-    cdef Change change
+    cdef Overrides overrides
     cdef Entry z_entry = left_out()
     cdef Entry R_entry = left_out()
     cdef Py_ssize_t count
@@ -331,22 +332,22 @@ cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
     if not alone:
         ids, u, dt = as_ids(ids), floats(u, "u"), floats(dt, "dt")
         Q, R = floats(Q, "Q"), floats(R, "R")
-    cdef Crew crew = enter(bank)
-    cdef int m = crew.stepper.pack.m
+    cdef BankWorkers workers = enter(bank)
+    cdef int m = workers.filters.pack.m
     try:
-        count = crew.tracks.select(ids)
+        count = workers.tracks.select(ids)
         if moves:
-            crew.stepper.dynamics.describe(dt, None, Q, None, 0.0 if is_empty(u, count) else u,
-                                           count, &change)
+            workers.filters.dynamics.describe(dt, None, Q, None, 0.0 if is_empty(u, count) else u,
+                                              count, &overrides)
         if z is not None:
             z = as_table(z, "z", m, count)
             if not count:  # idle lanes read the first row, so there has to be one
                 z = floats([[NAN] * m], "z")
             z_entry = Entry(data_of(z), m, m)
             as_covariance(R, "R", m, count, &R_entry)
-        return crew.step(&change if moves else NULL, z_entry, R_entry)
+        return workers.step(&overrides if moves else NULL, z_entry, R_entry)
     finally:
-        leave(bank, crew)
+        leave(bank, workers)
 
 
 cdef inline bint is_empty(u, Py_ssize_t count) noexcept:

@@ -4,8 +4,8 @@
 from libc.math cimport INFINITY, isnan
 
 from kalmite._base.inputs cimport at
+from kalmite._engine.filter_batch cimport Factors, FilterBatch
 from kalmite._engine.sensor cimport Given, take
-from kalmite._engine.stepper cimport Factors, Stepper
 from kalmite._isa.pack cimport Ellipsoid, Pack
 from kalmite._isa.table cimport OK, Readings, Status, Step
 from kalmite.kernels.algebra cimport dot
@@ -30,56 +30,56 @@ cdef inline void pack_detections(const Detections *detections, int m, int width,
             out[(k & -width) * m + i * width + (k & (width - 1))] = 0.0 if isnan(z) else z
 
 
-cdef inline bint measure_pack(Stepper stepper, Factors **factors,
+cdef inline bint measure_pack(FilterBatch filters, Factors **factors,
                               const Detections *detections) noexcept nogil:
-    """Fill the rows of the stepper's pack."""
+    """Fill the rows of the batch's pack."""
     cdef int lane, row
     cdef double *out
-    cdef Pack *pack = &stepper.pack
-    cdef bint valid = not pack.uneven or stepper.fill_noises()
+    cdef Pack *pack = &filters.pack
+    cdef bint valid = not pack.uneven or filters.fill_noises()
     if valid:
-        stepper.lanes.expect(pack, &stepper.ellipsoid)
-    for lane in range(stepper.width):
+        filters.lanes.expect(pack, &filters.ellipsoid)
+    for lane in range(filters.width):
         row = pack.rows[lane]
         if row < 0:
             continue
         out = detections.out + row * detections.count
         if not (valid and pack.danger[lane] < LIMIT):  # S is singular, infinite or short of digits
-            if not stepper.single_out(row):
+            if not filters.single_out(row):
                 return False
-            stepper.fetch(pack.old + lane, factors[lane], stepper.engine.now)
-            if not expect_carefully(stepper, lane):
-                one_by_one(stepper, row, detections, out)
+            filters.fetch(pack.old + lane, factors[lane], filters.engine.now)
+            if not expect_carefully(filters, lane):
+                one_by_one(filters, row, detections, out)
                 continue
-        stepper.lanes.sweep(pack, &stepper.ellipsoid, lane, detections.packed, detections.count,
+        filters.lanes.sweep(pack, &filters.ellipsoid, lane, detections.packed, detections.count,
                             out)
     return True
 
 
-cdef inline Status rehearse(Stepper stepper, double *gains, Step *step) noexcept nogil:
+cdef inline Status rehearse(FilterBatch filters, double *gains, Step *step) noexcept nogil:
     """Update the engine's belief with the sensor's reading, carefully, and keep nothing."""
-    step[0] = stepper.engine.step
-    step.old, step.motion, step.readings = stepper.engine.now, NULL, &stepper.sensor.readings
+    step[0] = filters.engine.step
+    step.old, step.motion, step.readings = filters.engine.now, NULL, &filters.sensor.readings
     step.gains = gains
-    return stepper.engine.table.careful(step)
+    return filters.engine.table.careful(step)
 
 
-cdef inline bint expect_carefully(Stepper stepper, int lane) noexcept nogil:
+cdef inline bint expect_carefully(FilterBatch filters, int lane) noexcept nogil:
     """One lane of `expect`, from an update's gains. False if no ellipsoid describes the track."""
     cdef int i, j, k
     cdef int read = 0
-    cdef int n = stepper.pack.n
-    cdef int m = stepper.pack.m
-    cdef int width = stepper.width
-    cdef int stride = stepper.engine.stride
-    cdef const double *z = stepper.pack.z
-    cdef const Readings *readings = &stepper.sensor.readings
-    cdef const Given *given = &stepper.sensor.given
-    cdef Ellipsoid *out = &stepper.ellipsoid
+    cdef int n = filters.pack.n
+    cdef int m = filters.pack.m
+    cdef int width = filters.width
+    cdef int stride = filters.engine.stride
+    cdef const double *z = filters.pack.z
+    cdef const Readings *readings = &filters.sensor.readings
+    cdef const Given *given = &filters.sensor.given
+    cdef Ellipsoid *out = &filters.ellipsoid
     cdef double *L = out.L + lane
-    cdef double *gains = stepper.gains
+    cdef double *gains = filters.gains
     cdef Step step
-    if rehearse(stepper, gains, &step) != OK:
+    if rehearse(filters, gains, &step) != OK:
         return False
     for i in range(m):
         read += not isnan(z[i])
@@ -103,12 +103,12 @@ cdef inline bint expect_carefully(Stepper stepper, int lane) noexcept nogil:
     return True
 
 
-cdef inline void one_by_one(Stepper stepper, int row, const Detections *detections,
+cdef inline void one_by_one(FilterBatch filters, int row, const Detections *detections,
                             double *out) noexcept nogil:
     """Each distance as an update's nis. A reading that no update would take is infinitely far."""
     cdef Py_ssize_t k
-    cdef int m = stepper.pack.m
+    cdef int m = filters.pack.m
     cdef Step step
     for k in range(detections.count):
-        take(stepper.sensor, m, stepper.H, at(stepper.R, row), detections.z + k * m)
-        out[k] = step.nis if rehearse(stepper, NULL, &step) == OK else INFINITY
+        take(filters.sensor, m, filters.H, at(filters.R, row), detections.z + k * m)
+        out[k] = step.nis if rehearse(filters, NULL, &step) == OK else INFINITY

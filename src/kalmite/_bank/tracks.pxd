@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from kalmite._engine.stepper cimport Factors, Stepper
+from kalmite._engine.filter_batch cimport Factors, FilterBatch
 
 
 cdef struct Slots:  # arrays with an entry for each slot
@@ -43,8 +43,8 @@ cdef class Tracks:
     cdef int remove(self, ids) except -1
     cdef void compact(self) noexcept
     cdef object selected_ids(self)
-    cdef dict save(self, Stepper stepper)
-    cdef int load(self, saved, Stepper stepper) except -1
+    cdef dict save(self, FilterBatch filters)
+    cdef int load(self, saved, FilterBatch filters) except -1
 
 
 cdef object as_ids(object ids)
@@ -55,10 +55,10 @@ cdef inline double *lane_of(Tracks tracks, double *states, Py_ssize_t slot) noex
     return states + (slot & -tracks.width) * tracks.size + (slot & (tracks.width - 1))
 
 
-cdef inline Factors **aim(Tracks tracks, Stepper stepper, Py_ssize_t k) noexcept nogil:
-    """Point the stepper at the k-th selected pack, and return its lanes' factors."""
+cdef inline Factors **aim(Tracks tracks, FilterBatch filters, Py_ssize_t k) noexcept nogil:
+    """Point the batch at the k-th selected pack, and return its lanes' factors."""
     cdef Py_ssize_t slot = (tracks.packs[k] if tracks.packs else k) * tracks.width
-    stepper.pack.rows = tracks.rows + slot
-    stepper.pack.old = tracks.now + slot * tracks.size
-    stepper.pack.new = tracks.spare + slot * tracks.size
+    filters.pack.rows = tracks.rows + slot
+    filters.pack.old = tracks.now + slot * tracks.size
+    filters.pack.new = tracks.spare + slot * tracks.size
     return tracks.slots.factors + slot

@@ -48,8 +48,8 @@ cdef inline size_t index_mask(int shift) noexcept:
 cdef class Tracks:
     """Slots are in the order of their ids. Removal leaves holes, until they are worth closing."""
 
-    def __cinit__(self, Stepper stepper not None):
-        self.width, self.size, self.next_id = stepper.width, state_size(stepper.pack.n), 1
+    def __cinit__(self, FilterBatch filters not None):
+        self.width, self.size, self.next_id = filters.width, state_size(filters.pack.n), 1
         self.resize(1)
 
     def __dealloc__(self):
@@ -240,7 +240,7 @@ cdef class Tracks:
 
     # ---- Pickles. ----
 
-    cdef dict save(self, Stepper stepper):
+    cdef dict save(self, FilterBatch filters):
         """The tracks as plain data that does not depend on the instruction set."""
         cdef int slot
         cdef double *lane
@@ -252,17 +252,17 @@ cdef class Tracks:
             copy_lane(self.size, lane, self.width,
                       data_of(states) + <size_t>self.rows[slot] * self.size, 1)
             if self.slots.factors[slot]:
-                stepper.fetch(lane, self.slots.factors[slot], stepper.engine.prior)
-                factors[self.rows[slot]] = stepper.engine.save(stepper.engine.prior)
+                filters.fetch(lane, self.slots.factors[slot], filters.engine.prior)
+                factors[self.rows[slot]] = filters.engine.save(filters.engine.prior)
         return {
             "ids": self.selected_ids(), "next_id": self.next_id, "states": states,
             "factors": factors,
         }
 
-    cdef int load(self, saved, Stepper stepper) except -1:
+    cdef int load(self, saved, FilterBatch filters) except -1:
         """The inverse of `save`, into no tracks. It checks everything that a kernel relies on."""
         cdef int i, row
-        cdef int n = stepper.pack.n
+        cdef int n = filters.pack.n
         cdef double *lane
         cdef const double *state
         ids = whole_numbers(saved["ids"], "the pickled state is damaged: ids")
@@ -280,10 +280,10 @@ cdef class Tracks:
             copy_lane(self.size, state, 1, lane, self.width)
             self.enrol((<const int64_t *>data_of(ids))[row])
             if state[low_at(n)] == -INFINITY:
-                stepper.engine.load(_storage.fields(factors.get(row)), stepper.engine.prior)
-                if not stepper.store_factors(stepper.engine.prior, self.slots.factors + row):
-                    stepper.complain("")
-                self.careful += stepper.keep()
+                filters.engine.load(_storage.fields(factors.get(row)), filters.engine.prior)
+                if not filters.store_factors(filters.engine.prior, self.slots.factors + row):
+                    filters.complain("")
+                self.careful += filters.keep()
             if not all_finite(state, n if self.slots.factors[row] else self.size):
                 raise ValueError("the pickled state is damaged: a track is not finite")
             for i in range(n):

@@ -322,7 +322,7 @@ cdef int as_covariance(object a, str name, int n, Py_ssize_t rows, Entry *out) e
 
 cdef Status load_covariance(Entry C, int n, int stride, const double *z, double *out,
                             bint *diagonal) noexcept nogil:
-    """Write C as a symmetric matrix with rows `stride` apart. Definiteness is left to `split`.
+    """Write C as a symmetric matrix with rows `stride` apart. Its definiteness is not checked.
 
     Where z is given and NaN, that row and column of C are ignored, and zero.
     """
@@ -366,7 +366,7 @@ def covariance(value, str name, int n):
     cdef double *G = C + n * stride
     cdef double *w = G + n * stride
     cdef Status status = load_covariance(entry, n, stride, NULL, C, &diagonal)
-    if status == OK and not diagonal and table.split(n, C, w + stride, G, w) < 0:
+    if status == OK and not diagonal and table.pivoted_ldl(n, C, w + stride, G, w) < 0:
         status = INDEFINITE
     if status != OK:
         fail(status, name.encode())

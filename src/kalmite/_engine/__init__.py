@@ -2,8 +2,8 @@
 
 engine.pyx        the belief, and the spare copies that let a failed step change nothing
 dynamics.pyx      F, Q and B in the kernels' layout
-clock.pyx         F, Q and B for any time step
+discretize.pyx    F, Q and B for any time step
 sensor.pyx        H, R and z in the kernels' layout
 diagnostics.pxd   an update's y, S, K and log-likelihood
-stepper.pyx       steps a pack, and redoes each lane that failed alone
+filter_batch.pyx  steps a pack, and redoes each lane that failed alone
 """

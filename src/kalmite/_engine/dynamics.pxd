@@ -1,11 +1,11 @@
 cimport cython
 
 from kalmite._base.inputs cimport Entry
-from kalmite._engine.clock cimport Clock
+from kalmite._engine.discretize cimport Discretizer
 from kalmite._isa.table cimport Motion, Status, Table
 
 
-cdef struct Change:  # the arguments of one predict, or of one for each row
+cdef struct Overrides:  # the arguments of one predict, or of one for each row
     Entry dt, F, Q, B, u
 
 
@@ -19,10 +19,10 @@ cdef class Dynamics:
     cdef const double *B
     cdef object B_array
     cdef tuple arrays
-    cdef Clock clock
+    cdef Discretizer discretizer
     cdef Dynamics base  # the model's, of which this is a variation
     cdef double *block
-    cdef double *timed  # the clock's output for `timed_dt`
+    cdef double *timed  # the discretizer's output for `timed_dt`
     cdef double timed_dt
     cdef double *own_F
     cdef double *own_Q
@@ -33,8 +33,8 @@ cdef class Dynamics:
 
     cdef Dynamics variation(self)
     cdef int reserve(self) except -1
-    cdef int describe(self, dt, F, Q, B, u, Py_ssize_t rows, Change *out) except -1
-    cdef Status vary(self, const Change *change, Py_ssize_t row) noexcept nogil
+    cdef int describe(self, dt, F, Q, B, u, Py_ssize_t rows, Overrides *out) except -1
+    cdef Status vary(self, const Overrides *overrides, Py_ssize_t row) noexcept nogil
     cdef Status load_F(self, const double *F) noexcept nogil
     cdef Status load_Q(self, Entry Q) noexcept nogil
     cdef Status load_dt(self, double dt, const double **B) noexcept nogil

@@ -1,6 +1,6 @@
 from typing import final
 
-from kalmite._engine.clock import Clock
+from kalmite._engine.discretize import Discretizer
 from kalmite._types import Array, Numbers
 
 @final
@@ -13,4 +13,4 @@ class Dynamics:
     def roll(self, start: Array, u: Numbers, noise: Array) -> None: ...
 
 def from_matrices(F: Numbers, Q: Numbers, B: Numbers, name: str = "F") -> Dynamics: ...
-def from_clock(clock: Clock) -> Dynamics: ...
+def from_discretizer(discretizer: Discretizer) -> Dynamics: ...

@@ -20,9 +20,9 @@ from kalmite._base.inputs import as_floats
 cnp.import_array()
 
 
-cdef Dynamics blank(int n, Clock clock):
+cdef Dynamics blank(int n, Discretizer discretizer):
     cdef Dynamics self = Dynamics.__new__(Dynamics)
-    self.n, self.table, self.clock = n, table_for(n), clock
+    self.n, self.table, self.discretizer = n, table_for(n), discretizer
     self.stride = padded(self.table, n)
     self.reserve()
     return self
@@ -73,25 +73,25 @@ def from_matrices(F, Q, B, str name="F"):
     if self.controls:
         self.B_array = unpadded(B_entry.data, n, self.controls, self.controls, 1)
         self.B = data_of(self.B_array)
-    return with_split(self)
+    return with_ldl(self)
 
 
-def from_clock(Clock clock not None):
-    """A model's dynamics at the clock's own time step."""
-    cdef Dynamics self = blank(clock.n, clock)
-    self.controls = clock.controls
-    self.load_dt(clock.dt, &self.B)
+def from_discretizer(Discretizer discretizer not None):
+    """A model's dynamics at its own time step."""
+    cdef Dynamics self = blank(discretizer.n, discretizer)
+    self.controls = discretizer.controls
+    self.load_dt(discretizer.dt, &self.B)
     if not all_finite(self.timed, self.n * (2 * self.stride + self.controls)):
-        raise ValueError(f"overflow: dt={clock.dt} takes F, Q or B past the range of float64")
-    return with_split(self)
+        raise ValueError(f"overflow: dt={discretizer.dt} takes F, Q or B past the range of float64")
+    return with_ldl(self)
 
 
-cdef Dynamics with_split(Dynamics self):
+cdef Dynamics with_ldl(Dynamics self):
     """Split Q now, so that no careful step has to."""
     self.motion.G, self.motion.w = self.own_G, self.own_w
     if self.motion.rank < 0:
-        self.motion.rank = self.table.split(self.n, self.motion.Q, self.work, self.own_G,
-                                            self.own_w)
+        self.motion.rank = self.table.pivoted_ldl(self.n, self.motion.Q, self.work, self.own_G,
+                                                  self.own_w)
     if self.motion.rank == self.n > 8:  # in triangular form, a careful predict skips half of it
         work = new_array(2, 2 * self.n + 2, self.stride)
         memset(self.own_G, 0, self.n * self.stride * sizeof(double))
@@ -123,23 +123,23 @@ cdef class Dynamics:
         """Turn each row of `noise` into the state F x + B u + noise. Both arrays must be clean."""
         cdef Py_ssize_t row
         cdef int i
-        cdef Change change
+        cdef Overrides overrides
         cdef const double *x = data_of(start)
         cdef double *out = data_of(noise)
         F, u = self.matrices()[0], floats(u, "u")
-        self.describe(None, None, None, None, u, len(noise), &change)
+        self.describe(None, None, None, None, u, len(noise), &overrides)
         for row in range(len(noise)):
             for i in range(self.n):
                 out[i] = dot(self.n, data_of(F) + i * self.n, x, 1, out[i])
-            control(self.n, self.controls, self.B, at(change.u, row).data, out)
+            control(self.n, self.controls, self.B, at(overrides.u, row).data, out)
             if not all_finite(out, self.n):
-                finite = all_finite(at(change.u, row).data, self.controls)
+                finite = all_finite(at(overrides.u, row).data, self.controls)
                 fail(OVERFLOW if finite else NOT_FINITE, "u", f"row {row}: ")
             x = out
             out += self.n
 
     cdef Dynamics variation(self):
-        cdef Dynamics other = blank(self.n, self.clock)
+        cdef Dynamics other = blank(self.n, self.discretizer)
         other.base, other.controls = self, self.controls
         return other
 
@@ -147,9 +147,9 @@ cdef class Dynamics:
         cdef size_t square = self.n * self.stride
         cdef size_t work = square + self.stride
         cdef size_t timed = 0
-        if self.clock is not None:
-            work = max(work, <size_t>self.clock.work_size)
-            timed = 2 * square + padded(self.table, self.n * self.clock.controls)
+        if self.discretizer is not None:
+            work = max(work, <size_t>self.discretizer.work_size)
+            timed = 2 * square + padded(self.table, self.n * self.discretizer.controls)
         self.block = allocate(3 * square + 2 * self.stride + timed + work)
         cdef double *cursor = self.block
         self.own_F = carve(&cursor, square)
@@ -162,9 +162,9 @@ cdef class Dynamics:
         self.timed_dt = NAN
         return 0
 
-    cdef int describe(self, dt, F, Q, B, u, Py_ssize_t rows, Change *out) except -1:
+    cdef int describe(self, dt, F, Q, B, u, Py_ssize_t rows, Overrides *out) except -1:
         """Check the shapes of a predict's arguments, which `floats` has made."""
-        if dt is not None and self.clock is None:
+        if dt is not None and self.discretizer is None:
             raise ValueError(
                 "dt and t need a model that knows its dynamics in time: make it with "
                 "Model.continuous, random_walk, constant_velocity or constant_acceleration, "
@@ -180,23 +180,23 @@ cdef class Dynamics:
             raise ValueError("u was given, but there is no B to apply it: give the model a B")
         return as_vector(u, "u", controls, rows, &out.u)
 
-    cdef Status vary(self, const Change *change, Py_ssize_t row) noexcept nogil:
+    cdef Status vary(self, const Overrides *overrides, Py_ssize_t row) noexcept nogil:
         """Set `motion` to the model's, with this row's arguments in their place."""
         cdef int i
         cdef Status status = OK
         cdef const double *B = self.base.B
-        cdef Entry u = at(change.u, row)
+        cdef Entry u = at(overrides.u, row)
         self.motion = self.base.motion
-        if change.dt.data and at(change.dt, row).data[0] != self.clock.dt:
-            status = self.load_dt(at(change.dt, row).data[0], &B)
-        if change.F.data and status == OK:
-            status = self.load_F(at(change.F, row).data)
-        if change.Q.data and status == OK:
-            status = self.load_Q(at(change.Q, row))
+        if overrides.dt.data and at(overrides.dt, row).data[0] != self.discretizer.dt:
+            status = self.load_dt(at(overrides.dt, row).data[0], &B)
+        if overrides.F.data and status == OK:
+            status = self.load_F(at(overrides.F, row).data)
+        if overrides.Q.data and status == OK:
+            status = self.load_Q(at(overrides.Q, row))
         if not u.data or status != OK:
             return status
-        if change.B.data:
-            B = at(change.B, row).data
+        if overrides.B.data:
+            B = at(overrides.B, row).data
         for i in range(self.n):
             self.own_push[i] = 0.0
         control(self.n, u.size, B, u.data, self.own_push)
@@ -207,7 +207,7 @@ cdef class Dynamics:
         if not all_finite(u.data, u.size):
             self.culprit = "u"
             return NOT_FINITE
-        return NOT_FINITE if change.B.data and not all_finite(B, self.n * u.size) else OVERFLOW
+        return NOT_FINITE if overrides.B.data and not all_finite(B, self.n * u.size) else OVERFLOW
 
     cdef Status load_F(self, const double *F) noexcept nogil:
         cdef int i, j
@@ -227,7 +227,8 @@ cdef class Dynamics:
         if status != OK or diagonal:
             return status
         self.motion.G, self.motion.w = self.own_G, self.own_w
-        self.motion.rank = self.table.split(self.n, self.own_Q, self.work, self.own_G, self.own_w)
+        self.motion.rank = self.table.pivoted_ldl(self.n, self.own_Q, self.work, self.own_G,
+                                                  self.own_w)
         return INDEFINITE if self.motion.rank < 0 else OK
 
     cdef Status load_dt(self, double dt, const double **B) noexcept nogil:
@@ -237,7 +238,7 @@ cdef class Dynamics:
         if dt < 0.0:
             return BACKWARDS
         if dt != self.timed_dt:
-            self.clock.fill(dt, self.work, self.timed)
+            self.discretizer.fill(dt, self.work, self.timed)
             self.timed_dt = dt
         self.motion.F = self.timed
         self.motion.Q = self.timed + self.n * self.stride

@@ -111,7 +111,7 @@ cdef class Engine:
         cdef Status status = load_covariance(P, n, self.stride, gaps, given.P, &diagonal)
         if status != OK:
             return status
-        if not diagonal and self.table.split(n, given.P, self.step.work, new.A, new.E) < 0:
+        if not diagonal and self.table.pivoted_ldl(n, given.P, self.step.work, new.A, new.E) < 0:
             return INDEFINITE
         memcpy(given.x, self.now.x, self.stride * sizeof(double))
         given.factored = False

@@ -180,10 +180,10 @@ cdef class Sensor:
 
 cdef Status check_definite(const Table *table, int m, const double *R, double *G, double *w,
                            double *work) noexcept nogil:
-    """G and w are scratch for `split`, and work holds 2 m + 1 rows of m."""
+    """G and w are scratch for `pivoted_ldl`, and work holds 2 m + 1 rows of m."""
     cdef int i, j
     cdef int side = padded(table, m)
     for i in range(m):
         for j in range(side):
             work[i * side + j] = R[i * m + j] if j < m else 0.0
-    return INDEFINITE if table.split(m, work, work + m * side, G, w) < 0 else OK
+    return INDEFINITE if table.pivoted_ldl(m, work, work + m * side, G, w) < 0 else OK

@@ -17,9 +17,9 @@ from kalmite.kernels.algebra cimport add_squares, clear, copy, copy_rows, inner,
 from kalmite.kernels.diffuse cimport (
     clear_stretched, predict_directions, rebase, sees_any, to_echelon,
 )
-from kalmite.kernels.exact cimport note_scales, observe, was_pinned
+from kalmite.kernels.exact cimport note_scales, ud_update, was_pinned
 from kalmite.kernels.factored cimport (
-    can_leave, compose, factor, predict_factors, split, triangularize,
+    can_leave, factor, pivoted_ldl, predict_factors, triangularize, ud_to_covariance,
 )
 from kalmite.kernels.kalman cimport risk
 from kalmite.kernels.target cimport LIMIT, ROUNDING, any_read, stride
@@ -45,7 +45,7 @@ cdef inline void move(int n, const Motion *motion, double *work, Belief *belief)
     cdef int k
     cdef int rank = motion.rank
     if rank < 0:
-        rank = split(n, motion.Q, spare, G, w)
+        rank = pivoted_ldl(n, motion.Q, spare, G, w)
     else:
         memcpy(G, motion.G, rank * stride(n) * sizeof(double))
         copy(n, motion.w, w)
@@ -129,9 +129,9 @@ cdef inline Status take(int n, Step *step, double *work, Belief *belief, int *ta
                     return OK
             if is_wide(n, step, i, belief):
                 return OK
-            nis = observe(n, h, readings.r[i], readings.z[i],
-                          readings.r[i] == 0.0 or step.hindsight, work, belief.x, belief.U,
-                          belief.D, belief.peak, belief.low, gain, &s)
+            nis = ud_update(n, h, readings.r[i], readings.z[i],
+                            readings.r[i] == 0.0 or step.hindsight, work, belief.x, belief.U,
+                            belief.D, belief.peak, belief.low, gain, &s)
             if nis < 0.0 and not step.hindsight:
                 return CONTRADICTION
             step.nis += nis
@@ -199,7 +199,7 @@ cdef inline Status careful_step(int n, Step *step, double *work) noexcept nogil:
         status = take_augmented(n, step, taken, work, new)
     if status != OK:
         return status
-    compose(n, new.U, new.D, work, new.P)
+    ud_to_covariance(n, new.U, new.D, work, new.P)
     for i in range(n):
         if not (isfinite(new.x[i]) and isfinite(new.P[i * stride(n) + i])):
             return OVERFLOW

@@ -2,8 +2,8 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 
-from kalmite._isa.gained cimport Constant, Loop, Rows
-from kalmite.kernels.algebra cimport copy, mix_rows, subtract
+from kalmite._isa.constant_gain cimport Constant, Loop, Rows
+from kalmite.kernels.algebra cimport copy, subtract, vecmat
 from kalmite.kernels.simple cimport constant_update
 from kalmite.kernels.target cimport any_read, stride
 
@@ -21,7 +21,7 @@ cdef extern from "kalmite/_isa/sizes.h" nogil:
 cdef inline void add_rows(int n, int count, const double *c, const double *A, double *work,
                           double *x) noexcept nogil:
     """x += c' A, where A has `count` rows of n."""
-    mix_rows(n, count, n, c, A, work)
+    vecmat(n, count, n, c, A, work)
     subtract(n, -1.0, work, x)
 
 
@@ -42,7 +42,7 @@ cdef inline void loop(int n, const Constant *rule, const Rows *rows, double *sta
         for i in range(m):
             whole &= any_read(z[i])
         columns = rule.whole if whole else rule.motion
-        mix_rows(n, n, n, x, columns, prior)
+        vecmat(n, n, n, x, columns, prior)
         if controls:
             add_rows(n, controls, rows.u + row * rows.onward, columns + n * stride(n), work, prior)
         copy(n, prior, x)

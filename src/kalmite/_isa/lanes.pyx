@@ -12,7 +12,7 @@ from kalmite._isa.sparse cimport sparse_predict
 from kalmite.kernels.algebra cimport copy, copy_rows, inner, subtract
 from kalmite.kernels.decorrelate cimport substitute
 from kalmite.kernels.kalman cimport growth, overflow, predict, risk, update_one
-from kalmite.kernels.reverse cimport cancellation, unread
+from kalmite.kernels.reverse cimport backward_update, cancellation
 from kalmite.kernels.target cimport (
     LIMIT, WIDTH, convert, exponents, fractions, gather, real, splat, total, where_less, where_read,
 )
@@ -215,7 +215,7 @@ cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
     copy_rows(n, n, <const real *>pack.later + n, M)
     for i in range(pack.m - 1, -1, -1):
         notes = <const real *>pack.notes + i * (n + 2)
-        unread(n, <real *>sensor.H + i * n, notes, notes[n], notes[n + 1], row_work, r, M)
+        backward_update(n, <real *>sensor.H + i * n, notes, notes[n], notes[n + 1], row_work, r, M)
     sparse_predict(n, &pack.back_pattern, <real *>pack.back, <const real *>pack.zeros, r, M, work,
                    earlier, earlier + n)
     unpack(n, old, filtered)

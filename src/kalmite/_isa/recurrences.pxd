@@ -1,7 +1,9 @@
 # One step of each simple form, for one filter or for one in each lane. `kind` is always a literal,
 # so every test of it folds away.
 
-from kalmite.kernels.simple cimport blend, coast, correct, innovation, scalar_predict, scalar_update
+from kalmite.kernels.simple cimport (
+    blend, correct, innovation, kinematic_predict, scalar_predict, scalar_update,
+)
 from kalmite.kernels.target cimport real, splat
 
 
@@ -53,7 +55,7 @@ cdef inline void move(Kind kind, const Rule *rule, const real *u, real *x) noexc
     elif kind == KALMAN:
         scalar_predict(rule.f, rule.q, push, x, x + 1)
     elif kind != AVERAGE:
-        coast(size_of(kind), rule.dt, x)
+        kinematic_predict(size_of(kind), rule.dt, x)
         if u:
             correct(size_of(kind), rule.b, u[0], x)
 

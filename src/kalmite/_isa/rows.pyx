@@ -3,10 +3,10 @@
 from cpython.pycapsule cimport PyCapsule_New
 
 from kalmite._isa.careful cimport careful_step
-from kalmite._isa.hindsight cimport recall, retreat, reverse
+from kalmite._isa.smoother_step cimport information_step, reverse, to_information
 from kalmite._isa.table cimport STACKED, Motion, Quick, Readings, Reverse, Status, Step, Table
 from kalmite.kernels.algebra cimport clear, copy, copy_rows, inner, mirror, subtract, transform
-from kalmite.kernels.factored cimport factor, split, was_semidefinite
+from kalmite.kernels.factored cimport factor, pivoted_ldl, was_semidefinite
 from kalmite.kernels.kalman cimport growth, overflow, predict, risk, sensitivity, update_one
 from kalmite.kernels.mixtures cimport separate
 from kalmite.kernels.target cimport LIMIT, PADDED, WIDTH, any_read, stride
@@ -111,8 +111,8 @@ cdef Status careful(Step *step) noexcept nogil:
     return careful_step(step.n, step, &work[0] if step.n <= STACKED else step.work)
 
 
-cdef int checked_split(int n, const double *C, double *work, double *G, double *w) noexcept nogil:
-    cdef int rank = split(n, C, work, G, w)
+cdef int checked_ldl(int n, const double *C, double *work, double *G, double *w) noexcept nogil:
+    cdef int rank = pivoted_ldl(n, C, work, G, w)
     return rank if was_semidefinite(n, work) else -1
 
 
@@ -131,8 +131,9 @@ cdef bint reverse_any(Reverse *step) noexcept nogil:
                    step.work + (n + 3) * stride(n))
 
 
-cdef double coast(int n, const Motion *motion, const Readings *readings, const double *gains,
-                  const double *precisions, const double *x, double *out) noexcept nogil:
+cdef double steady_state_step(int n, const Motion *motion, const Readings *readings,
+                              const double *gains, const double *precisions, const double *x,
+                              double *out) noexcept nogil:
     cdef int i
     cdef double y
     cdef double nis = 0.0
@@ -146,6 +147,7 @@ cdef double coast(int n, const Motion *motion, const Readings *readings, const d
     return nis
 
 
-cdef Table functions = Table(WIDTH, quick_for, careful, checked_split, factor, sensitivity,
-                             separate, coast, reverse_any, recall, retreat)
+cdef Table functions = Table(WIDTH, quick_for, careful, checked_ldl, factor, sensitivity,
+                             separate, steady_state_step, reverse_any, to_information,
+                             information_step)
 table = PyCapsule_New(&functions, "kalmite.table", NULL)

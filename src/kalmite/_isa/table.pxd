@@ -52,7 +52,7 @@ cdef struct Motion:
     const double *F  # transposed, unless the table's width is 1
     const double *Q
     const double *push  # B u, or NULL
-    int rank  # of the `split` of Q in G and w, or -1 if none has been made
+    int rank  # of the `pivoted_ldl` of Q in G and w, or -1 if none has been made
     const double *G
     const double *w
 
@@ -86,7 +86,7 @@ cdef struct Step:
     int scored  # out: how many of the readings had a finite, positive variance
 
 
-cdef struct Hindsight:  # what the rows after some row say about its state: m <= n readings
+cdef struct BackwardInformation:  # what later rows say about a row's state: m <= n readings
     int m
     double *H
     double *r
@@ -129,8 +129,8 @@ cdef struct Table:
     # The step on plain P for n states. It returns false if the careful path must redo the step.
     Quick (*quick_for)(int n) noexcept nogil
     Status (*careful)(Step *step) noexcept nogil
-    # `split`, but -1 if C is not positive semidefinite.
-    int (*split)(int n, const double *C, double *work, double *G, double *w) noexcept nogil
+    # `pivoted_ldl`, but -1 if C is not positive semidefinite.
+    int (*pivoted_ldl)(int n, const double *C, double *work, double *G, double *w) noexcept nogil
     # work holds 2 n + 2 rows.
     bint (*factor)(int n, const double *P, double *work, double *U, double *D) noexcept nogil
     void (*sensitivity)(int n, int m, const double *H, const double *r,
@@ -138,14 +138,16 @@ cdef struct Table:
     void (*separate)(int n, int m, const double *z, const double *R, const double *H, double *L,
                      double *white, double *r) noexcept nogil
     # x = F x + B u, then each reading with a gain that is already known. Returns y' S^-1 y.
-    double (*coast)(int n, const Motion *motion, const Readings *readings, const double *gains,
-                    const double *precisions, const double *x, double *out) noexcept nogil
+    double (*steady_state_step)(int n, const Motion *motion, const Readings *readings,
+                                const double *gains, const double *precisions, const double *x,
+                                double *out) noexcept nogil
     # Returns false if the careful form must redo the step.
     bint (*reverse)(Reverse *step) noexcept nogil
     # The careful form of the r and M at a plain belief, which it destroys.
-    void (*recall)(int n, const Belief *filtered, double *r, Hindsight *later) noexcept nogil
-    void (*retreat)(int n, const Motion *motion, const Readings *readings,
-                    Hindsight *later) noexcept nogil
+    void (*to_information)(int n, const Belief *filtered, double *r,
+                           BackwardInformation *later) noexcept nogil
+    void (*information_step)(int n, const Motion *motion, const Readings *readings,
+                             BackwardInformation *later) noexcept nogil
 
 
 cdef inline int padded(const Table *table, int n) noexcept nogil:

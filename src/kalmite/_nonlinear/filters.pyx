@@ -11,9 +11,9 @@ from kalmite._base.snapshots cimport snapshot
 from kalmite._engine.engine cimport Engine
 from kalmite._isa.table cimport Motion
 from kalmite._nonlinear.function cimport Function, route
-from kalmite._nonlinear.halves cimport Halves
+from kalmite._nonlinear.linearize cimport Linearizer
 from kalmite._online.base cimport OnlineFilter, advance, ready, restored, started
-from kalmite._robust.gate cimport GateGuard
+from kalmite._robust.gate cimport GatedUpdate
 
 from zlib import crc32
 
@@ -24,13 +24,13 @@ cnp.import_array()
 
 
 cdef class NonlinearFilter(OnlineFilter):
-    """What the extended and unscented filters share: all but how their `Halves` linearise.
+    """What the extended and unscented filters share: all but how their `Linearizer` linearise.
 
     The user's functions run in the middle of a call. So a call holds a lock, and the filter takes
     its outcome only once the last of them has returned.
     """
 
-    cdef Halves halves
+    cdef Linearizer linearizer
     cdef Engine ahead  # where `step` works
     cdef Lock lock
 
@@ -44,13 +44,13 @@ cdef class NonlinearFilter(OnlineFilter):
         """
         cdef const Motion *motion
         Q = floats(Q, "Q")
-        cdef Halves halves = enter(self)
+        cdef Linearizer linearizer = enter(self)
         try:
             if arguments:
-                route(arguments, halves.f, None)
-            motion = halves.motion(self.engine, covariance_entry(Q, self.engine.n))
+                route(arguments, linearizer.f, None)
+            motion = linearizer.motion(self.engine, covariance_entry(Q, self.engine.n))
             with cython.critical_section(self):
-                halves.predict(self.engine, motion)
+                linearizer.predict(self.engine, motion)
         finally:
             leave(self)
 
@@ -63,12 +63,12 @@ cdef class NonlinearFilter(OnlineFilter):
         """
         if not (is_clean(z) and R is None):
             z, R = floats(z, "z"), floats(R, "R")
-        cdef Halves halves = enter(self)
+        cdef Linearizer linearizer = enter(self)
         try:
-            halves.choose(h, H)
+            linearizer.choose(h, H)
             if arguments:
-                route(arguments, None, halves.h)
-            halves.measure(z, R, reading_angles, self.engine.now.x)
+                route(arguments, None, linearizer.h)
+            linearizer.measure(z, R, reading_angles, self.engine.now.x)
             conclude(self, self.engine)
         finally:
             leave(self)
@@ -81,15 +81,15 @@ cdef class NonlinearFilter(OnlineFilter):
         cdef Engine ahead
         if not (is_clean(z) and Q is None and R is None):
             z, Q, R = floats(z, "z"), floats(Q, "Q"), floats(R, "R")
-        cdef Halves halves = enter(self)
+        cdef Linearizer linearizer = enter(self)
         try:
-            halves.choose(h, H)
+            linearizer.choose(h, H)
             if arguments:
-                route(arguments, halves.f, halves.h)
-            halves.measure(z, R, reading_angles, self.engine.now.x)
+                route(arguments, linearizer.f, linearizer.h)
+            linearizer.measure(z, R, reading_angles, self.engine.now.x)
             ahead = self.ahead
             ahead.copy_belief(self.engine.now, ahead.now)
-            halves.predict(ahead, halves.motion(ahead, covariance_entry(Q, ahead.n)))
+            linearizer.predict(ahead, linearizer.motion(ahead, covariance_entry(Q, ahead.n)))
             conclude(self, ahead)
             return snapshot(self.snapshots, ahead.now.x, ahead.n)
         finally:
@@ -104,7 +104,7 @@ cdef class NonlinearFilter(OnlineFilter):
 
         with cython.critical_section(self):
             start = ready(self).save(self.engine.now)
-            run = Run(self.model, arguments, (self.halves.reach, self.halves.excess))
+            run = Run(self.model, arguments, (self.linearizer.reach, self.linearizer.excess))
         return future(run, start, steps, u, Q)
 
     cdef int assign(self, name, value) except -1:
@@ -121,11 +121,11 @@ cdef class NonlinearFilter(OnlineFilter):
         finally:
             leave(self)
 
-    cdef int restart(self, OnlineFilter new, Halves halves) except -1:
+    cdef int restart(self, OnlineFilter new, Linearizer linearizer) except -1:
         cdef Engine ahead = Engine(new.engine.n)
         lock(self)
         with cython.critical_section(self):
-            halves, self.halves, self.ahead = self.halves, halves, ahead
+            linearizer, self.linearizer, self.ahead = self.linearizer, linearizer, ahead
             self.adopt(new)
         release(self.lock)
         return 0
@@ -155,12 +155,12 @@ cdef class ExtendedKalmanFilter(NonlinearFilter):
     def __init__(self, model, x0=None, P0=None, gate=None, noise=None):
         refuse_noise(noise)
         self.restart(started(model, require_nonlinear(model)._linear, x0, P0, gate, None),
-                     Halves(model))
+                     Linearizer(model))
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
         model = require_nonlinear(saved["model"])
-        self.restart(restored(saved, model._linear), Halves(model))
+        self.restart(restored(saved, model._linear), Linearizer(model))
 
 
 cdef class UnscentedKalmanFilter(NonlinearFilter):
@@ -216,7 +216,7 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
             raise ValueError(f"alpha must be positive, from 1e-8 to 1e8, got {a}")
         if not new.engine.n + k > 0.0:
             raise ValueError(f"kappa must be greater than -n, which is {-new.engine.n}, got {k}")
-        self.restart(new, Halves(new.model, a * sqrt(new.engine.n + k), b - a * a))
+        self.restart(new, Linearizer(new.model, a * sqrt(new.engine.n + k), b - a * a))
         self.alpha, self.beta, self.kappa = a, b, k
         return 0
 
@@ -225,23 +225,23 @@ cdef inline int lock(NonlinearFilter kf) except -1:
     return acquire(kf.lock, "a model's function may read its filter, but not step or change it")
 
 
-cdef inline Halves enter(NonlinearFilter kf):
+cdef inline Linearizer enter(NonlinearFilter kf):
     ready(kf)
     lock(kf)
     if kf.lock.abandoned:
         kf.lock.abandoned = False
-        forget_arguments(kf.halves)
-    return kf.halves
+        forget_arguments(kf.linearizer)
+    return kf.linearizer
 
 
 cdef inline void leave(NonlinearFilter kf) noexcept:
-    forget_arguments(kf.halves)
+    forget_arguments(kf.linearizer)
     release(kf.lock)
 
 
-cdef inline void forget_arguments(Halves halves) noexcept:
-    halves.f.forget_arguments()
-    halves.h.forget_arguments()
+cdef inline void forget_arguments(Linearizer linearizer) noexcept:
+    linearizer.f.forget_arguments()
+    linearizer.h.forget_arguments()
 
 
 cdef inline Entry covariance_entry(Q, int n) except *:
@@ -252,13 +252,13 @@ cdef inline Entry covariance_entry(Q, int n) except *:
 
 cdef int conclude(NonlinearFilter kf, Engine engine) except -1:
     """Update an engine with the reading that the halves expect, and make it the filter's own."""
-    cdef Halves halves = kf.halves
-    halves.observe(kf, engine)
-    if kf.guard is not None:
-        (<GateGuard?>kf.guard).tag = tag_of(halves.h, halves.model_h)
+    cdef Linearizer linearizer = kf.linearizer
+    linearizer.observe(kf, engine)
+    if kf.robust is not None:
+        (<GatedUpdate?>kf.robust).tag = tag_of(linearizer.h, linearizer.model_h)
     with cython.critical_section(kf):
         advance(kf, engine, NULL, True)
-        halves.wrap_state(engine)
+        linearizer.wrap_state(engine)
         if engine is not kf.engine:
             kf.engine, kf.ahead = engine, kf.engine
     return 0

@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
     model: NonlinearModel
     arguments: dict[str, Any]  # for f and h, on every row
-    points: tuple[float, ...] = ()  # the `Halves` of an unscented filter take these
+    points: tuple[float, ...] = ()  # the `Linearizer` of an unscented filter take these
     z: Any = None  # (rows, m), or (series, rows, m)
     u: Any = None
     Q: Any = None

@@ -11,10 +11,10 @@ from kalmite._engine.diagnostics cimport Score, add_variance, total_of
 from kalmite._engine.engine cimport Engine
 from kalmite._isa.table cimport Motion
 from kalmite._nonlinear.function cimport Callee, Function, route, wrap
-from kalmite._nonlinear.halves cimport Halves
+from kalmite._nonlinear.linearize cimport Linearizer
 from kalmite._nonlinear.tangent cimport find_tangent
 from kalmite._online.base cimport OnlineFilter, advance, started, was_rejected
-from kalmite._robust.gate cimport GateGuard
+from kalmite._robust.gate cimport GatedUpdate
 from kalmite._series.record cimport Verdicts, record_giving_way, verdicts_in, wanted
 from kalmite.kernels.algebra cimport dot
 
@@ -39,7 +39,7 @@ cdef class Trail:
     cdef object run
     cdef dict arrays
     cdef OnlineFilter kf
-    cdef Halves halves
+    cdef Linearizer linearizer
     cdef Entry Q, R
     cdef Score score
     cdef Verdicts verdicts
@@ -61,11 +61,11 @@ cdef class Trail:
         self.run, self.arrays, self.rejected = run, arrays, []
         self.kf = OnlineFilter()
         self.kf.adopt(started(run.model, run.model._linear, None, None, run.gate, None))
-        self.halves = halves_for(run, run.points)
+        self.linearizer = linearizer_for(run, run.points)
         if run.start is not None:
             self.kf.engine.load(_storage.fields(run.start), self.kf.engine.now)
         if run.gate is not None:
-            (<GateGuard?>self.kf.guard).tag = self.halves.h.callee.is_function
+            (<GatedUpdate?>self.kf.robust).tag = self.linearizer.h.callee.is_function
         self.n, self.m = self.kf.engine.n, run.z.shape[1]
         as_covariance(run.Q, "Q", self.n, len(run.z), &self.Q)
         as_covariance(run.R, "R", self.m, len(run.z), &self.R)
@@ -81,7 +81,7 @@ cdef class Trail:
         cdef const double *z = data_of(self.run.z)
         try:
             for row in range(len(self.run.z)):
-                pass_input(self.halves, self.run.u, row)
+                pass_input(self.linearizer, self.run.u, row)
                 if row or predict_first:
                     self.predict(row)
                 self.update(row, z + row * self.m)
@@ -95,13 +95,13 @@ cdef class Trail:
         cdef int i
         cdef int n = self.n
         cdef Engine engine = self.kf.engine
-        cdef Function f = self.halves.f
-        cdef const Motion *motion = self.halves.motion(engine, at(self.Q, row))
+        cdef Function f = self.linearizer.f
+        cdef const Motion *motion = self.linearizer.motion(engine, at(self.Q, row))
         cdef const double *F = f.slope if f.callee.is_function else data_of(f.callee.target)
         cdef double *push = self.push + row * n
         for i in range(n if self.push else 0):  # it comes in as the turns taken off x
             f.point[i] = engine.now.x[i] - push[i]
-        self.halves.predict(engine, motion)
+        self.linearizer.predict(engine, motion)
         for i in range(n if self.push else 0):
             push[i] = engine.now.x[i] - dot(n, F + i * n, f.point, 1, 0.0)
         for i in range(n if self.full_Q else 0):
@@ -117,10 +117,10 @@ cdef class Trail:
         cdef OnlineFilter kf = self.kf
         cdef Engine engine = kf.engine
         keep(self.x_prior, row, engine.now.x, n)
-        self.halves.expect(m, at(self.R, row), z)
-        self.halves.observe(kf, engine)
+        self.linearizer.expect(m, at(self.R, row), z)
+        self.linearizer.observe(kf, engine)
         advance(kf, engine, NULL, True)
-        keep(self.H, row, self.halves.h.slope, m * n)
+        keep(self.H, row, self.linearizer.h.slope, m * n)
         keep(self.z, row, kf.last.z, m)
         if not was_rejected(kf):
             self.score.nis += kf.last_nis
@@ -129,34 +129,36 @@ cdef class Trail:
             for i in range(m):
                 add_variance(&self.score, kf.last.readings.s[i])
         else:
-            self.score.logs -= 2.0 * kf.guard.log_likelihood
+            self.score.logs -= 2.0 * kf.robust.log_likelihood
             if self.z:
                 self.rejected.append((row, kf.y, kf.S, kf.nis))
-        if kf.guard is not None:
-            record_giving_way(&self.verdicts, kf.guard, n, row)
+        if kf.robust is not None:
+            record_giving_way(&self.verdicts, kf.robust, n, row)
         if self.push:
-            for i in self.halves.f.angles:
+            for i in self.linearizer.f.angles:
                 self.push[(row + 1) * n + i] = wrap(engine.now.x[i]) - engine.now.x[i]
-        self.halves.wrap_state(engine)
+        self.linearizer.wrap_state(engine)
         keep(self.x, row, engine.now.x, n)
         if self.P:
             engine.read_P(engine.now, self.P + row * n * n)
         return 0
 
 
-cdef Halves halves_for(run, tuple points):
-    cdef Halves halves = Halves(run.model, *points)
-    halves.choose(None, None)
-    route(run.arguments if run.u is None else run.arguments | {"u": None}, halves.f, halves.h)
-    return halves
+cdef Linearizer linearizer_for(run, tuple points):
+    cdef Linearizer linearizer = Linearizer(run.model, *points)
+    linearizer.choose(None, None)
+    route(run.arguments if run.u is None else run.arguments | {"u": None}, linearizer.f,
+          linearizer.h)
+    return linearizer
 
 
-cdef int pass_input(Halves halves, u, Py_ssize_t row) except -1:
+cdef int pass_input(Linearizer linearizer, u, Py_ssize_t row) except -1:
     """Give a row's u to the functions that take it."""
     cdef Callee callee
     if u is not None:
         by_row = getattr(u, "ndim", 0)
-        for callee in (halves.f.callee, halves.f.jacobian, halves.h.callee, halves.h.jacobian):
+        for callee in (linearizer.f.callee, linearizer.f.jacobian, linearizer.h.callee,
+                       linearizer.h.jacobian):
             if callee.arguments and "u" in callee.arguments:
                 callee.arguments["u"] = u[row % len(u)].copy() if by_row else float(u)
     return 0
@@ -166,19 +168,19 @@ def reading_size(run):
     """The model's m. If it leaves that open, h has to be called."""
     if run.model._m:
         return run.model._m
-    cdef Halves halves = halves_for(run, ())
+    cdef Linearizer linearizer = linearizer_for(run, ())
     x = run.model.x0 if run.start is None else run.start["x"]
-    pass_input(halves, run.u if np.size(run.u) else 0.0, 0)
-    halves.measure(None, None, None, data_of(x))
-    return halves.h.m
+    pass_input(linearizer, run.u if np.size(run.u) else 0.0, 0)
+    linearizer.measure(None, None, None, data_of(x))
+    return linearizer.h.m
 
 
 def implied_readings(run, x, P):
     """z_mean, which is h of each row's x, and z_variance, which comes from its tangent there."""
     cdef int i
     cdef Py_ssize_t row = 0
-    cdef Halves halves = halves_for(run, ())
-    cdef Function h = halves.h
+    cdef Linearizer linearizer = linearizer_for(run, ())
+    cdef Function h = linearizer.h
     cdef int n = h.n
     cdef int m = run.z.shape[1]
     cdef const double *covariance
@@ -193,8 +195,8 @@ def implied_readings(run, x, P):
         for row in range(len(x)):
             covariance = data_of(P) + row * n * n
             h.centre(data_of(x) + row * n, covariance, n)
-            pass_input(halves, run.u, row)
-            halves.note_variances(at(R, row))
+            pass_input(linearizer, run.u, row)
+            linearizer.note_variances(at(R, row))
             try:
                 find_tangent(h)
             finally:

@@ -12,7 +12,7 @@ from kalmite._isa.table cimport Belief
 from kalmite._nonlinear.function cimport Function
 from kalmite._nonlinear.tangent cimport probe_first, solve_slope, tangent_step, widen
 from kalmite.kernels.algebra cimport mirror
-from kalmite.kernels.factored cimport split, take_column
+from kalmite.kernels.factored cimport pivoted_ldl, take_column
 from kalmite.kernels.target cimport NOISE, ROUNDING, TINY
 
 
@@ -38,7 +38,7 @@ cdef inline void cholesky_directions(Function g, const Belief *belief, int strid
             else:
                 rows[i * n + n - 1 - j] = source[i * stride + j] if j <= i else 0.0
     if not belief.factored:
-        count, w = split(n, rows, work + n, rows, work), work
+        count, w = pivoted_ldl(n, rows, work + n, rows, work), work
     for j in range(n - 1, -1, -1):
         D[j] = sqrt(take_column(n, count, j, rows, w, least_variance(g, belief, stride, n - 1 - j),
                                 ROUNDING, work + n, U + j * n))

@@ -3,7 +3,7 @@ from kalmite._engine.dynamics cimport Dynamics
 from kalmite._engine.engine cimport Engine, attempt, commit
 from kalmite._engine.sensor cimport Sensor, take
 from kalmite._isa.table cimport OK, Motion, Status
-from kalmite._robust.guard cimport Guard
+from kalmite._robust.update cimport RobustUpdate
 
 
 cdef class OnlineFilter:
@@ -13,7 +13,7 @@ cdef class OnlineFilter:
     cdef Dynamics varied  # for predicts with arguments; None until there is one
     cdef Sensor sensor  # for the next update
     cdef Sensor last  # holds the last update's reading, for its diagnostics
-    cdef Guard guard  # None without a gate or heavy tails
+    cdef RobustUpdate robust  # None without a gate or heavy tails
     cdef bint updated
     cdef double last_nis, last_excess
     cdef int last_scored
@@ -37,8 +37,8 @@ cdef inline Engine ready(OnlineFilter kf):
 
 cdef inline int hold(OnlineFilter kf, int m, Entry H, Entry R, const double *z) except -1:
     """Put a reading into the spare sensor, which has room for it."""
-    if kf.guard is not None:
-        kf.guard.reserve(kf.sensor, m)
+    if kf.robust is not None:
+        kf.robust.reserve(kf.sensor, m)
     cdef Status status = take(kf.sensor, m, H, R, z)
     return check(status, kf.sensor.culprit)
 
@@ -59,13 +59,13 @@ cdef inline int advance(OnlineFilter kf, Engine engine, const Motion *motion,
                         bint update) except -1:
     """Predict unless `motion` is NULL, and take in the spare sensor's reading if `update`."""
     cdef Status status
-    if kf.guard is None:
+    if kf.robust is None:
         check(attempt(engine, motion, &kf.sensor.readings if update else NULL), NULL)
         commit(engine)
     else:
-        status = kf.guard.advance(engine, motion, kf.sensor if update else None)
+        status = kf.robust.advance(engine, motion, kf.sensor if update else None)
         if status != OK:
-            kf.guard.fail(status, "")
+            kf.robust.fail(status, "")
     if update:
         kf.sensor, kf.last = kf.last, kf.sensor
         kf.last_nis, kf.last_scored = engine.step.nis, engine.step.scored
@@ -76,4 +76,4 @@ cdef inline int advance(OnlineFilter kf, Engine engine, const Motion *motion,
 
 
 cdef inline bint was_rejected(OnlineFilter kf) noexcept:
-    return kf.guard is not None and kf.guard.rejected
+    return kf.robust is not None and kf.robust.rejected

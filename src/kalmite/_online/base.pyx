@@ -7,7 +7,7 @@ from libc.math cimport NAN, log
 
 from kalmite._base.inputs cimport as_covariance, as_vector, data_of, floats, frozen, new_array
 from kalmite._engine.diagnostics cimport innovation, innovation_covariance, joint_gain, log_density
-from kalmite._robust.guard cimport guard_for
+from kalmite._robust.update cimport robust_update_for
 
 import copy
 
@@ -39,8 +39,8 @@ cdef class OnlineFilter:
         with cython.critical_section(self):
             as_vector(value, "x", ready(self).n, -1, &x)
             check(self.engine.set_x(x.data), "x")
-            if self.guard is not None:
-                self.guard.interrupt()
+            if self.robust is not None:
+                self.robust.interrupt()
 
     @property
     def P(self):
@@ -57,8 +57,8 @@ cdef class OnlineFilter:
         with cython.critical_section(self):
             as_covariance(value, "P", ready(self).n, -1, &P)
             check(self.engine.set_P(P), "P")
-            if self.guard is not None:
-                self.guard.interrupt()
+            if self.robust is not None:
+                self.robust.interrupt()
 
     @property
     def K(self):
@@ -92,8 +92,8 @@ cdef class OnlineFilter:
         with cython.critical_section(self):
             if not self.updated:
                 return None
-            if self.guard is not None and not self.guard.gaussian:
-                return self.guard.log_likelihood
+            if self.robust is not None and not self.robust.gaussian:
+                return self.robust.log_likelihood
             logs = self.last_excess
             for i in range(self.last.readings.m):
                 logs += log(self.last.readings.s[i])
@@ -109,19 +109,19 @@ cdef class OnlineFilter:
     def rejections(self):
         """How many readings the gate has rejected so far from the sensor of the last update."""
         with cython.critical_section(self):
-            return 0 if self.guard is None else self.guard.rejections
+            return 0 if self.robust is None else self.robust.rejections
 
     @property
     def gate(self):
         """The gate as it was given: a probability, a `Gate` or None."""
         with cython.critical_section(self):
-            return None if self.guard is None else self.guard.gate
+            return None if self.robust is None else self.robust.gate
 
     @property
     def noise(self):
         """The `StudentT` of the readings, or None if they are Gaussian."""
         with cython.critical_section(self):
-            return None if self.guard is None else self.guard.noise
+            return None if self.robust is None else self.robust.noise
 
     def __setattr__(self, name, value):
         self.assign(name, value)
@@ -137,7 +137,7 @@ cdef class OnlineFilter:
         last = None
         with cython.critical_section(self):
             now, fresh = ready(self).save(self.engine.now), self.engine.fresh
-            guard = None if self.guard is None else self.guard.save(self.engine)
+            robust = None if self.robust is None else self.robust.save(self.engine)
             if self.updated:
                 H, R = self.last.matrices()
                 last = {
@@ -150,7 +150,7 @@ cdef class OnlineFilter:
                     "scored": self.last_scored,
                     "log_excess": self.last_excess,
                 }
-        return _storage.pack(self, model=self.model, now=now, fresh=fresh, last=last, guard=guard)
+        return _storage.pack(self, model=self.model, now=now, fresh=fresh, last=last, guard=robust)
 
     cdef int assign(self, name, value) except -1:
         if name in ("F", "Q", "B", "H", "R", "dt"):
@@ -164,13 +164,13 @@ cdef class OnlineFilter:
         """Take over the whole state of a filter that nobody else holds."""
         with cython.critical_section(self):
             # Dropping the old model may run Python code, which must not meet half of each state.
-            old = self.model, self.guard, self.snapshots, self.explanations
+            old = self.model, self.robust, self.snapshots, self.explanations
             self.snapshots, self.explanations = [None, None], None
             self.model, self.dynamics, self.varied = new.model, new.dynamics, None
             self.sensor, self.last = new.sensor, new.last
             self.last_nis, self.last_scored = new.last_nis, new.last_scored
             self.last_excess = new.last_excess
-            self.engine, self.guard, self.updated = new.engine, new.guard, new.updated
+            self.engine, self.robust, self.updated = new.engine, new.robust, new.updated
         del old
         return 0
 
@@ -186,7 +186,7 @@ cdef OnlineFilter started(model, linear, x0, P0, gate, noise):
         new.engine.step.Q = new.dynamics.motion.Q
     x0, P0 = linear._start(x0, P0)
     new.engine.start(x0, P0)
-    new.guard = guard_for(gate, noise, new.engine, sensor)
+    new.robust = robust_update_for(gate, noise, new.engine, sensor)
     new.sensor, new.last = sensor.variation(), sensor.variation()
     return new
 
@@ -208,10 +208,10 @@ cdef OnlineFilter loaded(saved, linear):
     new.engine.load(_storage.fields(saved["now"]), new.engine.now)
     new.engine.fresh = saved["fresh"] and new.engine.now.factored
     if saved["guard"] is not None:
-        guard = _storage.fields(saved["guard"])
-        new.guard = guard_for(guard["gate"], guard["noise"], new.engine, linear._sensor)
-        if new.guard is not None:
-            new.guard.load(new.engine, guard)
+        robust = _storage.fields(saved["guard"])
+        new.robust = robust_update_for(robust["gate"], robust["noise"], new.engine, linear._sensor)
+        if new.robust is not None:
+            new.robust.load(new.engine, robust)
     if saved["last"] is not None:
         last = _storage.fields(saved["last"])
         new.engine.load(_storage.fields(last["prior"]), new.engine.prior)
@@ -233,7 +233,7 @@ cdef void settle_alarm(OnlineFilter kf) noexcept:
     for that one zeros raise the alarm.
     """
     cdef int i
-    cdef bint plain = kf.guard is None or kf.guard.noise is None
+    cdef bint plain = kf.robust is None or kf.robust.noise is None
     for i in range(0 if kf.engine.prior.factored else kf.engine.n):
         kf.engine.prior.low[i] = kf.engine.prior.P[i * kf.engine.stride + i] if plain else 0.0
 

@@ -5,7 +5,7 @@ cimport numpy as cnp
 
 from kalmite._base.inputs cimport check, floats, is_clean
 from kalmite._base.snapshots cimport snapshot
-from kalmite._engine.dynamics cimport Change
+from kalmite._engine.dynamics cimport Overrides
 from kalmite._isa.table cimport Motion, Status
 from kalmite._online.base cimport OnlineFilter, advance, read, ready, restored, started
 
@@ -84,7 +84,7 @@ cdef class KalmanFilter(OnlineFilter):
 
         with cython.critical_section(self):
             model, saved, fresh = self.model, ready(self).save(self.engine.now), self.engine.fresh
-            noise = None if self.guard is None else self.guard.noise
+            noise = None if self.robust is None else self.robust.noise
         return forecast(model, saved, fresh, steps, u, t, H, R, noise)
 
     def __setstate__(self, state):
@@ -96,7 +96,7 @@ cdef class KalmanFilter(OnlineFilter):
 # one that is half made. That is why the methods convert every argument first.
 
 cdef inline const Motion *motion_for(KalmanFilter kf, u, dt, F, Q, B) except NULL:
-    cdef Change change
+    cdef Overrides overrides
     if kf.engine is None:
         ready(kf)
     if u is None and dt is None and F is None and Q is None and B is None:
@@ -104,7 +104,7 @@ cdef inline const Motion *motion_for(KalmanFilter kf, u, dt, F, Q, B) except NUL
             return &kf.dynamics.motion
     if kf.varied is None:
         kf.varied = kf.dynamics.variation()
-    kf.varied.describe(dt, F, Q, B, u, -1, &change)
-    cdef Status status = kf.varied.vary(&change, 0)
+    kf.varied.describe(dt, F, Q, B, u, -1, &overrides)
+    cdef Status status = kf.varied.vary(&overrides, 0)
     check(status, kf.varied.culprit)
     return &kf.varied.motion

@@ -1,6 +1,6 @@
 """The gate and Student-t noise.
 
-guard.pyx        what a filter calls to step when it has either
+update.pyx       what a filter calls to step when it has either
 gating.py        `Gate`
 gate.pyx         the gate around an engine
 runs.pyx         its run of rejections for each component of each sensor
@@ -10,6 +10,6 @@ noise.py         `StudentT`
 student.pyx      the Student-t update of x and P
 mixture.pxd      its posterior in one dimension, for a known scale
 scales.pxd       the same, integrated over an uncertain scale
-opening.pyx      the record of a filter's first readings
+history.pyx      the record of a filter's first readings
 refit.pyx        the one fit to that record
 """

@@ -3,12 +3,12 @@ from libc.stdint cimport int64_t, uint64_t
 
 from kalmite._engine.engine cimport Engine
 from kalmite._engine.sensor cimport Sensor
-from kalmite._robust.guard cimport Guard
 from kalmite._robust.runs cimport Component, Runs
+from kalmite._robust.update cimport RobustUpdate
 
 
 @cython.final
-cdef class GateGuard(Guard):
+cdef class GatedUpdate(RobustUpdate):
     # Set before an update to tell sensors apart by this number, and not by their H.
     # 0: by H. 1: the model's own function.
     cdef uint64_t tag

@@ -2,10 +2,10 @@ from typing import final
 
 from kalmite._engine.sensor import Sensor
 from kalmite._robust.gating import Gate
-from kalmite._robust.guard import Guard
+from kalmite._robust.update import RobustUpdate
 
 @final
-class GateGuard(Guard):
-    def __new__(cls, gate: float | Gate, sensor: Sensor) -> GateGuard: ...
+class GatedUpdate(RobustUpdate):
+    def __new__(cls, gate: float | Gate, sensor: Sensor) -> GatedUpdate: ...
 
 def limit(gate: float | Gate, components: int) -> float: ...

@@ -35,7 +35,7 @@ def limit(gate, int components):
 
 
 @cython.final
-cdef class GateGuard(Guard):
+cdef class GatedUpdate(RobustUpdate):
     """One filter's gate."""
 
     def __cinit__(self, gate, Sensor sensor not None):
@@ -265,7 +265,7 @@ cdef class GateGuard(Guard):
 
     cdef dict save(self, Engine engine):
         cdef int j
-        saved = Guard.save(self, engine)
+        saved = RobustUpdate.save(self, engine)
         saved["updates"], saved["runs"] = self.runs.updates, self.runs.save()
         saved["stamp"], saved["reads"] = self.stamp, [self.reads[j] for j in range(self.n)]
         saved["migrated"] = None if self.migrated is None else self.migrated.save()
@@ -273,7 +273,7 @@ cdef class GateGuard(Guard):
 
     cdef int load(self, Engine engine, saved) except -1:
         cdef int j
-        Guard.load(self, engine, saved)
+        RobustUpdate.load(self, engine, saved)
         if "records" in saved or saved["migrated"] is not None:
             from kalmite._robust.stored_runs import StoredRuns
             self.migrated = StoredRuns.load(saved)

@@ -1,11 +1,11 @@
 cimport cython
 
 from kalmite._isa.table cimport Belief
-from kalmite._robust.opening cimport Opening
+from kalmite._robust.history cimport History
 
 
 @cython.final
-cdef class Refit(Opening):
+cdef class Refit(History):
     cdef int index  # of the log-scale, or -1
     cdef double dof
 

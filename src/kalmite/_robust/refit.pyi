@@ -1,7 +1,7 @@
 from typing import final
 
-from kalmite._robust.opening import Opening
+from kalmite._robust.history import History
 
 @final
-class Refit(Opening):
+class Refit(History):
     def __new__(cls, n: int, index: int, dof: float) -> Refit: ...

@@ -14,7 +14,7 @@ from libc.math cimport exp, fabs, log, sqrt
 
 from kalmite._engine.engine cimport Engine, attempt, commit
 from kalmite._isa.table cimport OK, Motion, Readings
-from kalmite._robust.opening cimport READINGS, Reading, apply
+from kalmite._robust.history cimport READINGS, Reading, apply
 from kalmite.kernels.algebra cimport clear, copy, dot, project, subtract
 from kalmite.kernels.target cimport ROUNDING
 
@@ -24,7 +24,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Refit(Opening):
+cdef class Refit(History):
     def __cinit__(self, int n, int index, double dof):
         self.index, self.dof = index, dof
 

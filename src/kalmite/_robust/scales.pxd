@@ -9,12 +9,12 @@ from libc.math cimport M_PI, exp, fabs, hypot, log, sqrt
 from kalmite._robust.mixture cimport Lattice, Mixed, mix, softplus
 
 
-cdef struct Question:
+cdef struct ScalarPrior:
     const Lattice *lattice
     double y, a, log_scale, spread, slope
 
 
-cdef struct Answer:  # the posterior of t and of h . x
+cdef struct ScalarPosterior:  # the posterior of t and of h . x
     double log_density
     double t, t_variance
     double shift, variance, covariance  # of h . x: how far its mean moves, and so on
@@ -29,7 +29,7 @@ cdef struct Node:
 
 
 cdef struct Integral:  # of exp(height - top) times each quantity
-    const Question *question
+    const ScalarPrior *prior
     bint from_reading  # whichever of the two origins is near loses no digits
     double t0, position0  # the moments are about these
     double top
@@ -38,7 +38,7 @@ cdef struct Integral:  # of exp(height - top) times each quantity
 
 
 cdef inline Node node_at(const Integral *total, double t) noexcept nogil:
-    cdef const Question *q = total.question
+    cdef const ScalarPrior *q = total.prior
     cdef double y = q.y - q.slope * t
     cdef Mixed mixed = mix(q.lattice, y, q.a, q.log_scale + q.spread * t)
     cdef double position = (-y * mixed.ignored if total.from_reading
@@ -145,7 +145,7 @@ cdef inline void lobatto(Integral *total, Node left, Node right) noexcept nogil:
             add(total, &nodes[i], weights[i] * values[i])
 
 
-cdef inline double scale_peak(const Question *q) noexcept nogil:
+cdef inline double scale_peak(const ScalarPrior *q) noexcept nogil:
     """The likeliest t if the whole innovation is noise, by bisection on the derivative."""
     cdef int _
     cdef double dof = q.lattice.dof
@@ -167,7 +167,7 @@ cdef inline double scale_peak(const Question *q) noexcept nogil:
 cdef inline void adapt(Integral *total, double deviation) noexcept nogil:
     """Integrate between the places where the posterior of t may peak, and beyond them."""
     cdef int i, j
-    cdef const Question *q = total.question
+    cdef const ScalarPrior *q = total.prior
     cdef double dof = q.lattice.dof
     # A Gaussian update would move t so far, but the prior allows no more than `reach`.
     cdef double reach = sqrt((dof + 1.0) * softplus(2.0 * log(fabs(q.y) / deviation) - log(dof)))
@@ -187,13 +187,13 @@ cdef inline void adapt(Integral *total, double deviation) noexcept nogil:
     lobatto(total, nodes[4 - 2 * j], nodes[5 - 2 * j])
 
 
-cdef inline Answer solve(const Question *q) noexcept nogil:
+cdef inline ScalarPosterior solve(const ScalarPrior *q) noexcept nogil:
     """The moments of the posterior."""
     cdef Mixed mixed
     if q.spread == 0.0:
         mixed = mix(q.lattice, q.y, q.a, q.log_scale)
-        return Answer(mixed.log_density, 0.0, 1.0, q.a * mixed.precision * q.y, mixed.variance,
-                      0.0, mixed.ignored / mixed.precision)
+        return ScalarPosterior(mixed.log_density, 0.0, 1.0, q.a * mixed.precision * q.y,
+                               mixed.variance, 0.0, mixed.ignored / mixed.precision)
 
     cdef double dof = q.lattice.dof
     cdef double width = max(hypot(sqrt(q.a), exp(min(q.log_scale, 700.0))), 1e-300)
@@ -210,7 +210,7 @@ cdef inline Answer solve(const Question *q) noexcept nogil:
 
     cdef double t = total.t / total.mass
     cdef double position = total.position / total.mass
-    return Answer(
+    return ScalarPosterior(
         total.top + log(total.mass / sqrt(2.0 * M_PI)),
         total.t0 + t,
         max(total.tt / total.mass - t * t, 0.0),

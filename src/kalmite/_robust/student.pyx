@@ -14,10 +14,10 @@ from kalmite._engine.sensor cimport Sensor
 from kalmite._isa.table cimport (
     INFINITE_READING, NOT_FINITE, OK, OVERFLOW, Belief, Motion, Readings, Status,
 )
-from kalmite._robust.guard cimport Guard
 from kalmite._robust.mixture cimport Lattice, lattice_for
 from kalmite._robust.refit cimport Refit
-from kalmite._robust.scales cimport Answer, Question, solve
+from kalmite._robust.scales cimport ScalarPosterior, ScalarPrior, solve
+from kalmite._robust.update cimport RobustUpdate
 from kalmite.kernels.algebra cimport clear, dot, scale, subtract
 from kalmite.kernels.target cimport LIMIT
 
@@ -33,7 +33,7 @@ cdef const char *UNKNOWN_SCALE = (
 
 
 @cython.final
-cdef class Student(Guard):
+cdef class Student(RobustUpdate):
     cdef Lattice lattice
     cdef int index  # of the log-scale in the state, or -1
     cdef Engine work  # holds the belief until every component has gone in
@@ -106,7 +106,7 @@ cdef class Student(Guard):
         """Take each component into `work`, and leave its equivalent variance in `whitened`."""
         cdef int i
         cdef Status status
-        cdef Answer answer
+        cdef ScalarPosterior posterior
         cdef double total = 0.0
         cdef const Readings *readings = &sensor.readings
         if sensor.given.R:
@@ -123,11 +123,11 @@ cdef class Student(Guard):
             if isnan(readings.z[i]):
                 continue
             status = self.take(readings.H + i * sensor.stride, readings.r[i], readings.z[i],
-                               &answer)
+                               &posterior)
             if status != OK:
                 return status
-            total += answer.log_density
-            sensor.whitened[i] = answer.equivalent if answer.equivalent < 1e300 else 1e300
+            total += posterior.log_density
+            sensor.whitened[i] = posterior.equivalent if posterior.equivalent < 1e300 else 1e300
         self.log_likelihood = total
         return OK
 
@@ -142,27 +142,28 @@ cdef class Student(Guard):
             engine.step.nis = INFINITY
         commit(engine)
 
-    cdef Status take(self, const double *h, double r, double z, Answer *answer) noexcept nogil:
-        cdef Question q = Question(&self.lattice, 0.0, 0.0, 0.0, 0.0, 0.0)
+    cdef Status take(self, const double *h, double r, double z,
+                     ScalarPosterior *posterior) noexcept nogil:
+        cdef ScalarPrior q = ScalarPrior(&self.lattice, 0.0, 0.0, 0.0, 0.0, 0.0)
         cdef Status status = OK
         if r == 0.0:
             status = self.pin(h, z, self.gains, &q.a)
-            answer.log_density = log_density(self.work.step.nis, log(self.row[0]),
-                                             self.work.step.scored)
-            answer.equivalent = 0.0
+            posterior.log_density = log_density(self.work.step.nis, log(self.row[0]),
+                                                self.work.step.scored)
+            posterior.equivalent = 0.0
             return status
         q.y = z - dot(self.work.n, h, self.work.now.x, 1, 0.0)
         q.log_scale = 0.5 * log(r) + (self.work.now.x[self.index] if self.index >= 0 else 0.0)
         if not isfinite(q.y):
             return OVERFLOW
         if self.index < 0 and self.is_starting(h, &q):
-            status = self.take_at_start(h, z, &q, answer)
-        elif self.work.now.factored or not self.take_plainly(h, &q, answer):
-            status = self.take_carefully(h, &q, answer)
+            status = self.take_at_start(h, z, &q, posterior)
+        elif self.work.now.factored or not self.take_plainly(h, &q, posterior):
+            status = self.take_carefully(h, &q, posterior)
         self.outliers += q.y * q.y > 25.0 * (q.a + r)
         return status
 
-    cdef bint is_starting(self, const double *h, Question *q) noexcept nogil:
+    cdef bint is_starting(self, const double *h, ScalarPrior *q) noexcept nogil:
         """Whether the belief is in augmented form, or h sees an unknown state. If so, set q.a."""
         cdef const Belief *now = self.work.now
         if not (now.factored and (now.unknown or now.augmented)):
@@ -171,15 +172,15 @@ cdef class Student(Guard):
         q.a = covariance_of(self.work.n, now, h, self.gains, self.gains)
         return now.augmented or isinf(q.a)
 
-    cdef Status take_at_start(self, const double *h, double z, const Question *q,
-                              Answer *answer) noexcept nogil:
+    cdef Status take_at_start(self, const double *h, double z, const ScalarPrior *q,
+                              ScalarPosterior *posterior) noexcept nogil:
         """The update as a Gaussian reading, which keeps its digits however faintly h sees a state.
 
         It gives the posterior's mean and variance, except that it cannot make the variance grow.
         """
-        answer[0] = first_sight(q, 1.0) if isinf(q.a) else solve(q)
-        cdef double r = min(answer.equivalent, 1e300)
-        cdef double v = answer.variance
+        posterior[0] = first_sight(q, 1.0) if isinf(q.a) else solve(q)
+        cdef double r = min(posterior.equivalent, 1e300)
+        cdef double v = posterior.variance
         if v < 0.999 * q.a < INFINITY:
             z -= q.y * (r / (q.a + r) - v / (q.a - v) * (q.a / (q.a + r)))
             r = v / (1.0 - v / q.a)
@@ -187,10 +188,11 @@ cdef class Student(Guard):
         cdef Status status = attempt(self.work, NULL, &reading)
         commit(self.work)
         if isinf(q.a):
-            answer.log_density = -0.5 * (log(self.row[0]) + self.work.step.log_excess)
+            posterior.log_density = -0.5 * (log(self.row[0]) + self.work.step.log_excess)
         return status
 
-    cdef bint take_plainly(self, const double *h, Question *q, Answer *answer) noexcept nogil:
+    cdef bint take_plainly(self, const double *h, ScalarPrior *q,
+                           ScalarPosterior *posterior) noexcept nogil:
         """The update on plain P. If that would lose digits, it changes nothing and is false."""
         cdef int i, j
         cdef int n = self.work.n
@@ -213,18 +215,19 @@ cdef class Student(Guard):
         q.a = dot(n, h, second, 1, 0.0)
         if not size < LIMIT * q.a:
             return False
-        answer[0] = solve(q)
-        if not (size < LIMIT * answer.variance < INFINITY and LIMIT * answer.t_variance > 1.0):
+        posterior[0] = solve(q)
+        if not (size < LIMIT * posterior.variance < INFINITY
+                and LIMIT * posterior.t_variance > 1.0):
             return False
 
         # With x = first t + second (h . x) + the rest, only the covariance of those two changes.
         scale(n, 1.0 / q.a, second, second)
         subtract(n, q.slope, second, first)
-        cdef double tt = answer.t_variance - 1.0
-        cdef double cross = answer.covariance - q.slope
-        cdef double squares = answer.variance - q.a - q.slope * q.slope
+        cdef double tt = posterior.t_variance - 1.0
+        cdef double cross = posterior.covariance - q.slope
+        cdef double squares = posterior.variance - q.a - q.slope * q.slope
         for i in range(n):
-            x[i] += first[i] * answer.t + second[i] * answer.shift
+            x[i] += first[i] * posterior.t + second[i] * posterior.shift
             along_first = first[i] * tt + second[i] * cross
             along_second = first[i] * cross + second[i] * squares
             for j in range(i + 1):
@@ -232,7 +235,8 @@ cdef class Student(Guard):
                 P[j * stride + i] = P[i * stride + j]
         return True
 
-    cdef Status take_carefully(self, const double *h, Question *q, Answer *answer) noexcept nogil:
+    cdef Status take_carefully(self, const double *h, ScalarPrior *q,
+                               ScalarPosterior *posterior) noexcept nogil:
         """The update on factors: exact readings of the two numbers, then a predict."""
         cdef int n = self.work.n
         cdef int stride = self.work.stride
@@ -251,24 +255,26 @@ cdef class Student(Guard):
         q.spread = sqrt(variance)
         scale(n, q.spread, first, first)
         q.slope = dot(n, h, first, 1, 0.0)
-        answer[0] = first_sight(q, self.row[0]) if isinf(q.a) else solve(q)
+        posterior[0] = first_sight(q, self.row[0]) if isinf(q.a) else solve(q)
 
         # Split the posterior covariance of the two into independent parts.
-        cdef double lean = answer.covariance / answer.t_variance if answer.t_variance > 0.0 else 0.0
+        cdef double lean = (posterior.covariance / posterior.t_variance
+                            if posterior.t_variance > 0.0 else 0.0)
         cdef double *w = self.weights
         subtract(n, q.slope, second, first)
-        scale(n, answer.t, first, self.row)
-        subtract(n, -answer.shift, second, self.row)
+        scale(n, posterior.t, first, self.row)
+        subtract(n, -posterior.shift, second, self.row)
         subtract(n, -lean, second, first)
         clear(stride, w)
         cdef Motion motion = Motion(self.identity, NULL, self.row, 2, first, w)
         if n == 1:  # a row holds one weight
-            w[0] = answer.t_variance * first[0] ** 2 + (
-                max(answer.variance - lean * answer.covariance, 0.0) * second[0] ** 2)
+            w[0] = posterior.t_variance * first[0] ** 2 + (
+                max(posterior.variance - lean * posterior.covariance, 0.0) * second[0] ** 2)
             motion.rank, motion.G = 1, self.identity
         else:
-            w[0], w[1] = answer.t_variance, max(answer.variance - lean * answer.covariance, 0.0)
-        if not (isfinite(answer.variance) and isfinite(answer.t_variance)):
+            w[0], w[1] = posterior.t_variance, max(posterior.variance - lean * posterior.covariance,
+                                                   0.0)
+        if not (isfinite(posterior.variance) and isfinite(posterior.t_variance)):
             return OVERFLOW
         status = attempt(self.work, &motion, NULL)
         commit(self.work)
@@ -292,12 +298,12 @@ cdef class Student(Guard):
         return status
 
     cdef dict save(self, Engine engine):
-        saved = Guard.save(self, engine)
+        saved = RobustUpdate.save(self, engine)
         saved["refit"] = self.refit.save()
         return saved
 
     cdef int load(self, Engine engine, saved) except -1:
-        Guard.load(self, engine, saved)
+        RobustUpdate.load(self, engine, saved)
         return self.refit.load(_storage.fields(saved["refit"]))
 
 
@@ -309,7 +315,7 @@ cdef bint is_unknown(Engine engine, const Belief *belief, int index) noexcept no
     return False
 
 
-cdef Answer first_sight(const Question *q, double coefficient) noexcept nogil:
+cdef ScalarPosterior first_sight(const ScalarPrior *q, double coefficient) noexcept nogil:
     """The posterior when nothing was known about h . x: it is the noise, about the reading.
 
     With 2 degrees of freedom or fewer its variance is infinite, and a filter that kept to that
@@ -318,4 +324,4 @@ cdef Answer first_sight(const Question *q, double coefficient) noexcept nogil:
     cdef double dof = q.lattice.dof
     cdef double factor = dof / (dof - 2.0) * exp(2.0 * q.spread ** 2) if dof > 2.0 else INFINITY
     cdef double variance = min(factor, LIMIT) * exp(2.0 * q.log_scale)
-    return Answer(-0.5 * log(coefficient), 0.0, 1.0, q.y, variance, 0.0, variance)
+    return ScalarPosterior(-0.5 * log(coefficient), 0.0, 1.0, q.y, variance, 0.0, variance)

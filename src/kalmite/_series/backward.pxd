@@ -1,7 +1,7 @@
 cimport cython
 
 from kalmite._engine.engine cimport Engine
-from kalmite._isa.table cimport Belief, Hindsight, Motion, Readings, Reverse, Status
+from kalmite._isa.table cimport BackwardInformation, Belief, Motion, Readings, Reverse, Status
 
 
 cdef struct Filtered:  # what the filter left behind at a row
@@ -18,7 +18,7 @@ cdef class Backward:
     cdef bint quick  # which of the two forms holds what later rows say
     cdef int undetermined  # how many directions of the state no row at all determines
     cdef Reverse reverse
-    cdef Hindsight later
+    cdef BackwardInformation later
     cdef bint varying  # whether F and Q change from row to row
     cdef bint have_back
     cdef double *back
@@ -27,8 +27,8 @@ cdef class Backward:
     cdef double *block
 
     cdef void begin(self, int unknown) noexcept nogil
-    cdef Status retreat(self, const Filtered *row, const Motion *motion, const Readings *readings,
-                        const Belief *before) noexcept nogil
+    cdef Status step_back(self, const Filtered *row, const Motion *motion, const Readings *readings,
+                          const Belief *before) noexcept nogil
     cdef void count_lost(self, const Motion *motion, const Belief *filtered) noexcept nogil
     cdef Status combine(self, const Belief *filtered) noexcept nogil
     cdef bint step_quickly(self, const Filtered *row, const Readings *readings,

@@ -15,7 +15,7 @@ cdef class Backward:
     def __cinit__(self, Engine engine, int m, bint varying):
         cdef int n = engine.n
         cdef int stride = engine.stride
-        cdef Hindsight *later = &self.later
+        cdef BackwardInformation *later = &self.later
         self.engine, self.varying = engine, varying
         self.block = allocate((12 * n + 2 * m + 19) * stride + 2 * (n + m))
         cdef double *cursor = self.block
@@ -42,8 +42,8 @@ cdef class Backward:
         """Stand at the last row, where the filter has this many unknown directions left."""
         self.later.m, self.later.exact, self.undetermined = 0, False, unknown
 
-    cdef Status retreat(self, const Filtered *row, const Motion *motion, const Readings *readings,
-                        const Belief *before) noexcept nogil:
+    cdef Status step_back(self, const Filtered *row, const Motion *motion, const Readings *readings,
+                          const Belief *before) noexcept nogil:
         """Go from a row, with its motion and readings, to the filtered belief before it."""
         cdef int i, j
         cdef int stride = self.engine.stride
@@ -55,12 +55,12 @@ cdef class Backward:
             if self.step_quickly(row, readings, self.back, before):
                 return OK
         if self.quick:
-            self.engine.table.recall(self.engine.n, &row.belief, self.adjoint, &self.later)
+            self.engine.table.to_information(self.engine.n, &row.belief, self.adjoint, &self.later)
         self.later.filtered = &row.belief
         self.later.unknown = before.factored and before.unknown
         if self.later.unknown:
             self.count_lost(motion, before)
-        self.engine.table.retreat(self.engine.n, motion, readings, &self.later)
+        self.engine.table.information_step(self.engine.n, motion, readings, &self.later)
         self.later.moved = self.varying
         return self.combine(before)
 
@@ -90,7 +90,7 @@ cdef class Backward:
 
     cdef Status combine(self, const Belief *filtered) noexcept nogil:
         """Update a filtered belief with the careful form, and go on in the quick one if it can."""
-        cdef Hindsight *later = &self.later
+        cdef BackwardInformation *later = &self.later
         cdef Readings readings = Readings(later.m, later.H, later.r, later.sensitivity, later.z,
                                           self.combined.s)
         cdef Step step = self.engine.step

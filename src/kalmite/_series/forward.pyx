@@ -12,12 +12,12 @@ from kalmite._engine.engine cimport attempt, commit
 from kalmite._isa.dispatch cimport lanes_for
 from kalmite._isa.pack cimport Lanes
 from kalmite._isa.table cimport OK
-from kalmite._robust.guard cimport guard_for
+from kalmite._robust.update cimport robust_update_for
 from kalmite._series.log cimport load
+from kalmite._series.parallel cimport ParallelInTime, shortest_stretch
 from kalmite._series.record cimport (
     record_estimate, record_in, record_update, record_verdict, verdicts_in,
 )
-from kalmite._series.relay cimport Relay, shortest_stretch
 
 from kalmite import _storage
 
@@ -45,21 +45,21 @@ cdef class Forward:
         self.arrays, self.record = arrays, record_in(arrays, self.block)
         self.score = Score(0.0, 0.0, 1.0, 0.0)
         self.next_look = FIRST_LOOK
-        self.guard = guard_for(job.gate, job.noise, self.engine, job.model._sensor)
-        if self.guard is not None:
-            self.guard.reserve(self.log.sensor, self.log.m)
+        self.robust = robust_update_for(job.gate, job.noise, self.engine, job.model._sensor)
+        if self.robust is not None:
+            self.robust.reserve(self.log.sensor, self.log.m)
             self.verdicts = verdicts_in(arrays)
             if job.noise is not None and job.noise.log_scale is not None:
                 self.record.log_scale = job.noise.log_scale
         elif self.log.steady and self.log.rows > 4 * FIRST_LOOK and not self.record.updates:
-            self.settling = Settling(self.engine, self.log.m)
+            self.convergence = ConvergenceTest(self.engine, self.log.m)
 
     def __dealloc__(self):
         release(self.block)
 
     def finish(self):
         """Filter the rows that are left, and return the log-likelihood of them all."""
-        if self.settling is not None and not self.log.change.B.data:
+        if self.convergence is not None and not self.log.overrides.B.data:
             self.advance_in_lanes()
         self.advance(self.log.rows)
         return total_of(&self.score)
@@ -69,8 +69,8 @@ cdef class Forward:
         return self.engine.save(self.engine.now), self.engine.fresh
 
     cdef int advance_in_lanes(self) except -1:
-        """Hand a long series to a `Relay`, for as long as that pays."""
-        cdef Relay relay = None
+        """Hand a long series to a `ParallelInTime`, for as long as that pays."""
+        cdef ParallelInTime parallel = None
         cdef int n = self.log.n
         cdef const Lanes *lanes = lanes_for(n, self.log.m)
         cdef Py_ssize_t shortest = lanes.width * shortest_stretch(n)
@@ -80,26 +80,26 @@ cdef class Forward:
         if not lanes.kernel_for(n) or self.arrays.keys() - {"x", "P"}:
             return 0
         while self.log.rows - self.row > shortest + pause:
-            if self.engine.now.factored or self.row == 0 or (n > 6 and self.may_coast()):
-                self.advance(self.row + pause)  # larger filters do better to coast, if they can
+            if self.engine.now.factored or self.row == 0 or (n > 6 and self.may_converge()):
+                self.advance(self.row + pause)  # larger filters do better with fixed gains
                 pause *= 2
                 continue
-            if relay is None:
-                relay = Relay(self.log.job, self.arrays)
+            if parallel is None:
+                parallel = ParallelInTime(self.log.job, self.arrays)
             with nogil:
-                self.row = relay.leg(self.engine, self.row, self.log.rows)
-            self.score.logs -= 2.0 * relay.log_likelihood
+                self.row = parallel.advance(self.engine, self.row, self.log.rows)
+            self.score.logs -= 2.0 * parallel.log_likelihood
             self.unsettle()
             PyErr_CheckSignals()
-            if not relay.length:
+            if not parallel.length:
                 break
         return 0
 
-    cdef inline bint may_coast(self) noexcept nogil:
+    cdef inline bint may_converge(self) noexcept nogil:
         return self.settled or self.row < 64 or self.run > self.row // 2
 
     cdef inline void unsettle(self) noexcept nogil:
-        self.settled, self.run, self.next_look, self.settling.since = False, 0, FIRST_LOOK, 0
+        self.settled, self.run, self.next_look, self.convergence.since = False, 0, FIRST_LOOK, 0
 
     cdef int advance(self, Py_ssize_t stop) except -1:
         """Filter up to a row, letting other threads and Ctrl-C in if that takes long."""
@@ -111,20 +111,20 @@ cdef class Forward:
             with nogil:
                 status = self.advance_to(min(stop, self.row + stretch))
             PyErr_CheckSignals()
-        if status != OK and self.guard is not None and self.guard.refusal:
-            self.guard.fail(status, f"row {self.row}: ")
+        if status != OK and self.robust is not None and self.robust.refusal:
+            self.robust.fail(status, f"row {self.row}: ")
         return 0 if status == OK else self.log.complain(status, self.row)
 
     cdef Status advance_to(self, Py_ssize_t stop) noexcept nogil:
         cdef Status status
         while self.row < stop:
             if self.settled:
-                self.coast(stop)
+                self.advance_steadily(stop)
                 continue
-            status = self.step() if self.guard is None else self.guarded_step()
+            status = self.step() if self.robust is None else self.robust_step()
             if status != OK:
                 return status
-            if self.settling is None:
+            if self.convergence is None:
                 continue
             if self.engine.step.scored < self.log.m:
                 self.unsettle()
@@ -132,8 +132,8 @@ cdef class Forward:
             self.run += 1
             if self.run == self.next_look:
                 self.next_look += self.run // 3
-                self.settled = self.settling.has_settled(self.run, self.log.motion,
-                                                         &self.log.sensor.readings)
+                self.settled = self.convergence.has_settled(self.run, self.log.motion,
+                                                            &self.log.sensor.readings)
         return OK
 
     cdef Status step(self) noexcept nogil:
@@ -151,21 +151,21 @@ cdef class Forward:
         self.row += 1
         return OK
 
-    cdef Status guarded_step(self) noexcept nogil:
+    cdef Status robust_step(self) noexcept nogil:
         """Filter the next row through the gate, or with heavy tails."""
         cdef Status status = load(self.log, self.row)
         if status == OK:
-            status = self.guard.advance(self.engine, self.log.motion, self.log.sensor)
+            status = self.robust.advance(self.engine, self.log.motion, self.log.sensor)
         if status != OK:
             return status
-        if self.guard.gaussian:
+        if self.robust.gaussian:
             self.score_update()
         else:
-            self.score.logs -= 2.0 * self.guard.log_likelihood
+            self.score.logs -= 2.0 * self.robust.log_likelihood
         record_estimate(&self.record, self.engine, self.engine.now, False, self.log, self.row)
         if self.record.updates:
             record_update(&self.record, self.engine, self.log, self.row)
-        record_verdict(&self.verdicts, self.guard, self.engine, self.log, self.row)
+        record_verdict(&self.verdicts, self.robust, self.engine, self.log, self.row)
         self.row += 1
         return OK
 
@@ -177,7 +177,7 @@ cdef class Forward:
         for i in range(self.log.m):
             add_variance(&self.score, self.log.sensor.readings.s[i])
 
-    cdef void coast(self, Py_ssize_t stop) noexcept nogil:
+    cdef void advance_steadily(self, Py_ssize_t stop) noexcept nogil:
         """Move x alone, until a row has a gap or a fault. That one is left for `step`."""
         cdef int i
         cdef int n = self.log.n
@@ -189,9 +189,9 @@ cdef class Forward:
         while self.row < stop:
             self.settled = load(self.log, self.row) == OK
             if self.settled:
-                nis = self.engine.table.coast(n, self.log.motion, &self.log.sensor.readings,
-                                              self.settling.gains, self.settling.precisions, x,
-                                              moved)
+                nis = self.engine.table.steady_state_step(
+                    n, self.log.motion, &self.log.sensor.readings, self.convergence.gains,
+                    self.convergence.precisions, x, moved)
                 self.settled = isfinite(nis)
             if not self.settled:
                 self.unsettle()
@@ -200,7 +200,7 @@ cdef class Forward:
             self.score.nis += nis
             self.score.scored += self.log.m
             for i in range(self.log.m):
-                add_variance(&self.score, self.settling.s[i])
+                add_variance(&self.score, self.convergence.s[i])
             record_estimate(&record, self.engine, self.engine.now, True, self.log, self.row)
             if self.record.P:
                 memcpy(self.record.P + self.row * n * n, self.record.P + (self.row - 1) * n * n,

@@ -3,7 +3,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
 from kalmite._base.inputs cimport Entry, at
-from kalmite._engine.dynamics cimport Change, Dynamics
+from kalmite._engine.dynamics cimport Dynamics, Overrides
 from kalmite._engine.sensor cimport Sensor, take
 from kalmite._isa.table cimport BACKWARDS, NOT_FINITE, OK, Motion, Status
 
@@ -14,7 +14,7 @@ cdef class Log:
     cdef readonly Py_ssize_t rows
     cdef readonly int n, m
     cdef const double *z
-    cdef Change change
+    cdef Overrides overrides
     cdef Entry H, R
     cdef const double *times  # NULL, or one for each row, after the start's own if `lead`
     cdef bint whole_times  # they are really int64, and `ticks` of them make one unit of time
@@ -54,7 +54,7 @@ cdef inline Status load_motion(Log log, Py_ssize_t row) noexcept nogil:
             return NOT_FINITE
         if log.dt < 0.0:
             return BACKWARDS
-    status = log.dynamics.vary(&log.change, row)
+    status = log.dynamics.vary(&log.overrides, row)
     log.culprit = log.dynamics.culprit
     return status
 

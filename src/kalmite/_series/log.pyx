@@ -25,7 +25,7 @@ cdef class Log:
         self.steady = t is None and F is None and Q is None and H is None and R is None
         self.moving = not (t is None and F is None and Q is None and B is None and u is None)
         self.dynamics = dynamics.variation() if self.moving else dynamics
-        self.dynamics.describe(None if t is None else 0.0, F, Q, B, u, self.rows, &self.change)
+        self.dynamics.describe(None if t is None else 0.0, F, Q, B, u, self.rows, &self.overrides)
         self.predict_first = job.predict_first
         if t is not None:
             self.lead = job.start is not None
@@ -36,7 +36,7 @@ cdef class Log:
                 )
             self.times, self.ticks = data_of(t), job.ticks
             self.whole_times = cnp.PyArray_ISINTEGER(t)
-            self.change.dt = Entry(&self.dt, 1, 0)
+            self.overrides.dt = Entry(&self.dt, 1, 0)
             self.predict_first = self.lead
 
     cdef int complain(self, Status status, Py_ssize_t row) except -1:

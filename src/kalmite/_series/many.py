@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kalmite._base.threads import LONGEST_PIECE, plan, share
-from kalmite._series.convoy import Convoy, lanes_of, tape_size
+from kalmite._series.batch import SeriesBatch, lanes_of, tape_size
 from kalmite._series.forward import Forward
 from kalmite._series.job import Job
 from kalmite._series.smoother import Smoother
@@ -47,7 +47,7 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
     n = len(job.model.F)
     log_likelihoods = np.empty(series)
     width, row_cost = lanes_of(n, m)
-    convoys: dict[int, Convoy] = {}
+    batches: dict[int, SeriesBatch] = {}
 
     def alone(one: Job, own: dict[str, Array]) -> float:
         return (Smoother if smooth else Forward)(one, own).finish()
@@ -58,13 +58,15 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
             yield
 
     def in_lanes(thread: int, first_pack: int, last_pack: int) -> Iterator[None]:
-        if thread not in convoys:
-            convoys[thread] = Convoy(one_series(job, 0), job.z, _own_controls(job), arrays, smooth)
+        if thread not in batches:
+            batches[thread] = SeriesBatch(
+                one_series(job, 0), job.z, _own_controls(job), arrays, smooth
+            )
         first, last = first_pack * width, min(last_pack * width, series)
         stretch = rows if last - first > width else 1 + int(LONGEST_PIECE / (row_cost * width))
         for begin in range(0, rows, stretch):
             end = min(begin + stretch, rows)
-            done = convoys[thread].run(first, last, begin, end, log_likelihoods)
+            done = batches[thread].run(first, last, begin, end, log_likelihoods)
             if done < last:
                 yield from singly(thread, done, last)
                 return

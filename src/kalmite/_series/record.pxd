@@ -9,7 +9,7 @@ from kalmite._engine.diagnostics cimport (
 )
 from kalmite._engine.engine cimport Engine
 from kalmite._isa.table cimport Belief
-from kalmite._robust.guard cimport Guard
+from kalmite._robust.update cimport RobustUpdate
 from kalmite._series.log cimport Log
 from kalmite.kernels.algebra cimport copy, dot
 
@@ -31,7 +31,7 @@ cdef struct Record:  # each is NULL unless it is wanted
     int log_scale  # the state that scales R, or -1
 
 
-cdef struct Verdicts:  # of a guard on each row. Each is NULL unless it is wanted
+cdef struct Verdicts:  # of a robust update on each row. Each is NULL unless it is wanted
     unsigned char *rejected
     double *K  # the Record's, in which a rejected row has zeros
     double *waited  # it and `jump` start as zeros, and change only where a gate gave way
@@ -133,26 +133,26 @@ cdef inline void record_update(const Record *record, Engine engine, Log log,
         engine.read_P(prior, record.P_prior + row * n * n)
 
 
-cdef inline void record_giving_way(const Verdicts *verdicts, Guard guard, int n,
+cdef inline void record_giving_way(const Verdicts *verdicts, RobustUpdate robust, int n,
                                    Py_ssize_t row) noexcept nogil:
     if verdicts.waited:
-        verdicts.waited[row] = guard.waited
-    if verdicts.jump and guard.jump:
-        copy(n, guard.jump, verdicts.jump + row * n)
+        verdicts.waited[row] = robust.waited
+    if verdicts.jump and robust.jump:
+        copy(n, robust.jump, verdicts.jump + row * n)
 
 
-cdef inline void record_verdict(const Verdicts *verdicts, Guard guard, Engine engine, Log log,
-                                Py_ssize_t row) noexcept nogil:
-    """What a guard made of the row. Call it after `record_update`."""
+cdef inline void record_verdict(const Verdicts *verdicts, RobustUpdate robust, Engine engine,
+                                Log log, Py_ssize_t row) noexcept nogil:
+    """What a robust update made of the row. Call it after `record_update`."""
     cdef int i, j
     cdef int n = log.n
     cdef int m = log.m
     if verdicts.rejected:
-        verdicts.rejected[row] = guard.rejected
-    for i in range(n * m if verdicts.K and guard.rejected else 0):
+        verdicts.rejected[row] = robust.rejected
+    for i in range(n * m if verdicts.K and robust.rejected else 0):
         verdicts.K[row * n * m + i] = 0.0
-    if guard.waited or guard.jump:
-        record_giving_way(verdicts, guard, n, row)
+    if robust.waited or robust.jump:
+        record_giving_way(verdicts, robust, n, row)
     for i in range(m if verdicts.scales else 0):
         verdicts.scales[row * m + i] = given_variance(log, row, i)
     for i in range(m if verdicts.R else 0):

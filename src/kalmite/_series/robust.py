@@ -10,8 +10,8 @@ from kalmite._series.episodes import Verdicts, in_hindsight
 from kalmite._series.forward import Forward
 from kalmite._series.job import Job
 from kalmite._series.many import run_one
+from kalmite._series.pseudo_measurements import reweigh
 from kalmite._series.smoother import Smoother
-from kalmite._series.stand_ins import reweigh
 from kalmite._types import Array
 
 _PASSES = 500
@@ -41,7 +41,7 @@ def _gated(job: Job, arrays: dict[str, Array]) -> float:
 def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
     """Stand a Gaussian reading in for each real one, and revise it in the light of all the others.
 
-    This is expectation propagation, with the stand-ins that `reweigh` describes.
+    This is expectation propagation, with the pseudo-measurements that `reweigh` describes.
     """
     scales, R, mean, spread = np.empty((4, *job.z.shape))
     forward = Forward(job, arrays | {"scales": scales, "R": R})

@@ -101,7 +101,7 @@ cdef class Smoother:
                 score = self.forward.score
             while self.row > max(first - 1, 0):
                 with nogil:
-                    status = self.retreat_to(block, max(first - 1, 0, self.row - stretch))
+                    status = self.smooth_to(block, max(first - 1, 0, self.row - stretch))
                 if status != OK:
                     self.log.complain(status, self.row)
                 PyErr_CheckSignals()
@@ -123,7 +123,7 @@ cdef class Smoother:
             slot += 1
         return status
 
-    cdef Status retreat_to(self, Py_ssize_t block, Py_ssize_t stop) noexcept nogil:
+    cdef Status smooth_to(self, Py_ssize_t block, Py_ssize_t stop) noexcept nogil:
         """Smooth back to a row of this block, or to the last row of the block before."""
         cdef Status status
         cdef const Filtered *at = self.tape + self.row - block * self.block_rows
@@ -135,8 +135,8 @@ cdef class Smoother:
                 status = self.backward.combine(&before.belief)
             else:
                 load(self.log, self.row)
-                status = self.backward.retreat(at, self.log.motion, &self.log.sensor.readings,
-                                               &before.belief)
+                status = self.backward.step_back(at, self.log.motion, &self.log.sensor.readings,
+                                                 &before.belief)
             self.row, at = self.row - 1, before
             if status != OK:
                 return status

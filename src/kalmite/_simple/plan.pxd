@@ -1,7 +1,7 @@
 cimport cython
 
 from kalmite._engine.dynamics cimport Dynamics
-from kalmite._isa.gained cimport Constant, Loop, Rows
+from kalmite._isa.constant_gain cimport Constant, Loop, Rows
 
 
 @cython.final

@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 from kalmite._base.inputs cimport Entry, all_finite, as_matrix, data_of, fail, frozen
 from kalmite._base.memory cimport allocate, carve, release
-from kalmite._engine.dynamics cimport Change
+from kalmite._engine.dynamics cimport Overrides
 from kalmite._isa.dispatch cimport load, table_for
 from kalmite._isa.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
 
@@ -57,7 +57,7 @@ cdef class Plan:
         release(self.block)
 
     cdef int add_controls(self, u, Py_ssize_t count, Rows *rows) except -1:
-        cdef Change change
+        cdef Overrides change
         rows.u, rows.onward = NULL, 0
         if u is not None or self.rule.controls:
             self.dynamics.describe(None, None, None, None, u, count, &change)

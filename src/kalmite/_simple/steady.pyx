@@ -11,7 +11,7 @@ from kalmite._base.inputs cimport (
 from kalmite._base.labelled cimport may_have_labels
 from kalmite._base.memory cimport allocate, release
 from kalmite._base.snapshots cimport snapshot
-from kalmite._isa.gained cimport Rows
+from kalmite._isa.constant_gain cimport Rows
 from kalmite._isa.table cimport NOT_FINITE
 from kalmite._simple.plan cimport Plan
 

@@ -157,8 +157,8 @@ cdef inline real project(int length, const real *h, const real *u, real toleranc
     return where_less(magnitude(f), tolerance * size, splat(0.0), f)
 
 
-cdef inline void mix_rows(int n, int count, int length, const real *c, const real *A,
-                          real *out) noexcept nogil:
+cdef inline void vecmat(int n, int count, int length, const real *c, const real *A,
+                        real *out) noexcept nogil:
     """out = c' A in the first `length` entries, where A has `count` rows of n."""
     cdef int j
     if PADDED:
@@ -179,8 +179,8 @@ cdef inline void transform(int n, int length, const real *F, const real *v,
             out[i] = dot(length, F + i * n, v, 1, splat(-0.0))
 
 
-cdef inline void sandwich(int n, const real *F, const real *P, const real *Q, real *work,
-                          real *out) noexcept nogil:
+cdef inline void propagate_covariance(int n, const real *F, const real *P, const real *Q,
+                                      real *work, real *out) noexcept nogil:
     """out = F P F' + Q for symmetric P and Q. work holds n rows."""
     cdef int i, j
     if PADDED:

@@ -117,10 +117,10 @@ cdef inline real keep_seen(int n, const real *h, real angle, const real *U, cons
     return total
 
 
-cdef inline real observe_faintly(int n, const real *h, real r, real z, real *work, real *x, real *U,
+cdef inline real ud_update_faint(int n, const real *h, real r, real z, real *work, real *x, real *U,
                                  real *D, const real *peak, const real *high, real *gain,
                                  real *s) noexcept nogil:
-    """`observe` where the variance `is_faint`. It may still be real, as it is after a vague prior.
+    """`ud_update` where the variance `is_faint`. It may still be real, as after a vague prior.
 
     Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
     repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
@@ -161,9 +161,9 @@ cdef inline real observe_faintly(int n, const real *h, real r, real z, real *wor
     return y / s[0] * y if s[0] != 0.0 else 0.0
 
 
-cdef inline real observe(int n, const real *h, real r, real z, bint exact, real *work, real *x,
-                         real *U, real *D, real *peak, const real *high, real *gain,
-                         real *s) noexcept nogil:
+cdef inline real ud_update(int n, const real *h, real r, real z, bint exact, real *work, real *x,
+                           real *U, real *D, real *peak, const real *high, real *gain,
+                           real *s) noexcept nogil:
     """`update_one` on factors, which also stores the gain. work holds two rows.
 
     `exact` says that r may be too small to cover rounding. An exact reading of what is known
@@ -173,7 +173,7 @@ cdef inline real observe(int n, const real *h, real r, real z, bint exact, real 
     if exact:
         note_peaks(n, x, peak)
         if is_faint(n, h, r, U, D, peak, high):
-            return observe_faintly(n, h, r, z, work, x, U, D, peak, high, gain, s)
+            return ud_update_faint(n, h, r, z, work, x, U, D, peak, high, gain, s)
     y = z - inner(n, h, x, -0.0)
     s[0] = update_factors(n, n, 1, h, r, ROUNDING, work, U, D, gain)
     subtract(n, -y, gain, x)

@@ -4,7 +4,7 @@
 # nothing above that diagonal is touched; with padded rows it must be zero. Not for lanes.
 
 from kalmite.kernels.algebra cimport (
-    cancel, clear, copy, copy_rows, divide, mirror, mix_rows, project, scale, subtract, transform,
+    cancel, clear, copy, copy_rows, divide, mirror, project, scale, subtract, transform, vecmat,
 )
 from kalmite.kernels.kalman cimport risk
 from kalmite.kernels.target cimport (
@@ -19,7 +19,7 @@ cdef inline void mix_column(int n, int count, int j, const real *A, const real *
     if PADDED:
         for k in range(count):
             work[k] = w[k] * A[k * stride(n) + j]
-        mix_rows(n, count, j + 1, work, A, out)
+        vecmat(n, count, j + 1, work, A, out)
     else:
         clear(j + 1, out)
         for k in range(count):
@@ -27,7 +27,7 @@ cdef inline void mix_column(int n, int count, int j, const real *A, const real *
                 subtract(j + 1, -(w[k] * A[k * n + j]), A + k * n, out)
 
 
-cdef inline int split(int n, const real *C, real *work, real *G, real *w) noexcept nogil:
+cdef inline int pivoted_ldl(int n, const real *C, real *work, real *G, real *w) noexcept nogil:
     """Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
 
     Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read.
@@ -64,7 +64,7 @@ cdef inline int split(int n, const real *C, real *work, real *G, real *w) noexce
 
 
 cdef inline bint was_semidefinite(int n, const real *work) noexcept nogil:
-    """Whether the `split` that used this work left nothing but noise unexplained."""
+    """Whether the `pivoted_ldl` that used this work left nothing but noise unexplained."""
     cdef int i, j
     cdef const real *unit = work + n * stride(n)
     cdef real down, across
@@ -111,7 +111,7 @@ cdef inline void triangularize(int n, int count, real *A, const real *w, real to
 cdef inline bint factor(int n, const real *P, real *work, real *U, real *D) noexcept nogil:
     """Factor P, and say whether it was positive semidefinite. work holds 2 n + 2 rows."""
     cdef real *w = work + n * stride(n)
-    cdef int rank = split(n, P, w + stride(n), work, w)
+    cdef int rank = pivoted_ldl(n, P, w + stride(n), work, w)
     cdef bint valid = was_semidefinite(n, w + stride(n))
     triangularize(n, rank, work, w, ROUNDING, w + stride(n), U, D)
     return valid
@@ -122,7 +122,7 @@ cdef inline void predict_factors(int n, const real *F, int rank, real *G, real *
                                  real *D_out) noexcept nogil:
     """Factor F P F' + Q. U_out and D_out may be U and D. work holds 2 n numbers.
 
-    G and w come from `split` of Q. They have room for n more rows, and are destroyed.
+    G and w come from `pivoted_ldl` of Q. They have room for n more rows, and are destroyed.
     """
     cdef int k
     for k in range(n):
@@ -169,7 +169,8 @@ cdef inline real update_factors(int n, int count, int first, const real *h, real
     return s
 
 
-cdef inline void compose(int n, const real *U, const real *D, real *work, real *P) noexcept nogil:
+cdef inline void ud_to_covariance(int n, const real *U, const real *D, real *work,
+                                  real *P) noexcept nogil:
     """P = U' diag(D) U. work holds one row."""
     cdef int i
     for i in range(n):

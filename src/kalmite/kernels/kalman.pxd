@@ -5,7 +5,8 @@
 # and `overflow` is less than LIMIT. Otherwise redo the step with factored.pxd.
 
 from kalmite.kernels.algebra cimport (
-    add_squares, clear, dot, inner, joseph, mix_rows, sandwich, scale, subtract, transform,
+    add_squares, clear, dot, inner, joseph, propagate_covariance, scale, subtract, transform,
+    vecmat,
 )
 from kalmite.kernels.target cimport (
     GROWTH, LIMIT, any_read, real, splat, stride, where_less, where_read,
@@ -16,7 +17,7 @@ cdef inline void predict(int n, const real *F, const real *Q, const real *x, con
                          real *work, real *x_out, real *P_out) noexcept nogil:
     """x_out = F x and P_out = F P F' + Q. work holds n rows; nothing overlaps."""
     transform(n, n, F, x, x_out)
-    sandwich(n, F, P, Q, work, P_out)
+    propagate_covariance(n, F, P, Q, work, P_out)
 
 
 cdef inline void control(int n, int controls, const real *B, const real *u, real *x) noexcept nogil:
@@ -37,7 +38,7 @@ cdef inline real update_one(int n, const real *h, real r, real z, real *work, re
     cdef real *gain = work + stride(n)
     cdef real y = where_read(z, z - inner(n, h, x, splat(-0.0)), splat(0.0))
     cdef real variance, precision
-    mix_rows(n, n, n, h, P, Ph)
+    vecmat(n, n, n, h, P, Ph)
     variance = inner(n, h, Ph, r)
     precision = where_read(z, splat(1.0) / variance, splat(0.0))
     scale(n, precision, Ph, gain)

@@ -3,19 +3,19 @@
 # vector r and a matrix M such that the smoothed belief is x + P r and P + P M P. That sum cancels
 # when later readings say much more than earlier ones, and backward.pxd then takes over.
 
-from kalmite.kernels.algebra cimport inner, joseph, mix_rows, subtract
+from kalmite.kernels.algebra cimport inner, joseph, subtract, vecmat
 from kalmite.kernels.target cimport LIMIT, real, splat, stride, where_less
 
 
-cdef inline void unread(int n, const real *h, const real *gain, real y, real s, real *work, real *r,
-                        real *M) noexcept nogil:
+cdef inline void backward_update(int n, const real *h, const real *gain, real y, real s, real *work,
+                                 real *r, real *M) noexcept nogil:
     """Carry r and M back past one reading, in place. work holds two rows.
 
     With L = I - gain h', r = L' r + h y / s and M = L' M L - h h' / s.
     """
     cdef real precision = splat(1.0) / s
     subtract(n, inner(n, gain, r, -y * precision), h, r)
-    mix_rows(n, n, n, gain, M, work)
+    vecmat(n, n, n, gain, M, work)
     joseph(n, gain, -precision, work, h, work + stride(n), M)
 
 

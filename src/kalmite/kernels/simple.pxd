@@ -50,7 +50,7 @@ cdef inline bint denies(double z, double expected) noexcept nogil:
     return excess > AGREEMENT * (z if z > 0.0 else -z)
 
 
-cdef inline void coast(int n, real dt, real *x) noexcept nogil:
+cdef inline void kinematic_predict(int n, real dt, real *x) noexcept nogil:
     """Move a position, a velocity and, if n is 3, an acceleration on by dt, in place."""
     x[0] += dt * x[1]
     if n == 3:

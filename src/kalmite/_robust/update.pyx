@@ -4,8 +4,8 @@ from kalmite._base cimport inputs
 from kalmite._isa.table cimport OK
 
 
-cdef class Guard:
-    """One filter's defence against outliers, with whatever it remembers between steps."""
+cdef class RobustUpdate:
+    """One filter's gate or heavy-tailed update, with whatever it remembers between steps."""
 
     cdef int reserve(self, Sensor sensor, int m) except -1:
         """Make room for m readings, before the sensor takes them."""
@@ -38,23 +38,23 @@ cdef class Guard:
         }
 
     cdef int load(self, Engine engine, saved) except -1:
-        """The inverse of `save`, into a new guard of the same gate and noise."""
+        """The inverse of `save`, into a new one of the same gate and noise."""
         self.rejected, self.rejections = saved["rejected"], saved["rejections"]
         self.gaussian = saved["log_likelihood"] is None
         self.log_likelihood = 0.0 if self.gaussian else saved["log_likelihood"]
         return 0
 
 
-cdef Guard guard_for(gate, noise, Engine engine, Sensor sensor):
-    """The guard for a user's `gate` and `noise`, or None. The engine must have been started."""
+cdef RobustUpdate robust_update_for(gate, noise, Engine engine, Sensor sensor):
+    """The update for a user's `gate` and `noise`, or None. The engine must have been started."""
     if gate is not None and noise is not None:
         raise ValueError(
             "gate and noise cannot be combined: the gate's limit holds for Gaussian noise alone, "
             "and StudentT discounts outliers by itself"
         )
     if gate is not None:
-        from kalmite._robust.gate import GateGuard
-        return GateGuard(gate, sensor)
+        from kalmite._robust.gate import GatedUpdate
+        return GatedUpdate(gate, sensor)
     if noise is not None:
         from kalmite._robust.student import Student
         return Student(noise, engine, sensor)

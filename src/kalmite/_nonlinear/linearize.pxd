@@ -10,7 +10,7 @@ from kalmite._online.base cimport OnlineFilter
 
 
 @cython.final
-cdef class Halves:
+cdef class Linearizer:
     cdef Function f, h
     cdef double reach, excess  # see unscented.pxd; a reach of 0 stands for tangents
     cdef Dynamics dynamics, varied

@@ -1,5 +1,5 @@
 from typing_extensions import Self, disjoint_base
 
 @disjoint_base
-class Opening:
+class History:
     def __new__(cls, n: int, *_: object) -> Self: ...

@@ -1,7 +1,7 @@
 from typing import final
 
 @final
-class Crew:
+class BankWorkers:
     @property
     def threads(self) -> int | None: ...
     def piece(self, thread: int, start: int, stop: int) -> None: ...

@@ -3,15 +3,15 @@
 
 from libc.math cimport isinf, isnan
 
-from kalmite._isa.table cimport Belief, Hindsight, Motion, Readings, Reverse
+from kalmite._isa.table cimport BackwardInformation, Belief, Motion, Readings, Reverse
 from kalmite.kernels.algebra cimport (
-    add_column_squares, clear, copy, copy_rows, inner, mirror, mix_rows, subtract,
+    add_column_squares, clear, copy, copy_rows, inner, mirror, subtract, vecmat,
 )
 from kalmite.kernels.backward cimport eliminate
 from kalmite.kernels.exact cimport squared
-from kalmite.kernels.factored cimport factor, split
+from kalmite.kernels.factored cimport factor, pivoted_ldl
 from kalmite.kernels.kalman cimport overflow, predict, sensitivity, update_one
-from kalmite.kernels.reverse cimport cancellation, unread
+from kalmite.kernels.reverse cimport backward_update, cancellation
 from kalmite.kernels.target cimport EXACT, LIMIT, NOISE, PADDED, ROUNDING, TINY, magnitude, stride
 
 
@@ -26,8 +26,8 @@ cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
     copy_rows(n, n + 1, step.old, r)
     for i in range(readings.m - 1, -1, -1):
         if not isnan(readings.z[i]):
-            unread(n, readings.H + i * stride(n), step.gains + i * stride(n), step.y[i],
-                   readings.s[i], row, r, r + stride(n))
+            backward_update(n, readings.H + i * stride(n), step.gains + i * stride(n), step.y[i],
+                            readings.s[i], row, r, r + stride(n))
     if step.back:
         predict(n, step.back, step.zeros, r, r + stride(n), work, new, new + stride(n))
     else:
@@ -40,7 +40,8 @@ cdef inline bint reverse(int n, Reverse *step, double *r, double *row,
             + overflow(n, out, out + stride(n)) < LIMIT)
 
 
-cdef inline void recall(int n, const Belief *filtered, double *r, Hindsight *later) noexcept nogil:
+cdef inline void to_information(int n, const Belief *filtered, double *r,
+                                BackwardInformation *later) noexcept nogil:
     """Turn the quick form into the careful one.
 
     Noise of covariance P turns the information J of later readings into -M = J (I + P J)^-1, by
@@ -50,7 +51,7 @@ cdef inline void recall(int n, const Belief *filtered, double *r, Hindsight *lat
     cdef double s, weight, variance
     cdef double *J = r + stride(n)
     cdef double *h
-    cdef int rank = split(n, filtered.P, later.A, later.M, later.variances)
+    cdef int rank = pivoted_ldl(n, filtered.P, later.A, later.M, later.variances)
     for i in range(n * stride(n)):
         J[i], later.H[i] = -J[i], 0.0
     for k in range(rank):
@@ -77,7 +78,7 @@ cdef inline void recall(int n, const Belief *filtered, double *r, Hindsight *lat
     later.moved = True
 
 
-cdef inline void lay_out(int n, const Motion *motion, Hindsight *later) noexcept nogil:
+cdef inline void lay_out(int n, const Motion *motion, BackwardInformation *later) noexcept nogil:
     """Make M = [F G'], so that the next state is M [x w] + B u with independent noises w."""
     cdef int i, k
     cdef int wide = 2 * stride(n)
@@ -86,7 +87,7 @@ cdef inline void lay_out(int n, const Motion *motion, Hindsight *later) noexcept
     later.rank = motion.rank
     if later.rank < 0:
         G, w = later.A, later.variances
-        later.rank = split(n, motion.Q, later.M, later.A, later.variances)
+        later.rank = pivoted_ldl(n, motion.Q, later.M, later.A, later.variances)
     for i in range(n):
         clear(wide, later.M + i * wide)
         for k in range(n):
@@ -114,7 +115,8 @@ cdef inline void find_reach(int n, const Motion *motion, double *reach) noexcept
                 reach[i], spreading = passed[i], True
 
 
-cdef inline double softened(int n, const double *h, const Hindsight *later) noexcept nogil:
+cdef inline double softened(int n, const double *h,
+                            const BackwardInformation *later) noexcept nogil:
     """A variance for an exact reading, too small to show in the result but above rounding.
 
     With an infinite weight, a rounding error in its row would serve as a pivot, and readings that
@@ -134,7 +136,7 @@ cdef inline double softened(int n, const double *h, const Hindsight *later) noex
     return 1e-22 * variance
 
 
-cdef inline double tolerance(const Hindsight *later) noexcept nogil:
+cdef inline double tolerance(const BackwardInformation *later) noexcept nogil:
     """The share of its terms under which an entry of a row counts as zero.
 
     Exact readings weigh so much that what is left when two of them cancel would outweigh a vague
@@ -144,13 +146,13 @@ cdef inline double tolerance(const Hindsight *later) noexcept nogil:
 
 
 cdef inline void pull_back(int n, const double *h, double r, double z,
-                           const double *push, Hindsight *later, int row) noexcept nogil:
+                           const double *push, BackwardInformation *later, int row) noexcept nogil:
     """Turn a reading of the next state into row `row` of the readings of [x w]."""
     cdef int j, k
     cdef int wide = 2 * stride(n)
     cdef double size
     cdef double *a = later.A + row * wide
-    mix_rows(wide, n, stride(n) + later.rank, h, later.M, a)
+    vecmat(wide, n, stride(n) + later.rank, h, later.M, a)
     later.values[row] = z - inner(n, h, push, -0.0) if push else z
     later.weights[row] = 1.0 / r
     # Noise would be taken for a pivot in an exact row, or for a sight of an unknown state.
@@ -163,8 +165,8 @@ cdef inline void pull_back(int n, const double *h, double r, double z,
                 a[j] = 0.0
 
 
-cdef inline void retreat(int n, const Motion *motion, const Readings *readings,
-                         Hindsight *later) noexcept nogil:
+cdef inline void information_step(int n, const Motion *motion, const Readings *readings,
+                                  BackwardInformation *later) noexcept nogil:
     """Add one row's readings to what later rows say, and carry it all back through its motion."""
     cdef int i, j
     cdef int count = 0

@@ -1,7 +1,7 @@
 cimport cython
 
 from kalmite._base.inputs cimport Entry
-from kalmite._engine.dynamics cimport Change, Dynamics
+from kalmite._engine.dynamics cimport Dynamics, Overrides
 from kalmite._engine.engine cimport Engine
 from kalmite._engine.sensor cimport Sensor
 from kalmite._isa.pack cimport MOST_LANES, Ellipsoid, Kernel, Lanes, Pack
@@ -19,7 +19,7 @@ cdef struct Factors:  # what a lane on the careful path keeps beside its state
 
 
 @cython.final
-cdef class Stepper:
+cdef class FilterBatch:
     cdef Pack pack
     cdef const Lanes *lanes
     cdef Kernel kernel
@@ -27,7 +27,7 @@ cdef class Stepper:
     cdef Engine engine
     cdef Dynamics dynamics
     cdef Sensor sensor
-    cdef Change change  # in these arguments, `onward` leads to the next filter's entry
+    cdef Overrides overrides  # in these arguments, `onward` leads to the next filter's entry
     cdef Entry H, R
     cdef bint by_engine  # whether every lane must go alone
     cdef bint moves_apart  # whether the lanes have motions of their own
@@ -44,7 +44,7 @@ cdef class Stepper:
 
     cdef bint failed(self, Status status, const char *culprit, int row) noexcept nogil
     cdef int complain(self, str where) except -1
-    cdef bint set_motion(self, const Change *change) noexcept nogil
+    cdef bint set_motion(self, const Overrides *overrides) noexcept nogil
     cdef bint set_sensor(self, Entry H, Entry R) noexcept nogil
     cdef bint fill_motions(self) noexcept nogil
     cdef bint fill_noises(self) noexcept nogil
@@ -58,15 +58,15 @@ cdef class Stepper:
     cdef void discard(self) noexcept nogil
 
 
-cdef inline bint advance(Stepper stepper, Factors **factors, Factors **homes) noexcept nogil:
-    """Step `stepper.pack` from its old state and each lane's `factors` to its new state.
+cdef inline bint advance(FilterBatch filters, Factors **factors, Factors **homes) noexcept nogil:
+    """Step `filters.pack` from its old state and each lane's `factors` to its new state.
 
     `keep` will put the new factors in `homes`, which may be the same array.
     """
-    if (stepper.by_engine or (stepper.moves_apart and not stepper.fill_motions())
-            or (stepper.pack.z and stepper.pack.uneven and not stepper.fill_noises())):
-        return stepper.redo(factors, homes, True)
-    return stepper.kernel(&stepper.pack) or stepper.redo(factors, homes, False)
+    if (filters.by_engine or (filters.moves_apart and not filters.fill_motions())
+            or (filters.pack.z and filters.pack.uneven and not filters.fill_noises())):
+        return filters.redo(factors, homes, True)
+    return filters.kernel(&filters.pack) or filters.redo(factors, homes, False)
 
 
 cdef inline double step_cost(const Lanes *lanes, int n, int m) noexcept nogil:

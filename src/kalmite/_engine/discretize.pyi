@@ -3,5 +3,5 @@ from typing import final
 from kalmite._timing import Timing
 
 @final
-class Clock:
+class Discretizer:
     def __init__(self, timing: Timing) -> None: ...

@@ -16,7 +16,7 @@ cdef struct Reading:
     double residual, uncertainty, log_scale  # z - h . x, its variance, and so on, when smoothed
 
 
-cdef class Opening:
+cdef class History:
     cdef int n, stride
     cdef bint over  # done or given up
     cdef int count, capacity  # of readings
@@ -41,10 +41,10 @@ cdef class Opening:
     cdef int load(self, saved) except -1
 
 
-cdef inline void apply(Opening opening, const double *F, bint transpose, const double *v,
+cdef inline void apply(History history, const double *F, bint transpose, const double *v,
                        double *out) noexcept nogil:
     """out = A v or A' v, for the matrix A whose rows are stored at F."""
     cdef int i
-    for i in range(opening.n):
-        out[i] = (dot(opening.n, v, F + i, opening.stride, 0.0) if transpose
-                  else dot(opening.n, v, F + i * opening.stride, 1, 0.0))
+    for i in range(history.n):
+        out[i] = (dot(history.n, v, F + i, history.stride, 0.0) if transpose
+                  else dot(history.n, v, F + i * history.stride, 1, 0.0))

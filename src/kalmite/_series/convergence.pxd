@@ -5,7 +5,7 @@ from kalmite._isa.table cimport Motion, Readings
 
 
 @cython.final
-cdef class Settling:
+cdef class ConvergenceTest:
     cdef Engine engine
     cdef int m
     cdef Py_ssize_t since  # how long the run of whole readings was at the last look, or 0

@@ -10,18 +10,18 @@ from kalmite.kernels.target cimport LIMIT
 cnp.import_array()
 
 
-def reweigh(double dof, z, scales, mean, spread, stand_in, R, steps):
-    """Revise the Gaussian readings `stand_in`, of variance R, that replace z in a smoother.
+def reweigh(double dof, z, scales, mean, spread, pseudo, R, steps):
+    """Revise the Gaussian readings `pseudo`, of variance R, that replace z in a smoother.
 
     `mean` and `spread` are the smoothed mean and variance of each h . x, and `scales` the squared
     scales. All are clean arrays of one size. Returns the largest move that is asked of a mean, in
     its deviations.
 
-    Each new stand-in takes what the other readings say about h . x to the exact posterior mean.
+    Each new one takes what the other readings say about h . x to the exact posterior mean.
     Matching the variance too could need a negative R. So R is the equivalent variance, which is
     right for a reading that dominates, raised towards Fisher's for one reading among many.
 
-    Neighbours that are revised together can overshoot for ever. So each stand-in goes only part
+    Neighbours that are revised together can overshoot for ever. So each one goes only part
     of the way, which halves whenever it turns back. `steps` keeps that share, signed by the
     direction, and starts as zeros.
     """
@@ -32,7 +32,7 @@ def reweigh(double dof, z, scales, mean, spread, stand_in, R, steps):
     cdef const double *r = data_of(scales)
     cdef const double *centre = data_of(mean)
     cdef const double *variance = data_of(spread)
-    cdef double *reading = data_of(stand_in)
+    cdef double *reading = data_of(pseudo)
     cdef double *weight = data_of(R)
     cdef double *step = data_of(steps)
     cdef double others, a, prior, y, target, revised, moved, pull, share, kept, taken

@@ -1,4 +1,4 @@
-"""Notice when P has stopped changing, so that a series can coast on fixed gains."""
+"""Notice when P has stopped changing, so that a series can go on with fixed gains."""
 
 cimport cython
 from libc.math cimport fabs, sqrt
@@ -14,7 +14,7 @@ cdef double STILL = 3e-14
 
 
 @cython.final
-cdef class Settling:
+cdef class ConvergenceTest:
     """Looks at P now and then, in a run of whole readings of a model that does not change."""
 
     def __cinit__(self, Engine engine, int m):
@@ -80,8 +80,8 @@ cdef class Settling:
             memset(error, 0, n * sizeof(double))
             error[j] = sqrt(P[j * stride + j])
             for _ in range(steps):
-                self.engine.table.coast(n, &unpushed, &silent, self.gains, self.precisions, error,
-                                        spare)
+                self.engine.table.steady_state_step(n, &unpushed, &silent, self.gains,
+                                                    self.precisions, error, spare)
                 error, spare = spare, error
             for i in range(n):
                 if error[i] != 0.0 and P[i * stride + i] > 0.0:

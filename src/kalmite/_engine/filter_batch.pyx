@@ -49,7 +49,7 @@ cdef void find_pattern(int n, int width, const double *F, bint full, Pattern *ou
 
 
 @cython.final
-cdef class Stepper:
+cdef class FilterBatch:
     """One thread's tools for packs of a model's filters, with m readings.
 
     Call `set_motion` and `set_sensor`, then `advance` any number of packs, and then `keep` or
@@ -100,19 +100,20 @@ cdef class Stepper:
 
     # ---- Arguments. ----
 
-    cdef bint set_motion(self, const Change *change) noexcept nogil:
+    cdef bint set_motion(self, const Overrides *overrides) noexcept nogil:
         """Take a predict's arguments, or NULL for no predict, and check those that all share."""
         cdef Pack *pack = &self.pack
-        pack.moves, self.moves_apart = change != NULL, False
-        if not change:
+        pack.moves, self.moves_apart = overrides != NULL, False
+        if not overrides:
             return True
-        self.change = change[0]
-        cdef bint usual = not (change.dt.data or change.F.data or change.Q.data or change.u.data)
+        self.overrides = overrides[0]
+        cdef bint usual = not (overrides.dt.data or overrides.F.data or overrides.Q.data
+                               or overrides.u.data)
         if usual and self.usual_motion:
             return True
-        cdef Change shared = change[0]
-        shared.dt, shared.F = if_shared(change.dt), if_shared(change.F)
-        shared.Q, shared.u = if_shared(change.Q), if_shared(change.u)
+        cdef Overrides shared = overrides[0]
+        shared.dt, shared.F = if_shared(overrides.dt), if_shared(overrides.F)
+        shared.Q, shared.u = if_shared(overrides.Q), if_shared(overrides.u)
         cdef Status status = self.dynamics.vary(&shared, 0)
         if status != OK:
             return self.failed(status, self.dynamics.culprit, -1)
@@ -125,19 +126,21 @@ cdef class Stepper:
         cdef bint transposed = self.dynamics.table.width > 1
         self.lanes.broadcast(n, n, motion.F, 1 if transposed else stride,
                              stride if transposed else 1, pack.F)
-        find_pattern(n, self.width, pack.F, change.dt.onward or change.F.onward, &pack.pattern)
+        find_pattern(n, self.width, pack.F, overrides.dt.onward or overrides.F.onward,
+                     &pack.pattern)
         if pack.noted:
             self.lanes.broadcast(n, n, motion.F, stride if transposed else 1,
                                  1 if transposed else stride, pack.back)
             find_pattern(n, self.width, pack.back, False, &pack.back_pattern)
-        if change.Q.onward:
+        if overrides.Q.onward:
             memset(pack.Q, 0, n * n * self.width * sizeof(double))
         else:
             self.lanes.broadcast(n, n, motion.Q, stride, 1, pack.Q)
         if motion.push:
             self.lanes.broadcast(1, n, motion.push, 0, 1, pack.push)
-        pack.pushed = change.u.data != NULL
-        self.moves_apart = change.dt.onward or change.F.onward or change.Q.onward or change.u.onward
+        pack.pushed = overrides.u.data != NULL
+        self.moves_apart = (overrides.dt.onward or overrides.F.onward or overrides.Q.onward
+                            or overrides.u.onward)
         return True
 
     cdef bint set_sensor(self, Entry H, Entry R) noexcept nogil:
@@ -169,10 +172,10 @@ cdef class Stepper:
         cdef int width = self.width
         cdef int stride = self.dynamics.stride
         cdef bint transposed = self.dynamics.table.width > 1
-        cdef const Change *change = &self.change
+        cdef const Overrides *overrides = &self.overrides
         cdef const Motion *motion = &self.dynamics.motion
-        cdef bint own_F = change.dt.onward or change.F.onward
-        cdef bint only_variances = change.Q.size <= n and not (own_F or change.u.onward)
+        cdef bint own_F = overrides.dt.onward or overrides.F.onward
+        cdef bint only_variances = overrides.Q.size <= n and not (own_F or overrides.u.onward)
         cdef double variance
         for lane in range(width):
             row = self.pack.rows[lane]
@@ -180,17 +183,17 @@ cdef class Stepper:
                 continue
             if only_variances:  # as box trackers have, so it gets a short cut
                 for i in range(n):
-                    variance = at(change.Q, row).data[i * (change.Q.size > 1)]
+                    variance = at(overrides.Q, row).data[i * (overrides.Q.size > 1)]
                     self.pack.Q[i * (n + 1) * width + lane] = variance
                     if variance < 0.0:
                         return False
                 continue
-            if self.dynamics.vary(change, row) != OK:
+            if self.dynamics.vary(overrides, row) != OK:
                 return False
             for i in range(n if own_F else 0):
                 copy_lane(n, motion.F + i * (1 if transposed else stride),
                           stride if transposed else 1, self.pack.F + i * n * width + lane, width)
-            for i in range(n if change.dt.onward or change.Q.onward else 0):
+            for i in range(n if overrides.dt.onward or overrides.Q.onward else 0):
                 copy_lane(i + 1, motion.Q + i * stride, 1, self.pack.Q + i * n * width + lane,
                           width)
             if motion.push:
@@ -258,7 +261,7 @@ cdef class Stepper:
 
     cdef bint single_out(self, int row) noexcept nogil:
         """Give `dynamics` and `sensor` one row's motion and readings, if the pack has them."""
-        cdef Status status = self.dynamics.vary(&self.change, row) if self.pack.moves else OK
+        cdef Status status = self.dynamics.vary(&self.overrides, row) if self.pack.moves else OK
         if status != OK:
             return self.failed(status, self.dynamics.culprit, row)
         if self.pack.z:

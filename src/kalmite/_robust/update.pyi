@@ -4,7 +4,7 @@ from kalmite._robust.gating import Gate
 from kalmite._robust.noise import StudentT
 
 @disjoint_base
-class Guard:
+class RobustUpdate:
     @property
     def gate(self) -> float | Gate | None: ...
     @property

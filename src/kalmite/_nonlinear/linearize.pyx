@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 from kalmite._base.inputs cimport (
     LARGEST, as_covariance, as_matrix, as_reading, check, data_of, fail, floats, left_out,
 )
-from kalmite._engine.dynamics cimport Change
+from kalmite._engine.dynamics cimport Overrides
 from kalmite._engine.engine cimport attempt, commit
 from kalmite._engine.sensor cimport Given
 from kalmite._isa.table cimport INFINITE_READING, OK, OVERFLOW, Status
@@ -25,7 +25,7 @@ cnp.import_array()
 
 
 @cython.final
-cdef class Halves:
+cdef class Linearizer:
     """Belongs to one filter, and serves one call at a time. It changes only the engine it is given.
 
     An update is `choose`, `measure` or `expect`, and `observe`.
@@ -81,7 +81,7 @@ cdef class Halves:
         cdef Function f = self.f
         cdef int n = f.n
         cdef bint curved = False
-        cdef Change change = Change(left_out(), left_out(), Q, left_out(), left_out())
+        cdef Overrides change = Overrides(left_out(), left_out(), Q, left_out(), left_out())
         if f.callee.is_function:
             curved = self.linearise(f, engine)
             change.F = Entry(f.slope, n * n, 0)

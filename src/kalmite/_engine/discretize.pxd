@@ -8,7 +8,7 @@ cdef struct Term:  # coefficient * dt ** power, added at an index of F, Q and B 
 
 
 @cython.final
-cdef class Clock:
+cdef class Discretizer:
     cdef int n, controls, stride
     cdef bint transposed
     cdef double dt  # the model's own

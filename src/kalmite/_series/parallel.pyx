@@ -13,7 +13,7 @@ from libc.string cimport memcpy, memset
 from kalmite._base.memory cimport allocate, release
 from kalmite._isa.pack cimport P_at, state_size
 from kalmite._isa.table cimport Belief
-from kalmite._series.convoy cimport factors_at, state_at
+from kalmite._series.batch cimport factors_at, state_at
 from kalmite.kernels.target cimport ROUNDING
 
 # How closely two lanes must agree: P as correlations, and x in deviations, or of its `error_scale`.
@@ -28,29 +28,29 @@ cdef enum:
 
 
 @cython.final
-cdef class Relay:
+cdef class ParallelInTime:
     """For a `Job` whose F, Q, B, H and R are the same in every row, into x and P of `arrays`."""
 
     def __cinit__(self, job, dict arrays):
         u = job.u if getattr(job.u, "ndim", 0) and len(job.u) > 1 else None
-        self.convoy = Convoy(job._replace(predict_first=True, start=None), job.z, u, arrays)
-        self.convoy.fresh = False
-        self.n, self.m = self.convoy.log.n, self.convoy.log.m
-        self.controls = self.convoy.log.change.u.size
-        self.z, self.u, self.x, self.P = self.convoy.z, self.convoy.u, self.convoy.x, self.convoy.P
-        self.states = allocate(MARKS * state_size(self.n) * self.convoy.width)
+        self.batch = SeriesBatch(job._replace(predict_first=True, start=None), job.z, u, arrays)
+        self.batch.fresh = False
+        self.n, self.m = self.batch.log.n, self.batch.log.m
+        self.controls = self.batch.log.overrides.u.size
+        self.z, self.u, self.x, self.P = self.batch.z, self.batch.u, self.batch.x, self.batch.P
+        self.states = allocate(MARKS * state_size(self.n) * self.batch.width)
         self.length = FIRST_LENGTH
 
     def __dealloc__(self):
         release(self.states)
 
-    cdef Py_ssize_t leg(self, Engine engine, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t advance(self, Engine engine, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
         """Move the engine's plain belief on from a row, and return the row that it has reached."""
         cdef int lane, mark
         cdef int count = 0
-        cdef int last = self.convoy.width - 1
-        cdef int size = state_size(self.n) * self.convoy.width
-        cdef Py_ssize_t length = (stop - row) // self.convoy.width
+        cdef int last = self.batch.width - 1
+        cdef int size = state_size(self.n) * self.batch.width
+        cdef Py_ssize_t length = (stop - row) // self.batch.width
         cdef Py_ssize_t depth = 16
         cdef double[MOST_LANES] overrun
         cdef double total = 0.0
@@ -60,23 +60,23 @@ cdef class Relay:
             length = self.length
         self.log_likelihood, self.length = 0.0, 0
         # After an error, which may be a guess's fault, the single filter goes on and names it.
-        if not self.line_up(engine, row, length):
+        if not self.start_lanes(engine, row, length):
             return row
         while depth <= length and count < MARKS:
-            if not self.drive(depth, self.scores[count]):
+            if not self.filter_to(depth, self.scores[count]):
                 return row
             self.marks[count], self.plain[count] = depth, self.all_plain()
-            memcpy(self.states + count * size, state_at(self.convoy, depth), size * sizeof(double))
+            memcpy(self.states + count * size, state_at(self.batch, depth), size * sizeof(double))
             count += 1
             depth += max(16, depth // 4)
-        if not self.drive(length, self.scores[count]):
+        if not self.filter_to(length, self.scores[count]):
             return row
         for mark in range(count + 1):
             self.log_likelihood += self.scores[mark][0]
 
-        self.convoy.rows[last] = -1  # it has reached the end of the leg
+        self.batch.rows[last] = -1  # it has reached the end of the round
         for mark in range(count):
-            if not self.drive(length + self.marks[mark], overrun):
+            if not self.filter_to(length + self.marks[mark], overrun):
                 self.log_likelihood = 0.0
                 return row
             self.log_likelihood += overrun[0]
@@ -89,43 +89,43 @@ cdef class Relay:
                     for depth in range(mark + 1, count + 1):
                         total += self.scores[depth][lane]
                 self.log_likelihood += total
-                self.convoy.belief_of(last, engine.now)
-                return row + length * self.convoy.width
+                self.batch.belief_of(last, engine.now)
+                return row + length * self.batch.width
         if stop - row > 200 * length and length < LONGEST // 4:
             self.length = 4 * length + 1
-        self.convoy.belief_of(0, engine.now)
-        return row + self.convoy.row
+        self.batch.belief_of(0, engine.now)
+        return row + self.batch.row
 
-    cdef bint line_up(self, Engine engine, Py_ssize_t row, Py_ssize_t length) noexcept nogil:
-        """Seat the engine's belief in the first lane, and the same P with x = 0 in the others."""
+    cdef bint start_lanes(self, Engine engine, Py_ssize_t row, Py_ssize_t length) noexcept nogil:
+        """Put the engine's belief in the first lane, and the same P with x = 0 in the others."""
         cdef int lane
         cdef Belief *guess = engine.step.new
-        self.convoy.clear()
-        self.convoy.spacing, self.convoy.z = length, self.z + row * self.m
-        self.convoy.u = self.u + row * self.controls if self.u else NULL
-        self.convoy.x = self.x + row * self.n if self.x else NULL
-        self.convoy.P = self.P + row * self.n * self.n if self.P else NULL
+        self.batch.clear()
+        self.batch.spacing, self.batch.z = length, self.z + row * self.m
+        self.batch.u = self.u + row * self.controls if self.u else NULL
+        self.batch.x = self.x + row * self.n if self.x else NULL
+        self.batch.P = self.P + row * self.n * self.n if self.P else NULL
         engine.copy_belief(engine.now, guess)
         memset(guess.x, 0, self.n * sizeof(double))
-        for lane in range(self.convoy.width):
-            if not self.convoy.seat(lane, lane, guess if lane else engine.now):
+        for lane in range(self.batch.width):
+            if not self.batch.start_lane(lane, lane, guess if lane else engine.now):
                 return False
         return True
 
-    cdef bint drive(self, Py_ssize_t stop, double *scores) noexcept nogil:
+    cdef bint filter_to(self, Py_ssize_t stop, double *scores) noexcept nogil:
         """Filter up to a row of the stretches, and write each lane's score since the last call."""
         cdef int lane
-        self.convoy.clear_scores()
-        if not self.convoy.drive(stop, True):
+        self.batch.clear_scores()
+        if not self.batch.filter_to(stop, True):
             return False
-        for lane in range(self.convoy.width):
-            scores[lane] = self.convoy.log_likelihood_of(lane)
+        for lane in range(self.batch.width):
+            scores[lane] = self.batch.log_likelihood_of(lane)
         return True
 
     cdef bint all_plain(self) noexcept nogil:
         cdef int lane
-        for lane in range(self.convoy.width):
-            if factors_at(self.convoy, self.convoy.row)[lane] and self.convoy.rows[lane] >= 0:
+        for lane in range(self.batch.width):
+            if factors_at(self.batch, self.batch.row)[lane] and self.batch.rows[lane] >= 0:
                 return False
         return True
 
@@ -136,7 +136,7 @@ cdef class Relay:
         """
         cdef int i, j, lane, at
         cdef int n = self.n
-        cdef int width = self.convoy.width
+        cdef int width = self.batch.width
         cdef const double *now
         cdef const double *then
         cdef double std, scale, difference
@@ -144,7 +144,7 @@ cdef class Relay:
         if not (self.plain[mark] and self.all_plain()):
             return INFINITY
         for lane in range(width - 1):
-            now = state_at(self.convoy, self.convoy.row) + lane
+            now = state_at(self.batch, self.batch.row) + lane
             then = self.states + mark * state_size(n) * width + lane + 1
             for i in range(n):
                 std = sqrt(now[P_at(n, i, i) * width])

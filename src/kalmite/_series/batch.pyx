@@ -9,8 +9,8 @@ from libc.string cimport memset
 from kalmite._base.inputs cimport at, data_of
 from kalmite._base.memory cimport allocate, release
 from kalmite._engine.diagnostics cimport log_density
-from kalmite._engine.dynamics cimport Change
-from kalmite._engine.stepper cimport advance, step_cost
+from kalmite._engine.dynamics cimport Overrides
+from kalmite._engine.filter_batch cimport advance, step_cost
 from kalmite._isa.dispatch cimport lanes_for
 from kalmite._isa.pack cimport Pack, Score, copy_lane, report, state_size
 from kalmite._isa.table cimport OK
@@ -29,28 +29,28 @@ def lanes_of(int n, int m):
 
 
 cpdef Py_ssize_t tape_size(int n, int m) noexcept:
-    """How many numbers a convoy that smooths keeps for each row of each lane."""
+    """How many numbers a batch that smooths keeps for each row of each lane."""
     return state_size(n) + m * (n + 2)
 
 
 @cython.final
-cdef class Convoy:
+cdef class SeriesBatch:
     """Filters or smooths z, (series, rows, m), into the x and P of `arrays`, if it has them.
 
     `job` is that of any one series. u is None, or (series, rows, k) to take the place of the job's.
-    `clear` the lanes, `seat` series from lane 0 on, and `drive` them. One thread uses it.
+    `clear` the lanes, `start_lane` series from lane 0 on, and `filter_to` them. One thread uses it.
     """
 
     def __init__(self, job, z, u, dict arrays, bint smooth=False):
         cdef int lane
         self.log = Log(job)
-        self.stepper = Stepper(job.model._dynamics, job.model._sensor, self.log.m)
+        self.filters = FilterBatch(job.model._dynamics, job.model._sensor, self.log.m)
         if self.log.moving:  # so that a row's dt is turned into F and Q only once
-            self.stepper.dynamics = self.log.dynamics
+            self.filters.dynamics = self.log.dynamics
         self.start = Engine(self.log.n)
         x0, P0 = job.model._start()
         self.start.start(x0, P0)
-        self.width, self.spacing, self.fresh = self.stepper.width, self.log.rows, self.start.fresh
+        self.width, self.spacing, self.fresh = self.filters.width, self.log.rows, self.start.fresh
         self.owners, self.z, self.u = (z, u, arrays), data_of(z), NULL if u is None else data_of(u)
         self.x, self.P = wanted(arrays, "x"), wanted(arrays, "P")
         cdef int n = self.log.n
@@ -60,12 +60,12 @@ cdef class Convoy:
         self.tape = allocate(places * self.place_size + 2 * (n + 1) * n * self.width)
         self.adjoints = self.tape + places * self.place_size
         self.factors = <Factors **>allocate(places * self.width)
-        self.stepper.pack.noted = smooth
+        self.filters.pack.noted = smooth
         if smooth:
             varying = not self.log.steady
-            self.ways_back = [Backward(self.start, self.log.m, varying) for _ in range(self.width)]
+            self.backwards = [Backward(self.start, self.log.m, varying) for _ in range(self.width)]
             for lane in range(self.width):
-                self.ways[lane] = <PyObject *>self.ways_back[lane]
+                self.pointers[lane] = <PyObject *>self.backwards[lane]
 
     def __dealloc__(self):
         free_factors(self.factors, self.held)
@@ -87,10 +87,10 @@ cdef class Convoy:
                 if begin == 0:
                     self.clear()
                     for lane in range(count):
-                        going &= self.seat(lane, first + lane, self.start.now)
-                if not (going and self.drive(end, True)):
+                        going &= self.start_lane(lane, first + lane, self.start.now)
+                if not (going and self.filter_to(end, True)):
                     break
-                if self.stepper.pack.noted and end == self.log.rows and not self.drive_back():
+                if self.filters.pack.noted and end == self.log.rows and not self.smooth():
                     break
                 for lane in range(count):
                     log_likelihoods[first + lane] = self.log_likelihood_of(lane)
@@ -100,40 +100,40 @@ cdef class Convoy:
     cdef void clear(self) noexcept nogil:
         """Empty the lanes, and go back to row 0."""
         cdef int lane
-        self.stepper.discard()
+        self.filters.discard()
         free_factors(self.factors, self.held)
-        self.row = self.held = self.seated = 0
+        self.row = self.held = self.used_lanes = 0
         for lane in range(self.width):
             self.rows[lane] = -1
         self.clear_scores()
 
     cdef void clear_scores(self) noexcept nogil:
         cdef int lane
-        cdef Score *score = &self.stepper.pack.score
+        cdef Score *score = &self.filters.pack.score
         for lane in range(self.width):
             score.nis[lane] = score.scored[lane] = score.exponent[lane] = 0.0
-            score.fraction[lane], self.stepper.redone[lane] = 1.0, 0.0
+            score.fraction[lane], self.filters.redone[lane] = 1.0, 0.0
 
-    cdef bint seat(self, int lane, int row, const Belief *belief) noexcept nogil:
+    cdef bint start_lane(self, int lane, int row, const Belief *belief) noexcept nogil:
         """Start a lane from a belief, on the readings that begin `row` spacings into z."""
-        self.rows[lane], self.seated = row, lane + 1
-        if not self.stepper.store(belief, self.tape + lane, self.factors + lane):
+        self.rows[lane], self.used_lanes = row, lane + 1
+        if not self.filters.store(belief, self.tape + lane, self.factors + lane):
             return False
-        self.held += self.stepper.keep()
+        self.held += self.filters.keep()
         return True
 
-    cdef bint drive(self, Py_ssize_t stop, bint record) noexcept nogil:
+    cdef bint filter_to(self, Py_ssize_t stop, bint record) noexcept nogil:
         """Filter up to a row. Unless `record`, these rows leave no x, P or log-likelihood.
 
         False if any lane meets an error: the filter of that one series will name it.
         """
         cdef int m = self.log.m
-        cdef Pack *pack = &self.stepper.pack
+        cdef Pack *pack = &self.filters.pack
         cdef bint varying = self.log.moving or not self.log.steady
         cdef Py_ssize_t first = self.row
         pack.rows, pack.z_onward, pack.steps = self.rows, self.spacing * m, self.spacing
         pack.scores, pack.notes = record, NULL
-        pack.reported = self.seated if record and (self.x or self.P) and not pack.noted else 0
+        pack.reported = self.used_lanes if record and (self.x or self.P) and not pack.noted else 0
         while self.row < stop:
             if (varying or self.row <= max(first, 1)) and not self.load():
                 return False
@@ -141,47 +141,48 @@ cdef class Convoy:
             pack.z = self.z + self.row * m
             aim_at(self, self.row)
             homes = factors_at(self, self.row + 1)
-            if not advance(self.stepper, factors_at(self, self.row), homes):
+            if not advance(self.filters, factors_at(self, self.row), homes):
                 return False
-            if self.stepper.waiting:
-                self.held += self.stepper.keep()
+            if self.filters.waiting:
+                self.held += self.filters.keep()
             self.row += 1
         return True
 
     cdef bint load(self) noexcept nogil:
-        """Give the stepper the next row's arguments."""
+        """Give the filters the next row's arguments."""
         cdef Py_ssize_t row = self.row
-        cdef Change change = self.log.change
+        cdef Overrides overrides = self.log.overrides
         if load_motion(self.log, row) != OK:
             return False
-        change.F, change.Q, change.B = at(change.F, row), at(change.Q, row), at(change.B, row)
-        change.u = at(change.u, row)
+        overrides.F, overrides.Q, overrides.B = at(overrides.F, row), at(overrides.Q,
+                                                                         row), at(overrides.B, row)
+        overrides.u = at(overrides.u, row)
         if self.u:
-            change.u.data = self.u + row * change.u.size
-            change.u.onward = self.spacing * change.u.size
+            overrides.u.data = self.u + row * overrides.u.size
+            overrides.u.onward = self.spacing * overrides.u.size
         cdef bint moves = self.log.motion and not (row == 0 and self.fresh)
-        if not self.stepper.set_motion(&change if moves else NULL):
+        if not self.filters.set_motion(&overrides if moves else NULL):
             return False
         # A row's H and R may be NaN where its readings are missing, which only the engine allows.
-        cdef bint whole = self.stepper.set_sensor(at(self.log.H, row), at(self.log.R, row))
-        self.stepper.by_engine = not (whole and self.stepper.kernel)
+        cdef bint whole = self.filters.set_sensor(at(self.log.H, row), at(self.log.R, row))
+        self.filters.by_engine = not (whole and self.filters.kernel)
         return True
 
-    cdef bint drive_back(self) noexcept nogil:
+    cdef bint smooth(self) noexcept nogil:
         """Smooth, once every row is filtered. A lane leaves the quick form only where it must."""
         cdef int lane
         cdef int n = self.log.n
-        cdef Pack *pack = &self.stepper.pack
+        cdef Pack *pack = &self.filters.pack
         cdef Py_ssize_t size = (n + 1) * n * self.width
         cdef bint varying = self.log.moving or not self.log.steady
         cdef bint careful[MOST_LANES]
         memset(self.adjoints, 0, 2 * size * sizeof(double))
-        pack.new, pack.reported = state_at(self, self.row), self.seated
+        pack.new, pack.reported = state_at(self, self.row), self.used_lanes
         aim_at(self, self.row - 1)
-        for lane in range(self.seated):
+        for lane in range(self.used_lanes):
             report(n, self.width, pack, lane)
             careful[lane] = factors_at(self, self.row)[lane] != NULL
-            (<Backward>self.ways[lane]).begin(
+            (<Backward>self.pointers[lane]).begin(
                 factors_at(self, self.row)[lane].unknown if careful[lane] else 0)
         pack.new = state_at(self, self.row + 1)
         while self.row > 1:
@@ -193,59 +194,61 @@ cdef class Convoy:
             pack.later = self.adjoints + (self.row & 1) * size
             pack.earlier = self.adjoints + (~self.row & 1) * size
             aim_at(self, self.row - 1)
-            if self.stepper.by_engine or not self.stepper.kernel(pack):
-                for lane in range(self.seated):
-                    if self.stepper.by_engine or not pack.danger[lane] < LIMIT:
-                        if not self.back_alone(lane, <Backward>self.ways[lane], careful[lane]):
+            if self.filters.by_engine or not self.filters.kernel(pack):
+                for lane in range(self.used_lanes):
+                    if self.filters.by_engine or not pack.danger[lane] < LIMIT:
+                        if not self.back_alone(lane, <Backward>self.pointers[lane], careful[lane]):
                             return False
-                        careful[lane] = not (<Backward>self.ways[lane]).quick
+                        careful[lane] = not (<Backward>self.pointers[lane]).quick
         return True
 
-    cdef bint back_alone(self, int lane, Backward way, bint careful) noexcept nogil:
+    cdef bint back_alone(self, int lane, Backward backward, bint careful) noexcept nogil:
         """Take one lane back a row in the careful form, which it is in already if `careful`."""
         cdef int i
         cdef int n = self.log.n
         cdef int width = self.width
         cdef int stride = self.start.stride
-        cdef Pack *pack = &self.stepper.pack
-        cdef Belief *filtered = self.stepper.engine.now
+        cdef Pack *pack = &self.filters.pack
+        cdef Belief *filtered = self.filters.engine.now
         cdef Filtered row
-        self.stepper.fetch(state_at(self, self.row + 1) + lane,
-                           factors_at(self, self.row + 1)[lane], self.stepper.engine.prior)
-        row.belief = self.stepper.engine.prior[0]
+        self.filters.fetch(state_at(self, self.row + 1) + lane,
+                           factors_at(self, self.row + 1)[lane], self.filters.engine.prior)
+        row.belief = self.filters.engine.prior[0]
         if not careful:
-            memset(way.adjoint, 0, (n + 1) * stride * sizeof(double))
+            memset(backward.adjoint, 0, (n + 1) * stride * sizeof(double))
             for i in range(n + 1):
-                copy_lane(n, pack.later + i * n * width + lane, width, way.adjoint + i * stride, 1)
-            self.start.table.recall(n, &row.belief, way.adjoint, &way.later)
+                copy_lane(n, pack.later + i * n * width + lane, width, backward.adjoint
+                          + i * stride, 1)
+            self.start.table.to_information(n, &row.belief, backward.adjoint, &backward.later)
         self.belief_of(lane, filtered)
-        way.quick = False
-        if not self.stepper.single_out(self.rows[lane]) or way.retreat(
-                &row, &self.stepper.dynamics.motion, &self.stepper.sensor.readings, filtered) != OK:
+        backward.quick = False
+        if not self.filters.single_out(self.rows[lane]) or backward.step_back(
+                &row, &self.filters.dynamics.motion, &self.filters.sensor.readings, filtered) != OK:
             return False
         for i in range(n + 1):
-            copy_lane(n, way.adjoint + i * stride, 1, pack.earlier + i * n * width + lane, width)
-        if not way.quick:  # so that the kernel fails this lane again
+            copy_lane(n, backward.adjoint + i * stride, 1, pack.earlier + i * n * width + lane,
+                      width)
+        if not backward.quick:  # so that the kernel fails this lane again
             pack.earlier[lane] = NAN
-        self.stepper.show(way.smoothed, pack.new + lane)
+        self.filters.show(backward.smoothed, pack.new + lane)
         report(n, width, pack, lane)
         return True
 
     cdef void belief_of(self, int lane, Belief *out) noexcept nogil:
         """What a lane believes before the next row."""
-        self.stepper.fetch(state_at(self, self.row) + lane, factors_at(self, self.row)[lane], out)
+        self.filters.fetch(state_at(self, self.row) + lane, factors_at(self, self.row)[lane], out)
 
     cdef double log_likelihood_of(self, int lane) noexcept nogil:
-        cdef const Score *score = &self.stepper.pack.score
+        cdef const Score *score = &self.filters.pack.score
         cdef double logs = log(score.fraction[lane]) + M_LN2 * score.exponent[lane]
-        return log_density(score.nis[lane], logs, score.scored[lane]) + self.stepper.redone[lane]
+        return log_density(score.nis[lane], logs, score.scored[lane]) + self.filters.redone[lane]
 
 
-cdef inline void aim_at(Convoy convoy, Py_ssize_t row) noexcept nogil:
+cdef inline void aim_at(SeriesBatch batch, Py_ssize_t row) noexcept nogil:
     """Have the pack report to a row of x and P."""
-    cdef int n = convoy.log.n
-    convoy.stepper.pack.x_out = convoy.x + row * n if convoy.x else NULL
-    convoy.stepper.pack.P_out = convoy.P + row * n * n if convoy.P else NULL
+    cdef int n = batch.log.n
+    batch.filters.pack.x_out = batch.x + row * n if batch.x else NULL
+    batch.filters.pack.P_out = batch.P + row * n * n if batch.P else NULL
 
 
 cdef void free_factors(Factors **factors, Py_ssize_t held) noexcept nogil:

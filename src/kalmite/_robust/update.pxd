@@ -3,7 +3,7 @@ from kalmite._engine.sensor cimport Sensor
 from kalmite._isa.table cimport Motion, Status
 
 
-cdef class Guard:
+cdef class RobustUpdate:
     cdef readonly object gate, noise  # as the user gave them
     # About the last update:
     cdef bint rejected
@@ -22,4 +22,4 @@ cdef class Guard:
     cdef int load(self, Engine engine, saved) except -1
 
 
-cdef Guard guard_for(gate, noise, Engine engine, Sensor sensor)
+cdef RobustUpdate robust_update_for(gate, noise, Engine engine, Sensor sensor)

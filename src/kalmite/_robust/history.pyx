@@ -20,7 +20,7 @@ cdef enum:
     LARGEST = 64  # states. Beyond that, the fit would stall one step for seconds
 
 
-cdef class Opening:
+cdef class History:
     def __cinit__(self, int n, *_):
         self.n, self.over = n, n > LARGEST
         if self.over:
@@ -144,9 +144,9 @@ cdef class Opening:
         return 0
 
 
-cdef object turned(Opening opening, motions):
+cdef object turned(History history, motions):
     """A copy with each F turned from the kernels' layout to the usual one, or back."""
     other = motions.copy()
-    if opening.work.table.width > 1:
-        other[:, : opening.n] = motions[:, : opening.n].transpose(0, 2, 1)
+    if history.work.table.width > 1:
+        other[:, : history.n] = motions[:, : history.n].transpose(0, 2, 1)
     return other

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from kalmite._bank.distances cimport measure_pack, pack_detections
 from kalmite._bank.tracks cimport aim, lane_of
 from kalmite._base.inputs cimport all_finite, at, data_of, fail, left_out, new_array
-from kalmite._engine.stepper cimport advance, step_cost
+from kalmite._engine.filter_batch cimport advance, step_cost
 from kalmite._isa.pack cimport P_at, copy_lane, low_at, state_size
 from kalmite._isa.table cimport NOT_FINITE, OK, Status
 
@@ -21,19 +21,19 @@ cdef double BRIEF = 2e5
 
 
 @cython.final
-cdef class Crew:
+cdef class BankWorkers:
     """All of a call's changes are made, or none. Its caller must hold the bank's lock."""
 
     def __cinit__(self, Dynamics dynamics not None, Sensor sensor not None, threads):
         cdef int n = dynamics.n
-        self.stepper = Stepper(dynamics, sensor, sensor.m)
-        self.tracks, self.steppers, self.threads = Tracks(self.stepper), [self.stepper], threads
-        self.lane_cost = step_cost(self.stepper.lanes, n, sensor.m)
+        self.filters = FilterBatch(dynamics, sensor, sensor.m)
+        self.tracks, self.batches, self.threads = Tracks(self.filters), [self.filters], threads
+        self.lane_cost = step_cost(self.filters.lanes, n, sensor.m)
         self.careful_cost = 100 + 30.0 * n * sensor.m + 0.5 * n * n * n
 
-    cdef int step(self, const Change *change, Entry z, Entry R) except -1:
+    cdef int step(self, const Overrides *overrides, Entry z, Entry R) except -1:
         """Predict, update or both."""
-        self.task.change, self.task.z, self.task.R, self.task.detections = change, z, R, NULL
+        self.task.overrides, self.task.z, self.task.R, self.task.detections = overrides, z, R, NULL
         self.tracks.reserve_spare()
         try:
             self.run(self.lane_cost)
@@ -46,13 +46,13 @@ cdef class Crew:
 
     cdef int measure(self, z, Entry R, out) except -1:
         """Write to `out` the distances to the rows of z, which all have the same gaps."""
-        cdef int m = self.stepper.pack.m
-        cdef int width = self.stepper.width
+        cdef int m = self.filters.pack.m
+        cdef int width = self.filters.width
         cdef Detections detections = Detections(len(z), data_of(z), NULL, data_of(out))
         packed = new_array(2, detections.count + width, m)
         pack_detections(&detections, m, width, data_of(packed))
         detections.packed = data_of(packed)
-        self.task.change, self.task.R, self.task.detections = NULL, R, &detections
+        self.task.overrides, self.task.R, self.task.detections = NULL, R, &detections
         self.task.z = Entry(detections.z, m, 0)
         self.tracks.reserve_spare()
         return self.run(self.lane_cost + detections.count * (0.5 + 0.15 * m * m / width))
@@ -60,53 +60,53 @@ cdef class Crew:
     cdef int run(self, double cost) except -1:
         """Do the task, which takes about `cost` nanoseconds for each track."""
         cdef Tracks tracks = self.tracks
-        cdef Stepper first = self.stepper
+        cdef FilterBatch first = self.filters
         cost *= tracks.pack_count * tracks.width
         cost += min(tracks.careful, tracks.row_count) * self.careful_cost
         if cost < BRIEF:
             return 0 if self.work(first, 0, tracks.pack_count) else self.complain(first)
         threads, size = plan(tracks.pack_count, cost, self.threads)
-        while len(self.steppers) < threads:
-            self.steppers.append(Stepper(first.dynamics.base, first.sensor.base, first.pack.m))
+        while len(self.batches) < threads:
+            self.batches.append(FilterBatch(first.dynamics.base, first.sensor.base, first.pack.m))
         share(self.piece, tracks.pack_count, threads, size)
         return 0
 
     def piece(self, int thread, Py_ssize_t start, Py_ssize_t stop):
         cdef bint done
-        cdef Stepper stepper = self.steppers[thread]
+        cdef FilterBatch filters = self.batches[thread]
         with nogil:
-            done = self.work(stepper, start, stop)
+            done = self.work(filters, start, stop)
         if not done:
-            self.complain(stepper)
+            self.complain(filters)
 
-    cdef bint work(self, Stepper stepper, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef bint work(self, FilterBatch filters, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Py_ssize_t k
         cdef const Detections *detections = self.task.detections
-        stepper.pack.z, stepper.pack.z_onward = self.task.z.data, self.task.z.onward
-        if not stepper.set_motion(self.task.change):
+        filters.pack.z, filters.pack.z_onward = self.task.z.data, self.task.z.onward
+        if not filters.set_motion(self.task.overrides):
             return False
-        if stepper.pack.z and not stepper.set_sensor(left_out(), self.task.R):
+        if filters.pack.z and not filters.set_sensor(left_out(), self.task.R):
             return False
         for k in range(start, stop):
-            factors = aim(self.tracks, stepper, k)
-            if not (measure_pack(stepper, factors, detections) if detections
-                    else advance(stepper, factors, factors)):
+            factors = aim(self.tracks, filters, k)
+            if not (measure_pack(filters, factors, detections) if detections
+                    else advance(filters, factors, factors)):
                 return False
         return True
 
-    cdef int complain(self, Stepper stepper) except -1:
-        if stepper.row < 0:
-            return stepper.complain("")
+    cdef int complain(self, FilterBatch filters) except -1:
+        if filters.row < 0:
+            return filters.complain("")
         ids = self.tracks.selected_ids()
-        return stepper.complain(f"row {stepper.row} (id {ids[stepper.row]}): ")
+        return filters.complain(f"row {filters.row} (id {ids[filters.row]}): ")
 
     cdef void settle(self, bint keep) noexcept:
         """Keep or discard the factors that the call has made."""
-        for stepper in self.steppers:
+        for filters in self.batches:
             if keep:
-                self.tracks.careful += (<Stepper>stepper).keep()
+                self.tracks.careful += (<FilterBatch>filters).keep()
             else:
-                (<Stepper>stepper).discard()
+                (<FilterBatch>filters).discard()
 
     # ---- Given states. ----
 
@@ -156,9 +156,9 @@ cdef class Crew:
         """Write a slot of `states` from its present x and a row of P."""
         cdef int i
         cdef Status status
-        cdef Stepper stepper = self.stepper
-        cdef int n = stepper.pack.n
-        cdef int width = stepper.width
+        cdef FilterBatch filters = self.filters
+        cdef int n = filters.pack.n
+        cdef int width = filters.width
         cdef const double *x = lane_of(self.tracks, self.tracks.now, slot)
         cdef double *lane = lane_of(self.tracks, states, slot)
         if self.tracks.slots.factors[slot] and self.tracks.slots.factors[slot].unknown:
@@ -167,19 +167,19 @@ cdef class Crew:
                 return 0
         if P.onward and are_variances(at(P, row), n) and not self.tracks.slots.factors[slot]:
             copy_lane(n, x, width, lane, width)
-            copy_lane(low_at(n) - n, stepper.pack.zeros, 0, lane + n * width, width)
+            copy_lane(low_at(n) - n, filters.pack.zeros, 0, lane + n * width, width)
             for i in range(n):
                 lane[P_at(n, i, i) * width] = at(P, row).data[i * (P.size > 1)]
                 lane[(low_at(n) + i) * width] = lane[P_at(n, i, i) * width]
             return 0
-        copy_lane(n, x, width, stepper.engine.now.x, 1)
+        copy_lane(n, x, width, filters.engine.now.x, 1)
         if P.onward or not self.loaded:
-            stepper.engine.now.factored, self.loaded = False, True  # it holds some other track
-            status = stepper.engine.set_P(at(P, row))
+            filters.engine.now.factored, self.loaded = False, True  # it holds some other track
+            status = filters.engine.set_P(at(P, row))
             if status != OK:
                 fail(status, name, f"row {row}: " if P.onward else "")
-        if not stepper.store(stepper.engine.now, lane, self.tracks.slots.factors + slot):
-            stepper.complain("")
+        if not filters.store(filters.engine.now, lane, self.tracks.slots.factors + slot):
+            filters.complain("")
         return 0
 
 

@@ -41,7 +41,7 @@ cdef bint accumulate(int size, const double *term, double *total) noexcept nogil
 
 
 @cython.final
-cdef class Clock:
+cdef class Discretizer:
     """The compiled form of a `Timing`."""
 
     def __init__(self, timing):

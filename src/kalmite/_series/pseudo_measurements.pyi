@@ -6,7 +6,7 @@ def reweigh(
     scales: Array,
     mean: Array,
     spread: Array,
-    stand_in: Array,
+    pseudo: Array,
     R: Array,
     steps: Array,
 ) -> float: ...
