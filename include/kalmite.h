@@ -4623,7 +4623,7 @@ enum {
     KALMITE_RUN_DRIFT, /* the sum of those changes, since the last that did not agree */
     KALMITE_RUN_REJECTED, /* 1 if its last measurement was rejected */
     KALMITE_RUN_CONTESTED, /* 1 if another sensor of its states was taken during the run */
-    KALMITE_RUN_COUPLED, /* 1 if one was taken, or is read with it, whose states correlate with its own at all */
+    KALMITE_RUN_COUPLED, /* 1 if another sensor or component read states that correlate with its own */
     KALMITE_RUN_OPEN, /* 1 while the gate stands open */
     KALMITE_RUN_SHIFT /* n numbers: a change of the state that would explain the innovations */
 };

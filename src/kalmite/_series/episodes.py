@@ -184,7 +184,7 @@ def _glitches(waited: Array, z: Array) -> Mask:
     One jump needs a wait's worth of measurements to be believed, so two need twice as many.
     Nor are the first measurements of all believed, if a jump follows fewer than a wait's worth.
     """
-    glitches, read = np.zeros(len(waited), bool), ~np.isnan(z).all(axis=1)
+    glitches, read = np.zeros(len(waited), bool), np.isfinite(z).sum(axis=1)
     for (first, *others), _, _ in _episodes(waited, glitches, margin=1):
         if others and others[-1].start - first.start <= 2 * (first.stop - first.start):
             glitches[first.start : others[-1].start] = True

@@ -37,7 +37,7 @@ cdef enum:
     RUN_DRIFT  # the sum of those changes, since the last that did not agree
     RUN_REJECTED  # 1 if its last measurement was rejected
     RUN_CONTESTED  # 1 if another sensor of its states was taken during the run
-    RUN_COUPLED  # 1 if one was taken, or is read with it, whose states correlate with its own at all
+    RUN_COUPLED  # 1 if another sensor or component read states that correlate with its own
     RUN_OPEN  # 1 while the gate stands open
     RUN_SHIFT  # n numbers: a change of the state that would explain the innovations
 
