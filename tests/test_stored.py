@@ -55,6 +55,8 @@ def test_stored_pickles(version):
 @pytest.mark.parametrize("name", in_runs())
 def test_a_gate_of_format_1_carries_on_its_run(name):
     """The file holds each of `in_runs` as 0.1.0 pickled it, with what it showed then."""
+    if name == "another h" and not hasattr(np.negative, "__qualname__"):
+        pytest.skip("the file knows its sensor by a name that this NumPy does not give")
     subject, then = pickle.loads((FOLDER / "0.1.0-runs.pickle").read_bytes())[name]
     twin, arguments = in_runs()[name]
     for opened in pickle.loads(subject), pickle.loads(subject).copy():

@@ -183,7 +183,7 @@ def _fixed_dates(days: Any) -> list[Any]:
 
 def _fixed_weekdays(days: Any) -> list[Any]:
     """Such as the month's last Friday, and its third."""
-    mask = np.arange(7) == _usual(_weekday(days))
+    mask = (np.arange(7) == _usual(_weekday(days))).tolist()
     week = _usual(days - _first(days.astype("M8[M]"))) // (7 * _DAY)
     return [
         lambda months: np.busday_offset(_last(months), 0, "backward", mask),
@@ -201,10 +201,10 @@ def _weekly(days: Any) -> Iterator[tuple[float, Move]]:
             move = _by_weekdays(mask)
             explained = np.count_nonzero(move(days[:-1], 1) == days[1:])
             # Against every day, it wins a tie if its days off have come and gone with no reading.
-            off = np.busday_count(days[0], days[-1], ~mask) if not mask.all() else 0
-            seen = off and np.is_busday(days, mask).all() and (np.diff(days) == _DAY).any()
+            off = np.busday_count(days[0], days[-1], (~mask).tolist()) if not mask.all() else 0
+            seen = off and np.is_busday(days, mask.tolist()).all() and (np.diff(days) == _DAY).any()
             yield explained + 0.5 * seen, move
 
 
 def _by_weekdays(mask: Any) -> Move:
-    return lambda start, steps: np.busday_offset(start, steps, "backward", mask)
+    return lambda start, steps: np.busday_offset(start, steps, "backward", mask.tolist())
