@@ -196,15 +196,15 @@ def _weekly(days: Any) -> Iterator[tuple[float, Move]]:
     counts = np.bincount(_weekday(days), minlength=7)
     chances = np.bincount(_weekday(np.arange(days[0], days[-1] + _DAY)), minlength=7)
     usual = (4 * counts > counts.max()) | (chances < 2)
-    for mask in np.arange(7) < 5, usual:
-        if mask.any():
+    for mask in [True] * 5 + [False] * 2, usual.tolist():  # old NumPy takes no array for these
+        if any(mask):
             move = _by_weekdays(mask)
             explained = np.count_nonzero(move(days[:-1], 1) == days[1:])
             # Against every day, it wins a tie if its days off have come and gone with no reading.
-            off = np.busday_count(days[0], days[-1], (~mask).tolist()) if not mask.all() else 0
-            seen = off and np.is_busday(days, mask.tolist()).all() and (np.diff(days) == _DAY).any()
+            off = (days[-1] - days[0]) // _DAY - np.busday_count(days[0], days[-1], mask)
+            seen = off and np.is_busday(days, mask).all() and (np.diff(days) == _DAY).any()
             yield explained + 0.5 * seen, move
 
 
 def _by_weekdays(mask: Any) -> Move:
-    return lambda start, steps: np.busday_offset(start, steps, "backward", mask.tolist())
+    return lambda start, steps: np.busday_offset(start, steps, "backward", mask)

@@ -162,9 +162,10 @@ def _lone(rejected: Mask) -> Mask:
 
 def _episodes(waited: Array, rejected: Mask, margin: int) -> list[_Episode]:
     """Group the runs and nearby rejections. Each has `margin` times its length around it."""
+    if not waited.any():
+        return []
     groups: list[_Episode] = []
-    busy = (waited > 0) | rejected & waited.any()
-    for stop in (np.flatnonzero(busy) + 1).tolist():
+    for stop in (np.flatnonzero((waited > 0) | rejected) + 1).tolist():
         length = int(waited[stop - 1]) or 1
         start = stop - length
         runs = [slice(start, stop)] if waited[stop - 1] else []
