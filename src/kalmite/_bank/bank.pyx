@@ -69,7 +69,7 @@ cdef class Bank:
         self.lock = Lock()
 
     def __init__(self, model, *, threads=None):
-        replace(self, model, new_crew(model, threads))
+        replace(self, model, new_workers(model, threads))
 
     def add(self, x0, P0=None):
         """Start a track at each row of `x0`, (tracks, n), and return their ids.
@@ -270,12 +270,12 @@ cdef class Bank:
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
-        cdef BankWorkers workers = new_crew(saved["model"], saved["threads"])
+        cdef BankWorkers workers = new_workers(saved["model"], saved["threads"])
         workers.tracks.load(saved, workers.filters)
         replace(self, saved["model"], workers)
 
 
-cdef BankWorkers new_crew(model, threads):
+cdef BankWorkers new_workers(model, threads):
     return BankWorkers(require_model(model)._dynamics, model._sensor, checked_threads(threads))
 
 
@@ -309,7 +309,7 @@ cdef inline void leave(Bank bank, BankWorkers workers) noexcept:
 
 
 cdef int drop_call(BankWorkers workers) except -1:
-    """Forget a call that a fork cut short. It has changed no track, but its steppers are in use."""
+    """Forget a call that a fork cut short. It has changed no track, but its batches are in use."""
     cdef BankWorkers fresh = BankWorkers(workers.filters.dynamics.base, workers.filters.sensor.base,
                                          workers.threads)
     workers.tracks.unselect()

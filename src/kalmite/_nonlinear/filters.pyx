@@ -24,7 +24,7 @@ cnp.import_array()
 
 
 cdef class NonlinearFilter(OnlineFilter):
-    """What the extended and unscented filters share: all but how their `Linearizer` linearise.
+    """What the extended and unscented filters share: all but how their `Linearizer` is set up.
 
     The user's functions run in the middle of a call. So a call holds a lock, and the filter takes
     its outcome only once the last of them has returned.
@@ -251,7 +251,7 @@ cdef inline Entry covariance_entry(Q, int n) except *:
 
 
 cdef int conclude(NonlinearFilter kf, Engine engine) except -1:
-    """Update an engine with the reading that the halves expect, and make it the filter's own."""
+    """Update an engine with the reading that the linearizer expects, and make it the filter's."""
     cdef Linearizer linearizer = kf.linearizer
     linearizer.observe(kf, engine)
     if kf.robust is not None:

@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
     model: NonlinearModel
     arguments: dict[str, Any]  # for f and h, on every row
-    points: tuple[float, ...] = ()  # the `Linearizer` of an unscented filter take these
+    points: tuple[float, ...] = ()  # the `Linearizer` of an unscented filter takes these
     z: Any = None  # (rows, m), or (series, rows, m)
     u: Any = None
     Q: Any = None
@@ -53,9 +53,8 @@ class Run(NamedTuple):
 class Linearised:
     """A `Result`'s source. The filter runs once, and the linear passes follow its trail."""
 
-    filtering: Passes | None = (
-        None  # where a gate makes the filter's job differ from the smoother's
-    )
+    # Set where a gate makes the filter's job differ from the smoother's.
+    filtering: Passes | None = None
 
     def __init__(self, run: Run, smooth: bool = False) -> None:
         self.run, self.smooth = run, smooth
@@ -102,9 +101,8 @@ class Linearised:
         return _onward(self.run, self.end, steps, self.z.shape[1], given)
 
     def _follow_trail(self, names: Sequence[str]) -> dict[str, Any]:
-        found = (self.passes if names[0] in SMOOTHED else self.filtering or self.passes).compute(
-            names
-        )
+        passes = self.passes if names[0] in SMOOTHED else self.filtering or self.passes
+        found = passes.compute(names)
         if "x" in found:
             angles = list(self.run.model.state_angles)
             turns = np.round(found["x"][:, angles] / (2 * np.pi))

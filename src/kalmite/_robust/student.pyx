@@ -272,8 +272,8 @@ cdef class Student(RobustUpdate):
                 max(posterior.variance - lean * posterior.covariance, 0.0) * second[0] ** 2)
             motion.rank, motion.G = 1, self.identity
         else:
-            w[0], w[1] = posterior.t_variance, max(posterior.variance - lean * posterior.covariance,
-                                                   0.0)
+            w[0] = posterior.t_variance
+            w[1] = max(posterior.variance - lean * posterior.covariance, 0.0)
         if not (isfinite(posterior.variance) and isfinite(posterior.t_variance)):
             return OVERFLOW
         status = attempt(self.work, &motion, NULL)

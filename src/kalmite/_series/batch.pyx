@@ -38,7 +38,7 @@ cdef class SeriesBatch:
     """Filters or smooths z, (series, rows, m), into the x and P of `arrays`, if it has them.
 
     `job` is that of any one series. u is None, or (series, rows, k) to take the place of the job's.
-    `clear` the lanes, `start_lane` series from lane 0 on, and `filter_to` them. One thread uses it.
+    Call `clear`, then `start_lane` from lane 0 on, then `filter_to`. One thread uses it.
     """
 
     def __init__(self, job, z, u, dict arrays, bint smooth=False):
@@ -154,9 +154,8 @@ cdef class SeriesBatch:
         cdef Overrides overrides = self.log.overrides
         if load_motion(self.log, row) != OK:
             return False
-        overrides.F, overrides.Q, overrides.B = at(overrides.F, row), at(overrides.Q,
-                                                                         row), at(overrides.B, row)
-        overrides.u = at(overrides.u, row)
+        overrides.F, overrides.Q = at(overrides.F, row), at(overrides.Q, row)
+        overrides.B, overrides.u = at(overrides.B, row), at(overrides.u, row)
         if self.u:
             overrides.u.data = self.u + row * overrides.u.size
             overrides.u.onward = self.spacing * overrides.u.size
@@ -217,8 +216,8 @@ cdef class SeriesBatch:
         if not careful:
             memset(backward.adjoint, 0, (n + 1) * stride * sizeof(double))
             for i in range(n + 1):
-                copy_lane(n, pack.later + i * n * width + lane, width, backward.adjoint
-                          + i * stride, 1)
+                copy_lane(n, pack.later + i * n * width + lane, width,
+                          backward.adjoint + i * stride, 1)
             self.start.table.to_information(n, &row.belief, backward.adjoint, &backward.later)
         self.belief_of(lane, filtered)
         backward.quick = False
