@@ -299,11 +299,11 @@ KALMITE_SHARED void kalmite_divide_float(int length, const float *u, float d, fl
     }
 }
 
-/* v -= a u. */
-KALMITE_SHARED void kalmite_subtract_float(int length, float a, const float *u, float *v)
+/* v += a u. */
+KALMITE_SHARED void kalmite_axpy_float(int length, float a, const float *u, float *v)
 {
     for (int k = 0; k < length; k++) {
-        v[k] -= a * u[k];
+        v[k] += a * u[k];
     }
 }
 
@@ -345,7 +345,7 @@ KALMITE_SHARED int kalmite_pivoted_ldl_float(int n, const float *C, float *work,
         }
         for (int i = 0; i < n; i++) {
             if (g[i] != 0.0f) {
-                kalmite_subtract_float(n, w[rank] * g[i], g, rest + i * n);
+                kalmite_axpy_float(n, -w[rank] * g[i], g, rest + i * n);
             }
         }
         rank += 1;
@@ -387,7 +387,7 @@ KALMITE_SHARED void kalmite_mix_column_float(int n, int count, int j, const floa
     kalmite_clear_float(j + 1, out);
     for (int k = 0; k < count; k++) {
         if (w[k] * A[k * n + j] != 0.0f) {
-            kalmite_subtract_float(j + 1, -(w[k] * A[k * n + j]), A + k * n, out);
+            kalmite_axpy_float(j + 1, w[k] * A[k * n + j], A + k * n, out);
         }
     }
 }
@@ -526,11 +526,11 @@ KALMITE_SHARED void kalmite_divide_double(int length, const double *u, double d,
     }
 }
 
-/* v -= a u. */
-KALMITE_SHARED void kalmite_subtract_double(int length, double a, const double *u, double *v)
+/* v += a u. */
+KALMITE_SHARED void kalmite_axpy_double(int length, double a, const double *u, double *v)
 {
     for (int k = 0; k < length; k++) {
-        v[k] -= a * u[k];
+        v[k] += a * u[k];
     }
 }
 
@@ -573,7 +573,7 @@ KALMITE_SHARED int kalmite_pivoted_ldl_double(int n, const double *C, double *wo
         }
         for (int i = 0; i < n; i++) {
             if (g[i] != 0.0) {
-                kalmite_subtract_double(n, w[rank] * g[i], g, rest + i * n);
+                kalmite_axpy_double(n, -w[rank] * g[i], g, rest + i * n);
             }
         }
         rank += 1;
@@ -615,7 +615,7 @@ KALMITE_SHARED void kalmite_mix_column_double(int n, int count, int j, const dou
     kalmite_clear_double(j + 1, out);
     for (int k = 0; k < count; k++) {
         if (w[k] * A[k * n + j] != 0.0) {
-            kalmite_subtract_double(j + 1, -(w[k] * A[k * n + j]), A + k * n, out);
+            kalmite_axpy_double(j + 1, w[k] * A[k * n + j], A + k * n, out);
         }
     }
 }
@@ -774,20 +774,20 @@ KALMITE_INLINE float kalmite_squared_float(float v)
 }
 
 /* The variance beside which a state's rounding errors are measured. */
-KALMITE_INLINE float kalmite_error_scale_float(float peak, float high)
+KALMITE_INLINE float kalmite_error_scale_float(float peak, float highest)
 {
-    return high + kalmite_squared_float(1e-6f * peak);
+    return highest + kalmite_squared_float(1e-6f * peak);
 }
 
 /* Whether rounding could explain all of h' P h + r. */
 KALMITE_SHARED int kalmite_is_faint_float(int n, const float *h, float r, const float *U,
-                                          const float *D, const float *peak, const float *high)
+                                          const float *D, const float *peak, const float *highest)
 {
     float noise = 0.0f;
     for (int k = 0; k < n; k++) {
         if (h[k] != 0.0f) {
             noise += kalmite_squared_float(KALMITE_NOISE_float * h[k]) *
-                kalmite_error_scale_float(peak[k], high[k]);
+                kalmite_error_scale_float(peak[k], highest[k]);
         }
     }
     for (int k = n - 1; k >= 0; k--) {
@@ -806,8 +806,8 @@ KALMITE_SHARED int kalmite_is_faint_float(int n, const float *h, float r, const 
    The angle is taken with each state in its own scale. Returns h' P h for the rows that are
    seen. */
 KALMITE_SHARED float kalmite_keep_seen_float(int n, const float *h, float angle, const float *U,
-                                             const float *D, const float *peak, const float *high,
-                                             float *seen)
+                                             const float *D, const float *peak,
+                                             const float *highest, float *seen)
 {
     float f, u_length;
     float h_length = 0.0f;
@@ -815,7 +815,7 @@ KALMITE_SHARED float kalmite_keep_seen_float(int n, const float *h, float angle,
     const float *u;
     for (int i = 0; i < n; i++) {
         if (h[i] != 0.0f) {
-            h_length += h[i] * kalmite_error_scale_float(peak[i], high[i]) * h[i];
+            h_length += h[i] * kalmite_error_scale_float(peak[i], highest[i]) * h[i];
         }
     }
     for (int k = 0; k < n; k++) {
@@ -825,7 +825,7 @@ KALMITE_SHARED float kalmite_keep_seen_float(int n, const float *h, float angle,
         for (int i = 0; i < k + 1; i++) {
             if (u[i] != 0.0f) {
                 f += h[i] * u[i];
-                u_length += u[i] / kalmite_error_scale_float(peak[i], high[i]) * u[i];
+                u_length += u[i] / kalmite_error_scale_float(peak[i], highest[i]) * u[i];
             }
         }
         seen[k] = kalmite_squared_float(f / angle) > h_length * u_length ? D[k] : 0.0f;
@@ -887,7 +887,7 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
             /* as Joseph's form does, put back what cancelled */
             if (r > 0.0f && before > KALMITE_GROWTH_float * r) {
                 error = kalmite_project_float(length, h, u, tolerance) - f * (r / before);
-                kalmite_subtract_float(length, error / (before - r), gain, u);
+                kalmite_axpy_float(length, -error / (before - r), gain, u);
             }
             kalmite_cancel_float(length, -D[j] * f, work, tolerance, gain);
             D[j] *= before / s;
@@ -907,7 +907,7 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
    rounding, from which the update finds the gain that damps them. */
 KALMITE_SHARED float kalmite_ud_update_faint_float(int n, const float *h, float r, float z,
                                                    float *work, float *x, float *U, float *D,
-                                                   const float *peak, const float *high,
+                                                   const float *peak, const float *highest,
                                                    float *gain, float *s)
 {
     float y = z - kalmite_inner_float(n, h, x, -0.0f);
@@ -916,7 +916,7 @@ KALMITE_SHARED float kalmite_ud_update_faint_float(int n, const float *h, float 
     float variance;
     int repeats;
     kalmite_clear_float(n, seen);
-    variance = r + kalmite_keep_seen_float(n, h, KALMITE_NOISE_float, U, D, peak, high, seen);
+    variance = r + kalmite_keep_seen_float(n, h, KALMITE_NOISE_float, U, D, peak, highest, seen);
     for (int k = 0; k < n; k++) {
         size += KALMITE_MAGNITUDE_float(h[k]) * peak[k];
     }
@@ -941,46 +941,46 @@ KALMITE_SHARED float kalmite_ud_update_faint_float(int n, const float *h, float 
                                           peak[k]);
             }
         }
-        kalmite_keep_seen_float(n, h, KALMITE_GLANCE_float, U, D, peak, high, seen);
+        kalmite_keep_seen_float(n, h, KALMITE_GLANCE_float, U, D, peak, highest, seen);
         r += kalmite_squared_float(0.1f * KALMITE_ROUNDING_float * KALMITE_ROUNDING_float * size);
     }
-    kalmite_subtract_float(n, 1.0f, seen, D);
+    kalmite_axpy_float(n, -1.0f, seen, D);
     s[0] = kalmite_update_factors_float(n, n, 1, h, r, KALMITE_ROUNDING_float, work, U, seen, gain);
-    kalmite_subtract_float(n, -1.0f, seen, D);
+    kalmite_axpy_float(n, 1.0f, seen, D);
     if (repeats) {
         s[0] = 0.0f;
     }
-    kalmite_subtract_float(n, -y, gain, x);
+    kalmite_axpy_float(n, y, gain, x);
     return s[0] != 0.0f ? y / s[0] * y : 0.0f;
 }
 
-/* `update_one` on factors, which also stores the gain. work holds two rows.
+/* `update_component` on factors, which also stores the gain. work holds two rows.
 
    `exact` says that r may be too small to cover rounding. An exact reading of what is known
    exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
 KALMITE_SHARED float kalmite_ud_update_float(int n, const float *h, float r, float z, int exact,
                                              float *work, float *x, float *U, float *D, float *peak,
-                                             const float *high, float *gain, float *s)
+                                             const float *highest, float *gain, float *s)
 {
     float y;
     if (exact) {
         kalmite_note_peaks_float(n, x, peak);
-        if (kalmite_is_faint_float(n, h, r, U, D, peak, high)) {
-            return kalmite_ud_update_faint_float(n, h, r, z, work, x, U, D, peak, high, gain, s);
+        if (kalmite_is_faint_float(n, h, r, U, D, peak, highest)) {
+            return kalmite_ud_update_faint_float(n, h, r, z, work, x, U, D, peak, highest, gain, s);
         }
     }
     y = z - kalmite_inner_float(n, h, x, -0.0f);
     s[0] = kalmite_update_factors_float(n, n, 1, h, r, KALMITE_ROUNDING_float, work, U, D, gain);
-    kalmite_subtract_float(n, -y, gain, x);
+    kalmite_axpy_float(n, y, gain, x);
     return s[0] != 0.0f ? y / s[0] * y : 0.0f;
 }
 
 /* Whether P is still what `remember` saw. */
-KALMITE_SHARED int kalmite_is_remembered_float(int n, const float *P, const float *low,
+KALMITE_SHARED int kalmite_is_remembered_float(int n, const float *P, const float *lowest,
                                                const float *U)
 {
     for (int i = 0; i < n; i++) {
-        if (P[i * n + i] != low[i]) {
+        if (P[i * n + i] != lowest[i]) {
             return 0;
         }
         for (int j = 0; j < i; j++) {
@@ -1047,7 +1047,7 @@ KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float
    `step` apart. work holds one row. */
 KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *q, int step,
                                               const float *x, const float *P, float *work,
-                                              float *peak, float *high)
+                                              float *peak, float *highest)
 {
     float a, size, passed;
     kalmite_clear_float(n, work);
@@ -1065,19 +1065,19 @@ KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float
                 if (a != 0.0f) {
                     size += KALMITE_MAGNITUDE_float(a * x[k]);
                     if (P[k * n + k] != 0.0f) {
-                        passed += a * high[k] * a;
+                        passed += a * highest[k] * a;
                     }
                 }
             }
-            if (P[i * n + i] == 0.0f && passed < high[i]) {
-                high[i] = passed > KALMITE_TINY_float ? passed : KALMITE_TINY_float;
+            if (P[i * n + i] == 0.0f && passed < highest[i]) {
+                highest[i] = passed > KALMITE_TINY_float ? passed : KALMITE_TINY_float;
             }
         }
         if (size > peak[i]) {
             peak[i] = size;
         }
-        if (work[i] + q[i * step] > high[i]) {
-            high[i] = work[i] + q[i * step];
+        if (work[i] + q[i * step] > highest[i]) {
+            highest[i] = work[i] + q[i * step];
         }
     }
 }
@@ -1111,11 +1111,11 @@ KALMITE_SHARED void kalmite_ud_to_covariance_float(int n, const float *U, const 
     kalmite_mirror_float(n, P);
 }
 
-/* Keep a copy of P: its diagonal in `low`, and the rest in the free half of U. */
-KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *low, float *U)
+/* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
+KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *lowest, float *U)
 {
     for (int i = 0; i < n; i++) {
-        low[i] = P[i * n + i];
+        lowest[i] = P[i * n + i];
         for (int j = 0; j < i; j++) {
             U[j * n + i] = P[i * n + j];
         }
@@ -1125,53 +1125,53 @@ KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *low, fl
 /* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
    reading of it needs. */
 KALMITE_SHARED int kalmite_was_pinned_float(int n, const float *x, const float *P,
-                                            const float *high)
+                                            const float *highest)
 {
     for (int i = 0; i < n; i++) {
-        if (P[i * n + i] == 0.0f && high[i] > 0.0f && x[i] != 0.0f) {
+        if (P[i * n + i] == 0.0f && highest[i] > 0.0f && x[i] != 0.0f) {
             return 1;
         }
     }
     return 0;
 }
 
-/* The `risk` of these readings, where there is nowhere to keep their `sensitivity`. */
+/* The `update_error_gain` of these readings, where there is nowhere to keep their `sensitivity`. */
 KALMITE_SHARED float kalmite_exposure_float(int n, int m, const float *H, const float *r,
                                             const float *P)
 {
     float precision;
-    float danger = -0.0f;
+    float error_gain = -0.0f;
     for (int i = 0; i < m; i++) {
         precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
         for (int k = 0; k < n; k++) {
-            danger =
-                kalmite_add_product_float(danger, precision * H[i * n + k] * H[i * n + k],
+            error_gain =
+                kalmite_add_product_float(error_gain, precision * H[i * n + k] * H[i * n + k],
                                           P[k * n + k]);
         }
     }
-    return danger;
+    return error_gain;
 }
 
 /* How many times its rounding errors plain P would feel, after a step with these m readings.
 
    P must hold the smallest of its factors with digits to spare, the more so in a gap. */
-KALMITE_SHARED float kalmite_strain_float(int n, int m, const float *r, const float *z,
-                                          const float *s, const float *P, const float *D)
+KALMITE_SHARED float kalmite_factor_error_gain_float(int n, int m, const float *r, const float *z,
+                                                     const float *s, const float *P, const float *D)
 {
-    float danger = 0.0f;
+    float error_gain = 0.0f;
     float margin = KALMITE_GROWTH_float;
     for (int i = 0; i < m; i++) {
         if (KALMITE_IS_READ(z[i])) {
-            danger += s[i] / r[i];
+            error_gain += s[i] / r[i];
             margin = 1.0f;
         }
     }
     for (int i = 0; i < n; i++) {
         if (P[i * n + i] > 0.0f) {
-            danger += margin * P[i * n + i] / D[i];
+            error_gain += margin * P[i * n + i] / D[i];
         }
     }
-    return danger;
+    return error_gain;
 }
 
 /* Store row j of L^-1 above the diagonal in column j. Returns the variance of its terms. */
@@ -1343,7 +1343,7 @@ KALMITE_INLINE float kalmite_take_float(int n, const float *h, float r, float z,
         kalmite_correct_carried_float(n, h, y, gain, before, x, high + n);
     }
     if (*s > KALMITE_GROWTH_float * r) {
-        kalmite_subtract_float(n, kalmite_inner_float(n, h, x, -z) + y * (r / *s), gain, x);
+        kalmite_axpy_float(n, -kalmite_inner_float(n, h, x, -z) - y * (r / *s), gain, x);
     }
     return nis;
 }
@@ -1422,7 +1422,8 @@ KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *ca
     *form = KALMITE_FACTORED;
     if (may_leave && !exact && !kalmite_was_pinned_float(n, x, P, high)) {
         const float danger = kalmite_exposure_float(n, m, call->H, r, P);
-        if (danger + kalmite_strain_float(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_float) {
+        if (danger +
+            kalmite_factor_error_gain_float(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_float) {
             *form = KALMITE_PLAIN;
         }
     }
@@ -1538,20 +1539,21 @@ KALMITE_INLINE double kalmite_squared_double(double v)
 }
 
 /* The variance beside which a state's rounding errors are measured. */
-KALMITE_INLINE double kalmite_error_scale_double(double peak, double high)
+KALMITE_INLINE double kalmite_error_scale_double(double peak, double highest)
 {
-    return high + kalmite_squared_double(1e-6 * peak);
+    return highest + kalmite_squared_double(1e-6 * peak);
 }
 
 /* Whether rounding could explain all of h' P h + r. */
 KALMITE_SHARED int kalmite_is_faint_double(int n, const double *h, double r, const double *U,
-                                           const double *D, const double *peak, const double *high)
+                                           const double *D, const double *peak,
+                                           const double *highest)
 {
     double noise = 0.0;
     for (int k = 0; k < n; k++) {
         if (h[k] != 0.0) {
             noise += kalmite_squared_double(KALMITE_NOISE_double * h[k]) *
-                kalmite_error_scale_double(peak[k], high[k]);
+                kalmite_error_scale_double(peak[k], highest[k]);
         }
     }
     for (int k = n - 1; k >= 0; k--) {
@@ -1571,7 +1573,7 @@ KALMITE_SHARED int kalmite_is_faint_double(int n, const double *h, double r, con
    seen. */
 KALMITE_SHARED double kalmite_keep_seen_double(int n, const double *h, double angle,
                                                const double *U, const double *D, const double *peak,
-                                               const double *high, double *seen)
+                                               const double *highest, double *seen)
 {
     double f, u_length;
     double h_length = 0.0;
@@ -1579,7 +1581,7 @@ KALMITE_SHARED double kalmite_keep_seen_double(int n, const double *h, double an
     const double *u;
     for (int i = 0; i < n; i++) {
         if (h[i] != 0.0) {
-            h_length += h[i] * kalmite_error_scale_double(peak[i], high[i]) * h[i];
+            h_length += h[i] * kalmite_error_scale_double(peak[i], highest[i]) * h[i];
         }
     }
     for (int k = 0; k < n; k++) {
@@ -1589,7 +1591,7 @@ KALMITE_SHARED double kalmite_keep_seen_double(int n, const double *h, double an
         for (int i = 0; i < k + 1; i++) {
             if (u[i] != 0.0) {
                 f += h[i] * u[i];
-                u_length += u[i] / kalmite_error_scale_double(peak[i], high[i]) * u[i];
+                u_length += u[i] / kalmite_error_scale_double(peak[i], highest[i]) * u[i];
             }
         }
         seen[k] = kalmite_squared_double(f / angle) > h_length * u_length ? D[k] : 0.0;
@@ -1651,7 +1653,7 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
             /* as Joseph's form does, put back what cancelled */
             if (r > 0.0 && before > KALMITE_GROWTH_double * r) {
                 error = kalmite_project_double(length, h, u, tolerance) - f * (r / before);
-                kalmite_subtract_double(length, error / (before - r), gain, u);
+                kalmite_axpy_double(length, -error / (before - r), gain, u);
             }
             kalmite_cancel_double(length, -D[j] * f, work, tolerance, gain);
             D[j] *= before / s;
@@ -1671,7 +1673,7 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
    rounding, from which the update finds the gain that damps them. */
 KALMITE_SHARED double kalmite_ud_update_faint_double(int n, const double *h, double r, double z,
                                                      double *work, double *x, double *U, double *D,
-                                                     const double *peak, const double *high,
+                                                     const double *peak, const double *highest,
                                                      double *gain, double *s)
 {
     double y = z - kalmite_inner_double(n, h, x, -0.0);
@@ -1680,7 +1682,7 @@ KALMITE_SHARED double kalmite_ud_update_faint_double(int n, const double *h, dou
     double variance;
     int repeats;
     kalmite_clear_double(n, seen);
-    variance = r + kalmite_keep_seen_double(n, h, KALMITE_NOISE_double, U, D, peak, high, seen);
+    variance = r + kalmite_keep_seen_double(n, h, KALMITE_NOISE_double, U, D, peak, highest, seen);
     for (int k = 0; k < n; k++) {
         size += KALMITE_MAGNITUDE_double(h[k]) * peak[k];
     }
@@ -1705,48 +1707,49 @@ KALMITE_SHARED double kalmite_ud_update_faint_double(int n, const double *h, dou
                                            peak[k]);
             }
         }
-        kalmite_keep_seen_double(n, h, KALMITE_GLANCE_double, U, D, peak, high, seen);
+        kalmite_keep_seen_double(n, h, KALMITE_GLANCE_double, U, D, peak, highest, seen);
         r += kalmite_squared_double(0.1 * KALMITE_ROUNDING_double * KALMITE_ROUNDING_double * size);
     }
-    kalmite_subtract_double(n, 1.0, seen, D);
+    kalmite_axpy_double(n, -1.0, seen, D);
     s[0] =
         kalmite_update_factors_double(n, n, 1, h, r, KALMITE_ROUNDING_double, work, U, seen, gain);
-    kalmite_subtract_double(n, -1.0, seen, D);
+    kalmite_axpy_double(n, 1.0, seen, D);
     if (repeats) {
         s[0] = 0.0;
     }
-    kalmite_subtract_double(n, -y, gain, x);
+    kalmite_axpy_double(n, y, gain, x);
     return s[0] != 0.0 ? y / s[0] * y : 0.0;
 }
 
-/* `update_one` on factors, which also stores the gain. work holds two rows.
+/* `update_component` on factors, which also stores the gain. work holds two rows.
 
    `exact` says that r may be too small to cover rounding. An exact reading of what is known
    exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
 KALMITE_SHARED double kalmite_ud_update_double(int n, const double *h, double r, double z,
                                                int exact, double *work, double *x, double *U,
-                                               double *D, double *peak, const double *high,
+                                               double *D, double *peak, const double *highest,
                                                double *gain, double *s)
 {
     double y;
     if (exact) {
         kalmite_note_peaks_double(n, x, peak);
-        if (kalmite_is_faint_double(n, h, r, U, D, peak, high)) {
-            return kalmite_ud_update_faint_double(n, h, r, z, work, x, U, D, peak, high, gain, s);
+        if (kalmite_is_faint_double(n, h, r, U, D, peak, highest)) {
+            return kalmite_ud_update_faint_double(n, h, r, z, work, x, U, D, peak, highest, gain,
+                                                  s);
         }
     }
     y = z - kalmite_inner_double(n, h, x, -0.0);
     s[0] = kalmite_update_factors_double(n, n, 1, h, r, KALMITE_ROUNDING_double, work, U, D, gain);
-    kalmite_subtract_double(n, -y, gain, x);
+    kalmite_axpy_double(n, y, gain, x);
     return s[0] != 0.0 ? y / s[0] * y : 0.0;
 }
 
 /* Whether P is still what `remember` saw. */
-KALMITE_SHARED int kalmite_is_remembered_double(int n, const double *P, const double *low,
+KALMITE_SHARED int kalmite_is_remembered_double(int n, const double *P, const double *lowest,
                                                 const double *U)
 {
     for (int i = 0; i < n; i++) {
-        if (P[i * n + i] != low[i]) {
+        if (P[i * n + i] != lowest[i]) {
             return 0;
         }
         for (int j = 0; j < i; j++) {
@@ -1813,7 +1816,7 @@ KALMITE_SHARED void kalmite_add_column_squares_double(int n, double a, const dou
    `step` apart. work holds one row. */
 KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *q, int step,
                                                const double *x, const double *P, double *work,
-                                               double *peak, double *high)
+                                               double *peak, double *highest)
 {
     double a, size, passed;
     kalmite_clear_double(n, work);
@@ -1831,19 +1834,19 @@ KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const dou
                 if (a != 0.0) {
                     size += KALMITE_MAGNITUDE_double(a * x[k]);
                     if (P[k * n + k] != 0.0) {
-                        passed += a * high[k] * a;
+                        passed += a * highest[k] * a;
                     }
                 }
             }
-            if (P[i * n + i] == 0.0 && passed < high[i]) {
-                high[i] = passed > KALMITE_TINY_double ? passed : KALMITE_TINY_double;
+            if (P[i * n + i] == 0.0 && passed < highest[i]) {
+                highest[i] = passed > KALMITE_TINY_double ? passed : KALMITE_TINY_double;
             }
         }
         if (size > peak[i]) {
             peak[i] = size;
         }
-        if (work[i] + q[i * step] > high[i]) {
-            high[i] = work[i] + q[i * step];
+        if (work[i] + q[i * step] > highest[i]) {
+            highest[i] = work[i] + q[i * step];
         }
     }
 }
@@ -1877,11 +1880,11 @@ KALMITE_SHARED void kalmite_ud_to_covariance_double(int n, const double *U, cons
     kalmite_mirror_double(n, P);
 }
 
-/* Keep a copy of P: its diagonal in `low`, and the rest in the free half of U. */
-KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *low, double *U)
+/* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
+KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *lowest, double *U)
 {
     for (int i = 0; i < n; i++) {
-        low[i] = P[i * n + i];
+        lowest[i] = P[i * n + i];
         for (int j = 0; j < i; j++) {
             U[j * n + i] = P[i * n + j];
         }
@@ -1891,53 +1894,54 @@ KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *low,
 /* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
    reading of it needs. */
 KALMITE_SHARED int kalmite_was_pinned_double(int n, const double *x, const double *P,
-                                             const double *high)
+                                             const double *highest)
 {
     for (int i = 0; i < n; i++) {
-        if (P[i * n + i] == 0.0 && high[i] > 0.0 && x[i] != 0.0) {
+        if (P[i * n + i] == 0.0 && highest[i] > 0.0 && x[i] != 0.0) {
             return 1;
         }
     }
     return 0;
 }
 
-/* The `risk` of these readings, where there is nowhere to keep their `sensitivity`. */
+/* The `update_error_gain` of these readings, where there is nowhere to keep their `sensitivity`. */
 KALMITE_SHARED double kalmite_exposure_double(int n, int m, const double *H, const double *r,
                                               const double *P)
 {
     double precision;
-    double danger = -0.0;
+    double error_gain = -0.0;
     for (int i = 0; i < m; i++) {
         precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
         for (int k = 0; k < n; k++) {
-            danger =
-                kalmite_add_product_double(danger, precision * H[i * n + k] * H[i * n + k],
+            error_gain =
+                kalmite_add_product_double(error_gain, precision * H[i * n + k] * H[i * n + k],
                                            P[k * n + k]);
         }
     }
-    return danger;
+    return error_gain;
 }
 
 /* How many times its rounding errors plain P would feel, after a step with these m readings.
 
    P must hold the smallest of its factors with digits to spare, the more so in a gap. */
-KALMITE_SHARED double kalmite_strain_double(int n, int m, const double *r, const double *z,
-                                            const double *s, const double *P, const double *D)
+KALMITE_SHARED double kalmite_factor_error_gain_double(int n, int m, const double *r,
+                                                       const double *z, const double *s,
+                                                       const double *P, const double *D)
 {
-    double danger = 0.0;
+    double error_gain = 0.0;
     double margin = KALMITE_GROWTH_double;
     for (int i = 0; i < m; i++) {
         if (KALMITE_IS_READ(z[i])) {
-            danger += s[i] / r[i];
+            error_gain += s[i] / r[i];
             margin = 1.0;
         }
     }
     for (int i = 0; i < n; i++) {
         if (P[i * n + i] > 0.0) {
-            danger += margin * P[i * n + i] / D[i];
+            error_gain += margin * P[i * n + i] / D[i];
         }
     }
-    return danger;
+    return error_gain;
 }
 
 /* Store row j of L^-1 above the diagonal in column j. Returns the variance of its terms. */
@@ -2109,7 +2113,7 @@ KALMITE_INLINE double kalmite_take_double(int n, const double *h, double r, doub
         kalmite_correct_carried_double(n, h, y, gain, before, x, high + n);
     }
     if (*s > KALMITE_GROWTH_double * r) {
-        kalmite_subtract_double(n, kalmite_inner_double(n, h, x, -z) + y * (r / *s), gain, x);
+        kalmite_axpy_double(n, -kalmite_inner_double(n, h, x, -z) - y * (r / *s), gain, x);
     }
     return nis;
 }
@@ -2188,7 +2192,8 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
     *form = KALMITE_FACTORED;
     if (may_leave && !exact && !kalmite_was_pinned_double(n, x, P, high)) {
         const double danger = kalmite_exposure_double(n, m, call->H, r, P);
-        if (danger + kalmite_strain_double(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_double) {
+        if (danger +
+            kalmite_factor_error_gain_double(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_double) {
             *form = KALMITE_PLAIN;
         }
     }
@@ -2271,32 +2276,32 @@ KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call)
    copy, which is kept only if it is sure to have kept its digits. The kernels come in two styles:
    "flat" unrolls every loop, and "sized" only the hottest. Only R's diagonal is read. */
 
-KALMITE_INLINE float kalmite_growth_sized_float(int n, const float *low, const float *P,
-                                                const float *P_next, float *low_next)
+KALMITE_INLINE float kalmite_growth_alarm_sized_float(int n, const float *lowest, const float *P,
+                                                      const float *P_next, float *lowest_next)
 {
     float alarm = 0.0f;
-    float before, after, lowest;
+    float before, after, least;
     for (int i = 0; i < n; i++) {
         before = P[i * n + i];
         after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_float * low_next[i] < after ? KALMITE_LIMIT_float : alarm;
+        least = before < lowest[i] ? before : lowest[i];
+        lowest_next[i] = after < least ? after : least;
+        alarm = KALMITE_GROWTH_float * lowest_next[i] < after ? KALMITE_LIMIT_float : alarm;
     }
     return alarm;
 }
 
-KALMITE_INLINE float kalmite_growth_flat_float(int n, const float *low, const float *P,
-                                               const float *P_next, float *low_next)
+KALMITE_INLINE float kalmite_growth_alarm_flat_float(int n, const float *lowest, const float *P,
+                                                     const float *P_next, float *lowest_next)
 {
     float alarm = 0.0f;
-    float before, after, lowest;
+    float before, after, least;
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         before = P[i * n + i];
         after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_float * low_next[i] < after ? KALMITE_LIMIT_float : alarm;
+        least = before < lowest[i] ? before : lowest[i];
+        lowest_next[i] = after < least ? after : least;
+        alarm = KALMITE_GROWTH_float * lowest_next[i] < after ? KALMITE_LIMIT_float : alarm;
     }
     return alarm;
 }
@@ -2319,7 +2324,7 @@ KALMITE_INLINE void kalmite_diagonal_flat_float(int n, const float *A, float *ou
 KALMITE_INLINE int kalmite_has_grown_sized_float(int n, const float *P, const float *P_next,
                                                  float *work, float *low)
 {
-    if (kalmite_growth_sized_float(n, low, P, P_next, work) > 0) {
+    if (kalmite_growth_alarm_sized_float(n, low, P, P_next, work) > 0) {
         return 1;
     }
     kalmite_copy_float(n, work, low);
@@ -2333,7 +2338,7 @@ KALMITE_INLINE int kalmite_has_grown_flat_float(int n, const float *P, const flo
 {
     float variances[16];
     if (n <= 4) {
-        if (kalmite_growth_flat_float(n, low, P, P_next, work) > 0) {
+        if (kalmite_growth_alarm_flat_float(n, low, P, P_next, work) > 0) {
             return 1;
         }
         kalmite_copy_flat_float(n, work, low);
@@ -2342,7 +2347,7 @@ KALMITE_INLINE int kalmite_has_grown_flat_float(int n, const float *P, const flo
     kalmite_diagonal_flat_float(n, P_next, variances);
     for (int i = 0; i < n; i++) {
         float *variance = variances + i;
-        if (kalmite_growth_flat_float(1, low + i, P + i * (n + 1), variance, variance) > 0) {
+        if (kalmite_growth_alarm_flat_float(1, low + i, P + i * (n + 1), variance, variance) > 0) {
             return 1;
         }
     }
@@ -2352,32 +2357,33 @@ KALMITE_INLINE int kalmite_has_grown_flat_float(int n, const float *P, const flo
     return 0;
 }
 
-KALMITE_INLINE double kalmite_growth_sized_double(int n, const double *low, const double *P,
-                                                  const double *P_next, double *low_next)
+KALMITE_INLINE double kalmite_growth_alarm_sized_double(int n, const double *lowest,
+                                                        const double *P, const double *P_next,
+                                                        double *lowest_next)
 {
     double alarm = 0.0;
-    double before, after, lowest;
+    double before, after, least;
     for (int i = 0; i < n; i++) {
         before = P[i * n + i];
         after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_double * low_next[i] < after ? KALMITE_LIMIT_double : alarm;
+        least = before < lowest[i] ? before : lowest[i];
+        lowest_next[i] = after < least ? after : least;
+        alarm = KALMITE_GROWTH_double * lowest_next[i] < after ? KALMITE_LIMIT_double : alarm;
     }
     return alarm;
 }
 
-KALMITE_INLINE double kalmite_growth_flat_double(int n, const double *low, const double *P,
-                                                 const double *P_next, double *low_next)
+KALMITE_INLINE double kalmite_growth_alarm_flat_double(int n, const double *lowest, const double *P,
+                                                       const double *P_next, double *lowest_next)
 {
     double alarm = 0.0;
-    double before, after, lowest;
+    double before, after, least;
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         before = P[i * n + i];
         after = P_next[i * n + i];
-        lowest = before < low[i] ? before : low[i];
-        low_next[i] = after < lowest ? after : lowest;
-        alarm = KALMITE_GROWTH_double * low_next[i] < after ? KALMITE_LIMIT_double : alarm;
+        least = before < lowest[i] ? before : lowest[i];
+        lowest_next[i] = after < least ? after : least;
+        alarm = KALMITE_GROWTH_double * lowest_next[i] < after ? KALMITE_LIMIT_double : alarm;
     }
     return alarm;
 }
@@ -2400,7 +2406,7 @@ KALMITE_INLINE void kalmite_diagonal_flat_double(int n, const double *A, double 
 KALMITE_INLINE int kalmite_has_grown_sized_double(int n, const double *P, const double *P_next,
                                                   double *work, double *low)
 {
-    if (kalmite_growth_sized_double(n, low, P, P_next, work) > 0) {
+    if (kalmite_growth_alarm_sized_double(n, low, P, P_next, work) > 0) {
         return 1;
     }
     kalmite_copy_double(n, work, low);
@@ -2414,7 +2420,7 @@ KALMITE_INLINE int kalmite_has_grown_flat_double(int n, const double *P, const d
 {
     double variances[16];
     if (n <= 4) {
-        if (kalmite_growth_flat_double(n, low, P, P_next, work) > 0) {
+        if (kalmite_growth_alarm_flat_double(n, low, P, P_next, work) > 0) {
             return 1;
         }
         kalmite_copy_flat_double(n, work, low);
@@ -2423,7 +2429,7 @@ KALMITE_INLINE int kalmite_has_grown_flat_double(int n, const double *P, const d
     kalmite_diagonal_flat_double(n, P_next, variances);
     for (int i = 0; i < n; i++) {
         double *variance = variances + i;
-        if (kalmite_growth_flat_double(1, low + i, P + i * (n + 1), variance, variance) > 0) {
+        if (kalmite_growth_alarm_flat_double(1, low + i, P + i * (n + 1), variance, variance) > 0) {
             return 1;
         }
     }
@@ -2459,7 +2465,7 @@ KALMITE_INLINE int kalmite_has_negative_flat_float(int n, const float *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_flat_float(int n, float danger, float limit, const float *x,
+KALMITE_INLINE int kalmite_is_sound_flat_float(int n, float error_gain, float limit, const float *x,
                                                const float *P)
 {
     float row;
@@ -2471,7 +2477,7 @@ KALMITE_INLINE int kalmite_is_sound_flat_float(int n, float danger, float limit,
         }
         everything += row;
     }
-    return danger + 0.0f * everything < limit && !kalmite_has_negative_flat_float(n, P);
+    return error_gain + 0.0f * everything < limit && !kalmite_has_negative_flat_float(n, P);
 }
 
 KALMITE_INLINE void kalmite_copy_rows_flat_float(int n, int count, const float *A, float *out)
@@ -2560,16 +2566,16 @@ KALMITE_INLINE float kalmite_exposure_flat_float(int n, int m, const float *H, c
                                                  const float *P)
 {
     float precision;
-    float danger = -0.0f;
+    float error_gain = -0.0f;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
         precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
         KALMITE_UNROLL for (int k = 0; k < n; k++) {
-            danger =
-                kalmite_add_product_float(danger, precision * H[i * n + k] * H[i * n + k],
+            error_gain =
+                kalmite_add_product_float(error_gain, precision * H[i * n + k] * H[i * n + k],
                                           P[k * n + k]);
         }
     }
-    return danger;
+    return error_gain;
 }
 
 KALMITE_INLINE float kalmite_inner_flat_float(int length, const float *c, const float *v,
@@ -2593,15 +2599,16 @@ KALMITE_INLINE void kalmite_scale_flat_float(int length, float a, const float *u
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_flat_float(int length, float a, const float *u, float *v)
+KALMITE_INLINE void kalmite_axpy_flat_float(int length, float a, const float *u, float *v)
 {
     KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        v[k] -= a * u[k];
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_joseph_flat_float(int n, const float *h, float r, const float *Ph,
-                                              const float *gain, float *residue, float *P)
+KALMITE_INLINE void kalmite_joseph_update_flat_float(int n, const float *h, float r,
+                                                     const float *Ph, const float *gain,
+                                                     float *residue, float *P)
 {
     float along_h, entry, Ph_i, gain_i;
     KALMITE_UNROLL for (int j = 0; j < n; j++) {
@@ -2631,8 +2638,8 @@ KALMITE_INLINE void kalmite_joseph_flat_float(int n, const float *h, float r, co
     }
 }
 
-KALMITE_INLINE float kalmite_update_one_flat_float(int n, const float *h, float r, float z,
-                                                   float *work, float *x, float *P, float *s)
+KALMITE_INLINE float kalmite_update_component_flat_float(int n, const float *h, float r, float z,
+                                                         float *work, float *x, float *P, float *s)
 {
     float *Ph = work;
     float *gain = work + n;
@@ -2642,8 +2649,8 @@ KALMITE_INLINE float kalmite_update_one_flat_float(int n, const float *h, float 
     variance = kalmite_inner_flat_float(n, h, Ph, r);
     precision = 1.0f / variance;
     kalmite_scale_flat_float(n, precision, Ph, gain);
-    kalmite_subtract_flat_float(n, -y, gain, x);
-    kalmite_joseph_flat_float(n, h, r, Ph, gain, work + 2 * n, P);
+    kalmite_axpy_flat_float(n, y, gain, x);
+    kalmite_joseph_update_flat_float(n, h, r, Ph, gain, work + 2 * n, P);
     s[0] = variance;
     return y * precision * y;
 }
@@ -2661,7 +2668,7 @@ KALMITE_INLINE int kalmite_update_from_flat_float(int n, int m, const float *H, 
             shifted =
                 base ? kalmite_rounded_float(z[i] - kalmite_inner_flat_float(n, h, base, -0.0f)) :
                 z[i];
-            nis[0] += kalmite_update_one_flat_float(n, h, r[i], shifted, work, x, P, &s);
+            nis[0] += kalmite_update_component_flat_float(n, h, r[i], shifted, work, x, P, &s);
         } else {
             complete = 0;
         }
@@ -2772,8 +2779,8 @@ KALMITE_INLINE int kalmite_has_negative_sized_float(int n, const float *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_sized_float(int n, float danger, float limit, const float *x,
-                                                const float *P)
+KALMITE_INLINE int kalmite_is_sound_sized_float(int n, float error_gain, float limit,
+                                                const float *x, const float *P)
 {
     float row;
     float everything = -0.0f;
@@ -2784,7 +2791,7 @@ KALMITE_INLINE int kalmite_is_sound_sized_float(int n, float danger, float limit
         }
         everything += row;
     }
-    return danger + 0.0f * everything < limit && !kalmite_has_negative_sized_float(n, P);
+    return error_gain + 0.0f * everything < limit && !kalmite_has_negative_sized_float(n, P);
 }
 
 KALMITE_INLINE void kalmite_copy_sized_float(int length, const float *u, float *out)
@@ -2888,16 +2895,16 @@ KALMITE_INLINE float kalmite_exposure_sized_float(int n, int m, const float *H, 
                                                   const float *P)
 {
     float precision;
-    float danger = -0.0f;
+    float error_gain = -0.0f;
     for (int i = 0; i < m; i++) {
         precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
         KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
-            danger =
-                kalmite_add_product_float(danger, precision * H[i * n + k] * H[i * n + k],
+            error_gain =
+                kalmite_add_product_float(error_gain, precision * H[i * n + k] * H[i * n + k],
                                           P[k * n + k]);
         }
     }
-    return danger;
+    return error_gain;
 }
 
 KALMITE_INLINE float kalmite_inner_sized_float(int length, const float *c, const float *v,
@@ -2921,15 +2928,16 @@ KALMITE_INLINE void kalmite_scale_sized_float(int length, float a, const float *
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_sized_float(int length, float a, const float *u, float *v)
+KALMITE_INLINE void kalmite_axpy_sized_float(int length, float a, const float *u, float *v)
 {
     KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        v[k] -= a * u[k];
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_joseph_sized_float(int n, const float *h, float r, const float *Ph,
-                                               const float *gain, float *residue, float *P)
+KALMITE_INLINE void kalmite_joseph_update_sized_float(int n, const float *h, float r,
+                                                      const float *Ph, const float *gain,
+                                                      float *residue, float *P)
 {
     float along_h, entry, Ph_i, gain_i;
     for (int j = 0; j < n; j++) {
@@ -2959,8 +2967,8 @@ KALMITE_INLINE void kalmite_joseph_sized_float(int n, const float *h, float r, c
     }
 }
 
-KALMITE_INLINE float kalmite_update_one_sized_float(int n, const float *h, float r, float z,
-                                                    float *work, float *x, float *P, float *s)
+KALMITE_INLINE float kalmite_update_component_sized_float(int n, const float *h, float r, float z,
+                                                          float *work, float *x, float *P, float *s)
 {
     float *Ph = work;
     float *gain = work + n;
@@ -2970,8 +2978,8 @@ KALMITE_INLINE float kalmite_update_one_sized_float(int n, const float *h, float
     variance = kalmite_inner_sized_float(n, h, Ph, r);
     precision = 1.0f / variance;
     kalmite_scale_sized_float(n, precision, Ph, gain);
-    kalmite_subtract_sized_float(n, -y, gain, x);
-    kalmite_joseph_sized_float(n, h, r, Ph, gain, work + 2 * n, P);
+    kalmite_axpy_sized_float(n, y, gain, x);
+    kalmite_joseph_update_sized_float(n, h, r, Ph, gain, work + 2 * n, P);
     s[0] = variance;
     return y * precision * y;
 }
@@ -2989,7 +2997,7 @@ KALMITE_INLINE int kalmite_update_from_sized_float(int n, int m, const float *H,
             shifted =
                 base ? kalmite_rounded_float(z[i] - kalmite_inner_sized_float(n, h, base, -0.0f)) :
                 z[i];
-            nis[0] += kalmite_update_one_sized_float(n, h, r[i], shifted, work, x, P, &s);
+            nis[0] += kalmite_update_component_sized_float(n, h, r[i], shifted, work, x, P, &s);
         } else {
             complete = 0;
         }
@@ -3100,8 +3108,8 @@ KALMITE_INLINE int kalmite_has_negative_flat_double(int n, const double *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_flat_double(int n, double danger, double limit, const double *x,
-                                                const double *P)
+KALMITE_INLINE int kalmite_is_sound_flat_double(int n, double error_gain, double limit,
+                                                const double *x, const double *P)
 {
     double row;
     double everything = -0.0;
@@ -3112,7 +3120,7 @@ KALMITE_INLINE int kalmite_is_sound_flat_double(int n, double danger, double lim
         }
         everything += row;
     }
-    return danger + 0.0 * everything < limit && !kalmite_has_negative_flat_double(n, P);
+    return error_gain + 0.0 * everything < limit && !kalmite_has_negative_flat_double(n, P);
 }
 
 KALMITE_INLINE void kalmite_copy_rows_flat_double(int n, int count, const double *A, double *out)
@@ -3203,16 +3211,16 @@ KALMITE_INLINE double kalmite_exposure_flat_double(int n, int m, const double *H
                                                    const double *P)
 {
     double precision;
-    double danger = -0.0;
+    double error_gain = -0.0;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
         precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
         KALMITE_UNROLL for (int k = 0; k < n; k++) {
-            danger =
-                kalmite_add_product_double(danger, precision * H[i * n + k] * H[i * n + k],
+            error_gain =
+                kalmite_add_product_double(error_gain, precision * H[i * n + k] * H[i * n + k],
                                            P[k * n + k]);
         }
     }
-    return danger;
+    return error_gain;
 }
 
 KALMITE_INLINE double kalmite_inner_flat_double(int length, const double *c, const double *v,
@@ -3236,15 +3244,16 @@ KALMITE_INLINE void kalmite_scale_flat_double(int length, double a, const double
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_flat_double(int length, double a, const double *u, double *v)
+KALMITE_INLINE void kalmite_axpy_flat_double(int length, double a, const double *u, double *v)
 {
     KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        v[k] -= a * u[k];
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_joseph_flat_double(int n, const double *h, double r, const double *Ph,
-                                               const double *gain, double *residue, double *P)
+KALMITE_INLINE void kalmite_joseph_update_flat_double(int n, const double *h, double r,
+                                                      const double *Ph, const double *gain,
+                                                      double *residue, double *P)
 {
     double along_h, entry, Ph_i, gain_i;
     KALMITE_UNROLL for (int j = 0; j < n; j++) {
@@ -3274,8 +3283,9 @@ KALMITE_INLINE void kalmite_joseph_flat_double(int n, const double *h, double r,
     }
 }
 
-KALMITE_INLINE double kalmite_update_one_flat_double(int n, const double *h, double r, double z,
-                                                     double *work, double *x, double *P, double *s)
+KALMITE_INLINE double kalmite_update_component_flat_double(int n, const double *h, double r,
+                                                           double z, double *work, double *x,
+                                                           double *P, double *s)
 {
     double *Ph = work;
     double *gain = work + n;
@@ -3285,8 +3295,8 @@ KALMITE_INLINE double kalmite_update_one_flat_double(int n, const double *h, dou
     variance = kalmite_inner_flat_double(n, h, Ph, r);
     precision = 1.0 / variance;
     kalmite_scale_flat_double(n, precision, Ph, gain);
-    kalmite_subtract_flat_double(n, -y, gain, x);
-    kalmite_joseph_flat_double(n, h, r, Ph, gain, work + 2 * n, P);
+    kalmite_axpy_flat_double(n, y, gain, x);
+    kalmite_joseph_update_flat_double(n, h, r, Ph, gain, work + 2 * n, P);
     s[0] = variance;
     return y * precision * y;
 }
@@ -3304,7 +3314,7 @@ KALMITE_INLINE int kalmite_update_from_flat_double(int n, int m, const double *H
             shifted =
                 base ? kalmite_rounded_double(z[i] - kalmite_inner_flat_double(n, h, base, -0.0)) :
                 z[i];
-            nis[0] += kalmite_update_one_flat_double(n, h, r[i], shifted, work, x, P, &s);
+            nis[0] += kalmite_update_component_flat_double(n, h, r[i], shifted, work, x, P, &s);
         } else {
             complete = 0;
         }
@@ -3415,7 +3425,7 @@ KALMITE_INLINE int kalmite_has_negative_sized_double(int n, const double *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_sized_double(int n, double danger, double limit,
+KALMITE_INLINE int kalmite_is_sound_sized_double(int n, double error_gain, double limit,
                                                  const double *x, const double *P)
 {
     double row;
@@ -3427,7 +3437,7 @@ KALMITE_INLINE int kalmite_is_sound_sized_double(int n, double danger, double li
         }
         everything += row;
     }
-    return danger + 0.0 * everything < limit && !kalmite_has_negative_sized_double(n, P);
+    return error_gain + 0.0 * everything < limit && !kalmite_has_negative_sized_double(n, P);
 }
 
 KALMITE_INLINE void kalmite_copy_sized_double(int length, const double *u, double *out)
@@ -3532,16 +3542,16 @@ KALMITE_INLINE double kalmite_exposure_sized_double(int n, int m, const double *
                                                     const double *P)
 {
     double precision;
-    double danger = -0.0;
+    double error_gain = -0.0;
     for (int i = 0; i < m; i++) {
         precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
         KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
-            danger =
-                kalmite_add_product_double(danger, precision * H[i * n + k] * H[i * n + k],
+            error_gain =
+                kalmite_add_product_double(error_gain, precision * H[i * n + k] * H[i * n + k],
                                            P[k * n + k]);
         }
     }
-    return danger;
+    return error_gain;
 }
 
 KALMITE_INLINE double kalmite_inner_sized_double(int length, const double *c, const double *v,
@@ -3565,15 +3575,16 @@ KALMITE_INLINE void kalmite_scale_sized_double(int length, double a, const doubl
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_sized_double(int length, double a, const double *u, double *v)
+KALMITE_INLINE void kalmite_axpy_sized_double(int length, double a, const double *u, double *v)
 {
     KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        v[k] -= a * u[k];
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_joseph_sized_double(int n, const double *h, double r, const double *Ph,
-                                                const double *gain, double *residue, double *P)
+KALMITE_INLINE void kalmite_joseph_update_sized_double(int n, const double *h, double r,
+                                                       const double *Ph, const double *gain,
+                                                       double *residue, double *P)
 {
     double along_h, entry, Ph_i, gain_i;
     for (int j = 0; j < n; j++) {
@@ -3603,8 +3614,9 @@ KALMITE_INLINE void kalmite_joseph_sized_double(int n, const double *h, double r
     }
 }
 
-KALMITE_INLINE double kalmite_update_one_sized_double(int n, const double *h, double r, double z,
-                                                      double *work, double *x, double *P, double *s)
+KALMITE_INLINE double kalmite_update_component_sized_double(int n, const double *h, double r,
+                                                            double z, double *work, double *x,
+                                                            double *P, double *s)
 {
     double *Ph = work;
     double *gain = work + n;
@@ -3614,8 +3626,8 @@ KALMITE_INLINE double kalmite_update_one_sized_double(int n, const double *h, do
     variance = kalmite_inner_sized_double(n, h, Ph, r);
     precision = 1.0 / variance;
     kalmite_scale_sized_double(n, precision, Ph, gain);
-    kalmite_subtract_sized_double(n, -y, gain, x);
-    kalmite_joseph_sized_double(n, h, r, Ph, gain, work + 2 * n, P);
+    kalmite_axpy_sized_double(n, y, gain, x);
+    kalmite_joseph_update_sized_double(n, h, r, Ph, gain, work + 2 * n, P);
     s[0] = variance;
     return y * precision * y;
 }
@@ -3633,7 +3645,7 @@ KALMITE_INLINE int kalmite_update_from_sized_double(int n, int m, const double *
             shifted =
                 base ? kalmite_rounded_double(z[i] - kalmite_inner_sized_double(n, h, base, -0.0)) :
                 z[i];
-            nis[0] += kalmite_update_one_sized_double(n, h, r[i], shifted, work, x, P, &s);
+            nis[0] += kalmite_update_component_sized_double(n, h, r[i], shifted, work, x, P, &s);
         } else {
             complete = 0;
         }
@@ -3964,7 +3976,8 @@ KALMITE_INLINE float kalmite_dot_wide_float(int count, const float *c, const flo
     return start;
 }
 
-KALMITE_INLINE float kalmite_risk_wide_float(int n, const float *weights, const float *P)
+KALMITE_INLINE float kalmite_update_error_gain_wide_float(int n, const float *weights,
+                                                          const float *P)
 {
     return kalmite_dot_wide_float(n, weights, P, KALMITE_STRIDE(float, n) + 1, -0.0f);
 }
@@ -3993,14 +4006,14 @@ KALMITE_INLINE void kalmite_scale_wide_float(int length, float a, const float *u
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_wide_float(int length, float a, const float *u, float *v)
+KALMITE_INLINE void kalmite_axpy_wide_float(int length, float a, const float *u, float *v)
 {
     KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
-        ((kalmite_vector_float *)v)[k] -= a * ((const kalmite_vector_float *)u)[k];
+        ((kalmite_vector_float *)v)[k] += a * ((const kalmite_vector_float *)u)[k];
     }
 }
 
-/* `joseph` on whole rows. */
+/* `joseph_update` on whole rows. */
 KALMITE_INLINE void kalmite_joseph_vectors_wide_float(int n, const float *h, float r,
                                                       const float *Ph, const float *gain, float *P)
 {
@@ -4040,15 +4053,16 @@ KALMITE_INLINE void kalmite_joseph_vectors_wide_float(int n, const float *h, flo
     }
 }
 
-KALMITE_INLINE void kalmite_joseph_wide_float(int n, const float *h, float r, const float *Ph,
-                                              const float *gain, float *residue, float *P)
+KALMITE_INLINE void kalmite_joseph_update_wide_float(int n, const float *h, float r,
+                                                     const float *Ph, const float *gain,
+                                                     float *residue, float *P)
 {
     (void)residue;
     kalmite_joseph_vectors_wide_float(n, h, r, Ph, gain, P);
 }
 
-KALMITE_INLINE float kalmite_update_one_wide_float(int n, const float *h, float r, float z,
-                                                   float *work, float *x, float *P, float *s)
+KALMITE_INLINE float kalmite_update_component_wide_float(int n, const float *h, float r, float z,
+                                                         float *work, float *x, float *P, float *s)
 {
     float *Ph = work;
     float *gain = work + KALMITE_STRIDE(float, n);
@@ -4058,8 +4072,8 @@ KALMITE_INLINE float kalmite_update_one_wide_float(int n, const float *h, float 
     variance = kalmite_inner_wide_float(n, h, Ph, r);
     precision = 1.0f / variance;
     kalmite_scale_wide_float(n, precision, Ph, gain);
-    kalmite_subtract_wide_float(n, -y, gain, x);
-    kalmite_joseph_wide_float(n, h, r, Ph, gain, work + 2 * KALMITE_STRIDE(float, n), P);
+    kalmite_axpy_wide_float(n, y, gain, x);
+    kalmite_joseph_update_wide_float(n, h, r, Ph, gain, work + 2 * KALMITE_STRIDE(float, n), P);
     s[0] = variance;
     return y * precision * y;
 }
@@ -4078,7 +4092,7 @@ KALMITE_INLINE int kalmite_update_from_wide_float(int n, int m, const float *H, 
                 shifted =
                     base ? kalmite_rounded_float(z[i] - kalmite_inner_wide_float(n, h, base,
                     -0.0f)) : z[i];
-                nis[0] += kalmite_update_one_wide_float(n, h, r[i], shifted, work, x, P, &s);
+                nis[0] += kalmite_update_component_wide_float(n, h, r[i], shifted, work, x, P, &s);
             } else {
                 complete = 0;
             }
@@ -4090,7 +4104,7 @@ KALMITE_INLINE int kalmite_update_from_wide_float(int n, int m, const float *H, 
                 shifted =
                     base ? kalmite_rounded_float(z[i] - kalmite_inner_wide_float(n, h, base,
                     -0.0f)) : z[i];
-                nis[0] += kalmite_update_one_wide_float(n, h, r[i], shifted, work, x, P, &s);
+                nis[0] += kalmite_update_component_wide_float(n, h, r[i], shifted, work, x, P, &s);
             } else {
                 complete = 0;
             }
@@ -4133,7 +4147,7 @@ KALMITE_INLINE int kalmite_quick_wide_float(const kalmite_call_float *call, floa
         kalmite_pad_float(n, m, call->H, n, 1, H);
         kalmite_diagonal_sized_float(m, call->R, r);
         kalmite_sensitivity_wide_float(n, m, H, r, weights);
-        danger = kalmite_risk_wide_float(n, weights, P_next);
+        danger = kalmite_update_error_gain_wide_float(n, weights, P_next);
         complete =
             kalmite_update_from_wide_float(n, m, H, r, call->z, base, rest, x_next, P_next, &nis);
     }
@@ -4252,7 +4266,8 @@ KALMITE_INLINE double kalmite_dot_wide_double(int count, const double *c, const 
     return start;
 }
 
-KALMITE_INLINE double kalmite_risk_wide_double(int n, const double *weights, const double *P)
+KALMITE_INLINE double kalmite_update_error_gain_wide_double(int n, const double *weights,
+                                                            const double *P)
 {
     return kalmite_dot_wide_double(n, weights, P, KALMITE_STRIDE(double, n) + 1, -0.0);
 }
@@ -4281,14 +4296,14 @@ KALMITE_INLINE void kalmite_scale_wide_double(int length, double a, const double
     }
 }
 
-KALMITE_INLINE void kalmite_subtract_wide_double(int length, double a, const double *u, double *v)
+KALMITE_INLINE void kalmite_axpy_wide_double(int length, double a, const double *u, double *v)
 {
     KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
-        ((kalmite_vector_double *)v)[k] -= a * ((const kalmite_vector_double *)u)[k];
+        ((kalmite_vector_double *)v)[k] += a * ((const kalmite_vector_double *)u)[k];
     }
 }
 
-/* `joseph` on whole rows. */
+/* `joseph_update` on whole rows. */
 KALMITE_INLINE void kalmite_joseph_vectors_wide_double(int n, const double *h, double r,
                                                        const double *Ph, const double *gain,
                                                        double *P)
@@ -4312,15 +4327,17 @@ KALMITE_INLINE void kalmite_joseph_vectors_wide_double(int n, const double *h, d
     }
 }
 
-KALMITE_INLINE void kalmite_joseph_wide_double(int n, const double *h, double r, const double *Ph,
-                                               const double *gain, double *residue, double *P)
+KALMITE_INLINE void kalmite_joseph_update_wide_double(int n, const double *h, double r,
+                                                      const double *Ph, const double *gain,
+                                                      double *residue, double *P)
 {
     (void)residue;
     kalmite_joseph_vectors_wide_double(n, h, r, Ph, gain, P);
 }
 
-KALMITE_INLINE double kalmite_update_one_wide_double(int n, const double *h, double r, double z,
-                                                     double *work, double *x, double *P, double *s)
+KALMITE_INLINE double kalmite_update_component_wide_double(int n, const double *h, double r,
+                                                           double z, double *work, double *x,
+                                                           double *P, double *s)
 {
     double *Ph = work;
     double *gain = work + KALMITE_STRIDE(double, n);
@@ -4330,8 +4347,8 @@ KALMITE_INLINE double kalmite_update_one_wide_double(int n, const double *h, dou
     variance = kalmite_inner_wide_double(n, h, Ph, r);
     precision = 1.0 / variance;
     kalmite_scale_wide_double(n, precision, Ph, gain);
-    kalmite_subtract_wide_double(n, -y, gain, x);
-    kalmite_joseph_wide_double(n, h, r, Ph, gain, work + 2 * KALMITE_STRIDE(double, n), P);
+    kalmite_axpy_wide_double(n, y, gain, x);
+    kalmite_joseph_update_wide_double(n, h, r, Ph, gain, work + 2 * KALMITE_STRIDE(double, n), P);
     s[0] = variance;
     return y * precision * y;
 }
@@ -4349,7 +4366,7 @@ KALMITE_INLINE int kalmite_update_from_wide_double(int n, int m, const double *H
             shifted =
                 base ? kalmite_rounded_double(z[i] - kalmite_inner_wide_double(n, h, base, -0.0)) :
                 z[i];
-            nis[0] += kalmite_update_one_wide_double(n, h, r[i], shifted, work, x, P, &s);
+            nis[0] += kalmite_update_component_wide_double(n, h, r[i], shifted, work, x, P, &s);
         } else {
             complete = 0;
         }
@@ -4391,7 +4408,7 @@ KALMITE_INLINE int kalmite_quick_wide_double(const kalmite_call_double *call, do
         kalmite_pad_double(n, m, call->H, n, 1, H);
         kalmite_diagonal_sized_double(m, call->R, r);
         kalmite_sensitivity_wide_double(n, m, H, r, weights);
-        danger = kalmite_risk_wide_double(n, weights, P_next);
+        danger = kalmite_update_error_gain_wide_double(n, weights, P_next);
         complete =
             kalmite_update_from_wide_double(n, m, H, r, call->z, base, rest, x_next, P_next, &nis);
     }
@@ -4765,7 +4782,7 @@ KALMITE_INLINE int kalmite_agrees_float(float share, const float *run)
     return 1.5f * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
 }
 
-KALMITE_SHARED float kalmite_count_read_float(int m, const float *z)
+KALMITE_SHARED float kalmite_count_present_float(int m, const float *z)
 {
     float count = 0.0f;
     for (int i = 0; i < m; i++) {
@@ -4780,7 +4797,7 @@ KALMITE_SHARED float kalmite_count_read_float(int m, const float *z)
 KALMITE_SHARED int kalmite_is_off_float(int m, int i, const float *y, const float *hPh,
                                         const float *r, float limit)
 {
-    return y[i] * y[i] * kalmite_count_read_float(m, y) > limit * (hPh[i] + r[i]);
+    return y[i] * y[i] * kalmite_count_present_float(m, y) > limit * (hPh[i] + r[i]);
 }
 
 /* Raise the variances in `jump` to make room for a run's shift, which only h's states have.
@@ -5109,7 +5126,7 @@ KALMITE_INLINE int kalmite_agrees_double(double share, const double *run)
     return 1.5 * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
 }
 
-KALMITE_SHARED double kalmite_count_read_double(int m, const double *z)
+KALMITE_SHARED double kalmite_count_present_double(int m, const double *z)
 {
     double count = 0.0;
     for (int i = 0; i < m; i++) {
@@ -5124,7 +5141,7 @@ KALMITE_SHARED double kalmite_count_read_double(int m, const double *z)
 KALMITE_SHARED int kalmite_is_off_double(int m, int i, const double *y, const double *hPh,
                                          const double *r, double limit)
 {
-    return y[i] * y[i] * kalmite_count_read_double(m, y) > limit * (hPh[i] + r[i]);
+    return y[i] * y[i] * kalmite_count_present_double(m, y) > limit * (hPh[i] + r[i]);
 }
 
 /* Raise the variances in `jump` to make room for a run's shift, which only h's states have.
@@ -5384,7 +5401,7 @@ KALMITE_INLINE kalmite_status kalmite_as_linear_double(int n, int m, const doubl
    Outliers leave the passes between them good. Noise that exceeds R makes most of them poor. */
 KALMITE_SHARED int kalmite_is_poor_float(int m, const float *z, float distance)
 {
-    return distance > 1.5f * kalmite_count_read_float(m, z);
+    return distance > 1.5f * kalmite_count_present_float(m, z);
 }
 
 /* Whether a y' S^-1 y that passed is over 1.5 times its mean. About a fifth of good ones are.
@@ -5392,7 +5409,7 @@ KALMITE_SHARED int kalmite_is_poor_float(int m, const float *z, float distance)
    Outliers leave the passes between them good. Noise that exceeds R makes most of them poor. */
 KALMITE_SHARED int kalmite_is_poor_double(int m, const double *z, double distance)
 {
-    return distance > 1.5 * kalmite_count_read_double(m, z);
+    return distance > 1.5 * kalmite_count_present_double(m, z);
 }
 
 /* A pass ends a run if the patience is given. If it is 0, a pass only sets the run back.
@@ -5819,9 +5836,9 @@ KALMITE_INLINE float kalmite_blend_float(float gain, float h, float x, float z)
 }
 
 /* x = f x + push and P = f P f + q, in place. */
-KALMITE_INLINE void kalmite_scalar_predict_float(float f, float q, float push, float *x, float *P)
+KALMITE_INLINE void kalmite_scalar_predict_float(float f, float q, float offset, float *x, float *P)
 {
-    x[0] = f * x[0] + push;
+    x[0] = f * x[0] + offset;
     P[0] = f * f * P[0] + q;
 }
 
@@ -6203,10 +6220,10 @@ KALMITE_INLINE double kalmite_blend_double(double gain, double h, double x, doub
 }
 
 /* x = f x + push and P = f P f + q, in place. */
-KALMITE_INLINE void kalmite_scalar_predict_double(double f, double q, double push, double *x,
+KALMITE_INLINE void kalmite_scalar_predict_double(double f, double q, double offset, double *x,
                                                   double *P)
 {
-    x[0] = f * x[0] + push;
+    x[0] = f * x[0] + offset;
     P[0] = f * f * P[0] + q;
 }
 

@@ -91,16 +91,6 @@ set(rows_avx2_sizes 3 12)
 set(rows_avx512_sizes 5 16)
 kalmite_variants(rows ROWS)
 
-# The loops of the simple forms.
-foreach(set IN LISTS instruction_sets)
-  set(chunks_${set}_sizes 0 0)
-  list(GET rows_${set}_sizes 0 smallest)
-  set(constant_${set}_sizes ${smallest} 9)
-endforeach()
-set(constant_plain_sizes ${rows_plain_sizes})
-kalmite_variants(chunks LANES)
-kalmite_variants(constant ROWS)
-
 # Larger filters go one at a time, on rows: the narrower the vector, the sooner that is as fast.
 set(lanes_plain_sizes 1 4)
 set(lanes_baseline_sizes 1 8)

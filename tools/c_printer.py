@@ -23,11 +23,11 @@ RANKS |= {"+": 7, "-": 7, "*": 8, "/": 8}
 SPELLING = {"and": "&&", "or": "||", "//": "/"}
 
 # Words of target.pxd that, for one filter on plain rows, are just one of their arguments.
-TRANSPARENT = {"splat": 0, "stride": 0, "where_read": 1}
-MACROS = {"any_read": "KALMITE_IS_READ", "known_zero": "KALMITE_KNOWN_ZERO"}
+TRANSPARENT = {"splat": 0, "stride": 0, "where_present": 1}
+MACROS = {"is_present": "KALMITE_IS_READ", "known_zero": "KALMITE_KNOWN_ZERO"}
 
 # The kernels where nearly all of a step's time goes, and those that would become calls to libc.
-HOTTEST = {"clear", "copy", "dot", "exposure", "has_negative", "joseph", "scale", "subtract"}
+HOTTEST = {"axpy", "clear", "copy", "dot", "exposure", "has_negative", "joseph_update", "scale"}
 
 
 def kind(node: Node) -> str:
@@ -162,7 +162,7 @@ class Printer:
         parameters = (declared(argument.declarator) for argument in node.declarator.args)
         unused = [f"    (void){name};" for name in parameters if name not in used]
         code = map(wrap, [head, "{", *unused, *self.block(node.body), "}"])
-        first = not self.style or self.kernel.path.stem == "vectors"
+        first = not self.style or self.kernel.path.stem == "simd"
         doc = [comment(node.doc)] if node.doc and first else []
         return "\n".join([*doc, *code]) + "\n"
 

@@ -26,7 +26,7 @@ KALMITE_INLINE real kalmite_take_real(int n, const real *h, real r, real z, real
         kalmite_correct_carried_real(n, h, y, gain, before, x, high + n);
     }
     if (*s > KALMITE_GROWTH_real * r) {
-        kalmite_subtract_real(n, kalmite_inner_real(n, h, x, -z) + y * (r / *s), gain, x);
+        kalmite_axpy_real(n, -kalmite_inner_real(n, h, x, -z) - y * (r / *s), gain, x);
     }
     return nis;
 }
@@ -104,7 +104,7 @@ KALMITE_SHARED kalmite_status kalmite_careful_real(const kalmite_call_real *call
     *form = KALMITE_FACTORED;
     if (may_leave && !exact && !kalmite_was_pinned_real(n, x, P, high)) {
         const real danger = kalmite_exposure_real(n, m, call->H, r, P);
-        if (danger + kalmite_strain_real(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_real) {
+        if (danger + kalmite_factor_error_gain_real(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_real) {
             *form = KALMITE_PLAIN;
         }
     }

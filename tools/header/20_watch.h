@@ -8,7 +8,7 @@
 KALMITE_INLINE int kalmite_has_grown_sized_real(int n, const real *P, const real *P_next,
     real *work, real *low)
 {
-    if (kalmite_growth_sized_real(n, low, P, P_next, work) > 0) {
+    if (kalmite_growth_alarm_sized_real(n, low, P, P_next, work) > 0) {
         return 1;
     }
     kalmite_copy_real(n, work, low);
@@ -22,7 +22,7 @@ KALMITE_INLINE int kalmite_has_grown_flat_real(int n, const real *P, const real 
 {
     real variances[16];
     if (n <= 4) {
-        if (kalmite_growth_flat_real(n, low, P, P_next, work) > 0) {
+        if (kalmite_growth_alarm_flat_real(n, low, P, P_next, work) > 0) {
             return 1;
         }
         kalmite_copy_flat_real(n, work, low);
@@ -31,7 +31,7 @@ KALMITE_INLINE int kalmite_has_grown_flat_real(int n, const real *P, const real 
     kalmite_diagonal_flat_real(n, P_next, variances);
     for (int i = 0; i < n; i++) {
         real *variance = variances + i;
-        if (kalmite_growth_flat_real(1, low + i, P + i * (n + 1), variance, variance) > 0) {
+        if (kalmite_growth_alarm_flat_real(1, low + i, P + i * (n + 1), variance, variance) > 0) {
             return 1;
         }
     }

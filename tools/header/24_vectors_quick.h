@@ -32,7 +32,7 @@ KALMITE_INLINE int kalmite_quick_wide_real(const kalmite_call_real *call, real *
         kalmite_pad_real(n, m, call->H, n, 1, H);
         kalmite_diagonal_sized_real(m, call->R, r);
         kalmite_sensitivity_wide_real(n, m, H, r, weights);
-        danger = kalmite_risk_wide_real(n, weights, P_next);
+        danger = kalmite_update_error_gain_wide_real(n, weights, P_next);
         complete = kalmite_update_from_wide_real(n, m, H, r, call->z, base, rest, x_next, P_next,
             &nis);
     }

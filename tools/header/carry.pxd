@@ -3,9 +3,9 @@
 # The next x is held as a base and a change, which are added only at the end. The carries start
 # the change, and every correction goes to it.
 
-from kalmite.kernels.algebra cimport add_product, inner
-from kalmite.kernels.kalman cimport update_one
-from kalmite.kernels.target cimport any_read, real, stride
+from kalmite.kernels.linalg cimport add_product, inner
+from kalmite.kernels.kalman cimport update_component
+from kalmite.kernels.target cimport is_present, real, stride
 
 cdef extern from "kalmite.h" nogil:
     real rounded(real v)
@@ -47,10 +47,10 @@ cdef inline bint update_from(int n, int m, const real *H, const real *r, const r
     cdef real shifted, s
     cdef const real *h
     for i in range(m):
-        if any_read(z[i]):
+        if is_present(z[i]):
             h = H + i * stride(n)
             shifted = rounded(z[i] - inner(n, h, base, -0.0)) if base else z[i]
-            nis[0] += update_one(n, h, r[i], shifted, work, x, P, &s)
+            nis[0] += update_component(n, h, r[i], shifted, work, x, P, &s)
         else:
             complete = False
     return complete

@@ -15,7 +15,7 @@ from kalmite._base.labelled cimport may_have_labels
 from kalmite._base.lock cimport Lock, acquire, release
 from kalmite._engine.dynamics cimport Overrides
 from kalmite._isa.pack cimport copy_lane, unpack_P
-from kalmite._isa.table cimport INFINITE_READING, NOT_FINITE
+from kalmite._isa.table cimport INFINITE_Z, NOT_FINITE
 
 import copy
 
@@ -143,7 +143,7 @@ cdef class Bank:
         groups = None
         if not all_finite(data_of(z), len(z) * m):
             if np.isinf(z).any():
-                fail(INFINITE_READING, "z", first_row(np.isinf(z)))
+                fail(INFINITE_Z, "z", first_row(np.isinf(z)))
             groups = by_gaps(z)
         enter(self)
         try:

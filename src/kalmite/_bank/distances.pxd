@@ -7,8 +7,8 @@ from kalmite._base.inputs cimport at
 from kalmite._engine.filter_batch cimport Factors, FilterBatch
 from kalmite._engine.sensor cimport Given, take
 from kalmite._isa.pack cimport Ellipsoid, Pack
-from kalmite._isa.table cimport OK, Readings, Status, Step
-from kalmite.kernels.algebra cimport dot
+from kalmite._isa.table cimport OK, Components, Status, Step
+from kalmite.kernels.linalg cimport dot
 from kalmite.kernels.target cimport LIMIT
 
 
@@ -44,7 +44,7 @@ cdef inline bint measure_pack(FilterBatch filters, Factors **factors,
         if row < 0:
             continue
         out = detections.out + row * detections.count
-        if not (valid and pack.danger[lane] < LIMIT):  # S is singular, infinite or short of digits
+        if not (valid and pack.error_gain[lane] < LIMIT):  # S is singular, infinite or short of digits
             if not filters.single_out(row):
                 return False
             filters.fetch(pack.old + lane, factors[lane], filters.engine.now)
@@ -59,9 +59,9 @@ cdef inline bint measure_pack(FilterBatch filters, Factors **factors,
 cdef inline Status rehearse(FilterBatch filters, double *gains, Step *step) noexcept nogil:
     """Update the engine's belief with the sensor's reading, carefully, and keep nothing."""
     step[0] = filters.engine.step
-    step.old, step.motion, step.readings = filters.engine.now, NULL, &filters.sensor.readings
+    step.old, step.transition, step.components = filters.engine.now, NULL, &filters.sensor.components
     step.gains = gains
-    return filters.engine.table.careful(step)
+    return filters.engine.table.factored_step(step)
 
 
 cdef inline bint expect_carefully(FilterBatch filters, int lane) noexcept nogil:
@@ -73,7 +73,7 @@ cdef inline bint expect_carefully(FilterBatch filters, int lane) noexcept nogil:
     cdef int width = filters.width
     cdef int stride = filters.engine.stride
     cdef const double *z = filters.pack.z
-    cdef const Readings *readings = &filters.sensor.readings
+    cdef const Components *components = &filters.sensor.components
     cdef const Given *given = &filters.sensor.given
     cdef Ellipsoid *out = &filters.ellipsoid
     cdef double *L = out.L + lane
@@ -88,11 +88,11 @@ cdef inline bint expect_carefully(FilterBatch filters, int lane) noexcept nogil:
         return False
     for i in range(m):
         out.centre[i * width + lane] = dot(n, given.H + i * stride, step.old.x, 1, 0.0)
-        out.precision[i * width + lane] = 1.0 / readings.s[i] if step.scored else 0.0
+        out.precision[i * width + lane] = 1.0 / components.s[i] if step.scored else 0.0
         if isnan(z[i]):
             out.precision[i * width + lane] = 0.0
         for j in range(i):  # how far each innovation moves what the later readings expect
-            L[(i * m + j) * width] = dot(n, readings.H + i * stride, gains + j * stride, 1, 0.0)
+            L[(i * m + j) * width] = dot(n, components.H + i * stride, gains + j * stride, 1, 0.0)
     # Those were the independent readings, so R's own factor multiplies theirs.
     for i in range(m - 1 if given.R else 0, 0, -1):
         for k in range(i):

@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 
 from kalmite._base.inputs cimport all_finite, data_of, frozen, new_array
 from kalmite._base.memory cimport allocate, release
-from kalmite._isa.pack cimport P_at, copy_lane, low_at, state_size
+from kalmite._isa.pack cimport P_at, copy_lane, lowest_at, state_size
 
 from contextlib import suppress
 
@@ -279,7 +279,7 @@ cdef class Tracks:
             state, lane = data_of(states) + <size_t>row * self.size, lane_of(self, self.now, row)
             copy_lane(self.size, state, 1, lane, self.width)
             self.enrol((<const int64_t *>data_of(ids))[row])
-            if state[low_at(n)] == -INFINITY:
+            if state[lowest_at(n)] == -INFINITY:
                 filters.engine.load(_storage.fields(factors.get(row)), filters.engine.prior)
                 if not filters.store_factors(filters.engine.prior, self.slots.factors + row):
                     filters.complain("")

@@ -3,9 +3,8 @@ cimport cython
 from kalmite._bank.distances cimport Detections
 from kalmite._bank.tracks cimport Tracks
 from kalmite._base.inputs cimport Entry
-from kalmite._engine.dynamics cimport Dynamics, Overrides
+from kalmite._engine.dynamics cimport Overrides
 from kalmite._engine.filter_batch cimport FilterBatch
-from kalmite._engine.sensor cimport Sensor
 
 
 cdef struct Task:  # one call's arguments, with a row for each selected track

@@ -8,8 +8,10 @@ from libc.stdint cimport int64_t
 from kalmite._bank.distances cimport measure_pack, pack_detections
 from kalmite._bank.tracks cimport aim, lane_of
 from kalmite._base.inputs cimport all_finite, at, data_of, fail, left_out, new_array
+from kalmite._engine.dynamics cimport Dynamics
 from kalmite._engine.filter_batch cimport advance, step_cost
-from kalmite._isa.pack cimport P_at, copy_lane, low_at, state_size
+from kalmite._engine.sensor cimport Sensor
+from kalmite._isa.pack cimport P_at, copy_lane, lowest_at, state_size
 from kalmite._isa.table cimport NOT_FINITE, OK, Status
 
 from kalmite._base.threads import plan, share
@@ -83,7 +85,7 @@ cdef class BankWorkers:
         cdef Py_ssize_t k
         cdef const Detections *detections = self.task.detections
         filters.pack.z, filters.pack.z_onward = self.task.z.data, self.task.z.onward
-        if not filters.set_motion(self.task.overrides):
+        if not filters.set_transition(self.task.overrides):
             return False
         if filters.pack.z and not filters.set_sensor(left_out(), self.task.R):
             return False
@@ -167,10 +169,10 @@ cdef class BankWorkers:
                 return 0
         if P.onward and are_variances(at(P, row), n) and not self.tracks.slots.factors[slot]:
             copy_lane(n, x, width, lane, width)
-            copy_lane(low_at(n) - n, filters.pack.zeros, 0, lane + n * width, width)
+            copy_lane(lowest_at(n) - n, filters.pack.zeros, 0, lane + n * width, width)
             for i in range(n):
                 lane[P_at(n, i, i) * width] = at(P, row).data[i * (P.size > 1)]
-                lane[(low_at(n) + i) * width] = lane[P_at(n, i, i) * width]
+                lane[(lowest_at(n) + i) * width] = lane[P_at(n, i, i) * width]
             return 0
         copy_lane(n, x, width, filters.engine.now.x, 1)
         if P.onward or not self.loaded:

@@ -28,19 +28,19 @@ cdef int as_covariance(object a, str name, int n, Py_ssize_t rows, Entry *out) e
 cdef Status load_covariance(Entry C, int n, int stride, const double *z, double *out,
                             bint *diagonal) noexcept nogil
 cdef int fail(Status status, const char *name, str where=*) except -1
-cdef const double *other_reading(object z, int m) except NULL
+cdef const double *other_measurement(object z, int m) except NULL
 
 
 cdef inline int check(Status status, const char *name) except -1:
     return 0 if status == OK else fail(status, name)
 
 
-cdef inline const double *as_reading(object z, int m) except NULL:
+cdef inline const double *as_measurement(object z, int m) except NULL:
     """The m components of one reading, which `floats` has made. A lone gap stands for them all."""
     if cnp.PyArray_CheckExact(z) and cnp.PyArray_NDIM(<cnp.ndarray>z) == 1:
         if cnp.PyArray_DIMS(<cnp.ndarray>z)[0] == m:
             return data_of(z)
-    return other_reading(z, m)
+    return other_measurement(z, m)
 
 
 cdef inline Entry left_out() noexcept nogil:

@@ -4,13 +4,13 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
-from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
 from libc.string cimport memcmp, memcpy
 
 from kalmite._isa.dispatch cimport table_for
 from kalmite._isa.table cimport (
-    ASYMMETRIC, BACKWARDS, CONTRADICTION, INDEFINITE, INFINITE_READING, NEGATIVE, NO_MEMORY,
-    NOT_FINITE, OK, OVERFLOW, Table, padded,
+    ASYMMETRIC, BACKWARDS, CONTRADICTION, INDEFINITE, INFINITE_Z, NEGATIVE, NO_MEMORY, NOT_FINITE,
+    OVERFLOW, Table, padded,
 )
 from kalmite.kernels.target cimport SLACK
 
@@ -34,7 +34,7 @@ cdef dict COMPLAINTS = {
     ASYMMETRIC: "{} must be symmetric, got a matrix that differs from its transpose",
     INDEFINITE: "{} must be positive semidefinite, got a matrix with a negative eigenvalue",
     BACKWARDS: "{} must not be negative: time cannot go back",
-    INFINITE_READING: "z must be finite, or NaN where missing, got an infinite reading",
+    INFINITE_Z: "z must be finite, or NaN where missing, got an infinite reading",
     CONTRADICTION: "z contradicts what is already known exactly: its variance S is zero, as R is",
     OVERFLOW: "overflow: this step would take x or P past the range of float64",
 }
@@ -254,7 +254,7 @@ cdef int as_vector(object a, str name, int n, Py_ssize_t rows, Entry *out) excep
     return wrong_shape(a, name, [(n,)], rows)
 
 
-cdef const double *other_reading(object z, int m) except NULL:
+cdef const double *other_measurement(object z, int m) except NULL:
     cdef Entry entry
     if z is None:
         return GAPS

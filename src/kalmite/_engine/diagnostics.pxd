@@ -5,10 +5,10 @@ from libc.math cimport INFINITY, M_PI, NAN, copysign, fabs, isnan, log
 
 from kalmite._engine.engine cimport Engine
 from kalmite._engine.sensor cimport Sensor
-from kalmite._isa.table cimport Belief, Motion, Readings, Step
-from kalmite.kernels.algebra cimport dot, project, subtract
+from kalmite._isa.table cimport Belief, Components, Step, Transition
 from kalmite.kernels.diffuse cimport error_size, find_largest
 from kalmite.kernels.least_squares cimport SEEN
+from kalmite.kernels.linalg cimport axpy, dot, project
 from kalmite.kernels.target cimport EXACT, ROUNDING
 
 
@@ -41,7 +41,7 @@ cdef inline double total_of(const Score *score) noexcept nogil:
 cdef inline void innovation(const Belief *prior, Sensor sensor, double *y) noexcept nogil:
     """y = z - H x."""
     cdef int i
-    for i in range(sensor.readings.m):
+    for i in range(sensor.components.m):
         y[i] = sensor.z[i] - dot(sensor.n, sensor.given.H + i * sensor.stride, prior.x, 1, 0.0)
 
 
@@ -63,7 +63,7 @@ cdef inline void spread_of(int n, int stride, const Belief *belief, const double
             out[k] = 0.0
         for i in range(n):
             if h[i] != 0.0:
-                subtract(n, -h[i], belief.P + i * stride, out)
+                axpy(n, h[i], belief.P + i * stride, out)
 
 
 cdef inline double covariance_of(int n, const Belief *belief, const double *h, const double *f,
@@ -90,7 +90,7 @@ cdef inline void innovation_covariance(const Belief *prior, Sensor sensor, doubl
     """S = H P H' + R, with NaN for missing readings. work holds 2 m n numbers."""
     cdef int i, j
     cdef int n = sensor.n
-    cdef int m = sensor.readings.m
+    cdef int m = sensor.components.m
     cdef const double *h
     cdef double total
     for i in range(m):
@@ -107,13 +107,13 @@ cdef inline void innovation_covariance(const Belief *prior, Sensor sensor, doubl
             S[i * m + j] = S[j * m + i] = total
 
 
-cdef inline void own_gains(Engine engine, const Belief *prior, const Motion *motion,
-                           const Readings *readings, double *gains) noexcept nogil:
+cdef inline void own_gains(Engine engine, const Belief *prior, const Transition *transition,
+                           const Components *components, double *gains) noexcept nogil:
     """The gain of each reading in turn, as rows. It overwrites the engine's spare beliefs."""
     cdef Step step = engine.step
-    step.old, step.motion, step.readings, step.gains = prior, motion, readings, gains
+    step.old, step.transition, step.components, step.gains = prior, transition, components, gains
     if prior.factored or not engine.quick(&step):
-        engine.table.careful(&step)
+        engine.table.factored_step(&step)
 
 
 cdef inline void joint_gain(Engine engine, const Belief *prior, Sensor sensor, double *work,
@@ -121,18 +121,18 @@ cdef inline void joint_gain(Engine engine, const Belief *prior, Sensor sensor, d
     """K, n by m. It overwrites the engine's spare beliefs. work holds m of the engine's rows."""
     cdef int i, j
     cdef int n = engine.n
-    cdef int m = sensor.readings.m
+    cdef int m = sensor.components.m
     cdef int stride = engine.stride
     cdef double *gain
-    own_gains(engine, prior, NULL, &sensor.readings, work)
+    own_gains(engine, prior, NULL, &sensor.components, work)
     for i in range(m):  # each gain is worn down by the readings after it
         gain = work + i * stride
         for j in range(i + 1, m):
-            subtract(n, dot(n, sensor.readings.H + j * stride, gain, 1, 0.0), work + j * stride,
-                     gain)
+            axpy(n, -dot(n, sensor.components.H + j * stride, gain, 1, 0.0), work + j * stride,
+                 gain)
     for i in range(m - 1, -1, -1):  # and then turned from a whitened reading's to the given one's
         gain = work + i * stride
         for j in range(i + 1, m if sensor.given.R and not isnan(sensor.z[i]) else 0):
-            subtract(n, sensor.given.L[j * m + i], work + j * stride, gain)
+            axpy(n, -sensor.given.L[j * m + i], work + j * stride, gain)
         for j in range(n):
             K[j * m + i] = gain[j]

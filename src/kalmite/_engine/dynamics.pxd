@@ -2,7 +2,7 @@ cimport cython
 
 from kalmite._base.inputs cimport Entry
 from kalmite._engine.discretize cimport Discretizer
-from kalmite._isa.table cimport Motion, Status, Table
+from kalmite._isa.table cimport Status, Table, Transition
 
 
 cdef struct Overrides:  # the arguments of one predict, or of one for each row
@@ -11,7 +11,7 @@ cdef struct Overrides:  # the arguments of one predict, or of one for each row
 
 @cython.final
 cdef class Dynamics:
-    cdef Motion motion  # what the kernels read
+    cdef Transition transition  # what the kernels read
     cdef const char *culprit  # the argument behind the last bad status
     cdef const Table *table
     cdef readonly int n, controls
@@ -28,7 +28,7 @@ cdef class Dynamics:
     cdef double *own_Q
     cdef double *own_G
     cdef double *own_w
-    cdef double *own_push
+    cdef double *own_offset
     cdef double *work
 
     cdef Dynamics variation(self)

@@ -12,8 +12,8 @@ from kalmite._base.inputs cimport (
 from kalmite._base.memory cimport allocate, carve, release
 from kalmite._isa.dispatch cimport table_for
 from kalmite._isa.table cimport BACKWARDS, INDEFINITE, NOT_FINITE, OK, OVERFLOW, padded
-from kalmite.kernels.algebra cimport dot
 from kalmite.kernels.kalman cimport control
+from kalmite.kernels.linalg cimport dot
 
 from kalmite._base.inputs import as_floats
 
@@ -88,14 +88,14 @@ def from_discretizer(Discretizer discretizer not None):
 
 cdef Dynamics with_ldl(Dynamics self):
     """Split Q now, so that no careful step has to."""
-    self.motion.G, self.motion.w = self.own_G, self.own_w
-    if self.motion.rank < 0:
-        self.motion.rank = self.table.pivoted_ldl(self.n, self.motion.Q, self.work, self.own_G,
-                                                  self.own_w)
-    if self.motion.rank == self.n > 8:  # in triangular form, a careful predict skips half of it
+    self.transition.G, self.transition.w = self.own_G, self.own_w
+    if self.transition.rank < 0:
+        self.transition.rank = self.table.pivoted_ldl(self.n, self.transition.Q, self.work,
+                                                      self.own_G, self.own_w)
+    if self.transition.rank == self.n > 8:  # in triangular form, a careful predict skips half of it
         work = new_array(2, 2 * self.n + 2, self.stride)
         memset(self.own_G, 0, self.n * self.stride * sizeof(double))
-        self.table.factor(self.n, self.motion.Q, data_of(work), self.own_G, self.own_w)
+        self.table.factor(self.n, self.transition.Q, data_of(work), self.own_G, self.own_w)
     return self
 
 
@@ -111,9 +111,9 @@ cdef class Dynamics:
         if self.arrays is not None:
             return self.arrays
         cdef bint transposed = self.table.width > 1
-        F = unpadded(self.motion.F, self.n, self.n, 1 if transposed else self.stride,
+        F = unpadded(self.transition.F, self.n, self.n, 1 if transposed else self.stride,
                      self.stride if transposed else 1)
-        Q = unpadded(self.motion.Q, self.n, self.n, self.stride, 1)
+        Q = unpadded(self.transition.Q, self.n, self.n, self.stride, 1)
         B = unpadded(self.B, self.n, self.controls, self.controls, 1) if self.B else None
         with cython.critical_section(self):
             self.arrays = self.arrays or (F, Q, B)
@@ -156,7 +156,7 @@ cdef class Dynamics:
         self.own_Q = carve(&cursor, square)
         self.own_G = carve(&cursor, square)
         self.own_w = carve(&cursor, self.stride)
-        self.own_push = carve(&cursor, self.stride)
+        self.own_offset = carve(&cursor, self.stride)
         self.timed = carve(&cursor, timed)
         self.work = cursor
         self.timed_dt = NAN
@@ -181,12 +181,12 @@ cdef class Dynamics:
         return as_vector(u, "u", controls, rows, &out.u)
 
     cdef Status vary(self, const Overrides *overrides, Py_ssize_t row) noexcept nogil:
-        """Set `motion` to the model's, with this row's arguments in their place."""
+        """Set `transition` to the model's, with this row's arguments in their place."""
         cdef int i
         cdef Status status = OK
         cdef const double *B = self.base.B
         cdef Entry u = at(overrides.u, row)
-        self.motion = self.base.motion
+        self.transition = self.base.transition
         if overrides.dt.data and at(overrides.dt, row).data[0] != self.discretizer.dt:
             status = self.load_dt(at(overrides.dt, row).data[0], &B)
         if overrides.F.data and status == OK:
@@ -198,10 +198,10 @@ cdef class Dynamics:
         if overrides.B.data:
             B = at(overrides.B, row).data
         for i in range(self.n):
-            self.own_push[i] = 0.0
-        control(self.n, u.size, B, u.data, self.own_push)
-        self.motion.push = self.own_push
-        if all_finite(self.own_push, self.n):
+            self.own_offset[i] = 0.0
+        control(self.n, u.size, B, u.data, self.own_offset)
+        self.transition.offset = self.own_offset
+        if all_finite(self.own_offset, self.n):
             return OK
         self.culprit = "B"
         if not all_finite(u.data, u.size):
@@ -217,19 +217,19 @@ cdef class Dynamics:
         for i in range(n):
             for j in range(n):
                 self.own_F[i * self.stride + j] = F[i * down + j * across]
-        self.motion.F, self.culprit = self.own_F, "F"
+        self.transition.F, self.culprit = self.own_F, "F"
         return OK if all_finite(F, n * n) else NOT_FINITE
 
     cdef Status load_Q(self, Entry Q) noexcept nogil:
         cdef bint diagonal
         cdef Status status = load_covariance(Q, self.n, self.stride, NULL, self.own_Q, &diagonal)
-        self.motion.Q, self.motion.rank, self.culprit = self.own_Q, -1, "Q"
+        self.transition.Q, self.transition.rank, self.culprit = self.own_Q, -1, "Q"
         if status != OK or diagonal:
             return status
-        self.motion.G, self.motion.w = self.own_G, self.own_w
-        self.motion.rank = self.table.pivoted_ldl(self.n, self.own_Q, self.work, self.own_G,
-                                                  self.own_w)
-        return INDEFINITE if self.motion.rank < 0 else OK
+        self.transition.G, self.transition.w = self.own_G, self.own_w
+        self.transition.rank = self.table.pivoted_ldl(self.n, self.own_Q, self.work, self.own_G,
+                                                      self.own_w)
+        return INDEFINITE if self.transition.rank < 0 else OK
 
     cdef Status load_dt(self, double dt, const double **B) noexcept nogil:
         self.culprit = "dt"
@@ -240,8 +240,8 @@ cdef class Dynamics:
         if dt != self.timed_dt:
             self.discretizer.fill(dt, self.work, self.timed)
             self.timed_dt = dt
-        self.motion.F = self.timed
-        self.motion.Q = self.timed + self.n * self.stride
-        self.motion.rank = -1
+        self.transition.F = self.timed
+        self.transition.Q = self.timed + self.n * self.stride
+        self.transition.rank = -1
         B[0] = self.timed + 2 * self.n * self.stride if self.controls else NULL
         return OK

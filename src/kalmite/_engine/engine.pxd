@@ -1,7 +1,7 @@
 cimport cython
 
 from kalmite._base.inputs cimport Entry
-from kalmite._isa.table cimport OK, Belief, Motion, Quick, Readings, Status, Step, Table
+from kalmite._isa.table cimport OK, Belief, Components, JosephStep, Status, Step, Table, Transition
 
 
 @cython.final
@@ -10,7 +10,7 @@ cdef class Engine:
     cdef Belief *now
     cdef Belief *prior  # what the last update started from
     cdef bint fresh  # nothing is known, so the next predict has nothing to move
-    cdef Quick quick
+    cdef JosephStep quick
     cdef const Table *table
     cdef int n, stride
     cdef Belief beliefs[4]
@@ -27,24 +27,24 @@ cdef class Engine:
     cdef int load(self, object saved, Belief *belief) except -1
 
 
-cdef inline Status attempt(Engine engine, const Motion *motion,
-                           const Readings *readings) noexcept nogil:
+cdef inline Status attempt(Engine engine, const Transition *transition,
+                           const Components *components) noexcept nogil:
     """Predict, update or both into the spare beliefs. Nothing changes until `commit`."""
     cdef Step *step = &engine.step
-    step.old, step.motion, step.readings, step.log_excess = engine.now, motion, readings, 0.0
+    step.old, step.transition, step.components, step.log_excess = engine.now, transition, components, 0.0
     if not engine.now.factored and engine.quick(step):
         return OK
     if engine.fresh:
-        step.motion = NULL
-    return engine.table.careful(step)
+        step.transition = NULL
+    return engine.table.factored_step(step)
 
 
 cdef inline void commit(Engine engine) noexcept nogil:
     """Keep the outcome of the last `attempt`."""
     cdef Step *step = &engine.step
     engine.now, step.new = step.new, engine.now
-    if step.readings and step.motion:
+    if step.components and step.transition:
         engine.prior, step.prior = step.prior, engine.prior
-    elif step.readings:
+    elif step.components:
         engine.prior, step.new = step.new, engine.prior
     engine.fresh = False

@@ -44,7 +44,7 @@ cdef class Engine:
         cdef int i
         self.n, self.table = n, table_for(n)
         self.stride = padded(self.table, n)
-        self.quick = self.table.quick_for(n)
+        self.quick = self.table.joseph_step_for(n)
         self.block = allocate((4 * belief_rows(n) + work_rows(n)) * self.stride)
         cdef double *cursor = self.block
         for i in range(4):
@@ -95,7 +95,7 @@ cdef class Engine:
         cdef bint full = P.size > n
         cdef Belief *given = self.step.prior
         cdef Belief *new = self.step.new
-        cdef double *gaps = given.low  # NaN for unknown states, whose rows of P say nothing
+        cdef double *gaps = given.lowest  # NaN for unknown states, whose rows of P say nothing
         if self.shows(self.now, P):
             return OK
         for i in range(n):
@@ -132,8 +132,8 @@ cdef class Engine:
     cdef Status refresh(self, const Belief *belief, Belief *out) noexcept nogil:
         """Copy a belief so that both its P and its factors are up to date."""
         cdef Step step = self.step
-        step.motion, step.readings, step.old, step.new = NULL, NULL, belief, out
-        return self.table.careful(&step)
+        step.transition, step.components, step.old, step.new = NULL, NULL, belief, out
+        return self.table.factored_step(&step)
 
     cdef void copy_belief(self, const Belief *source, Belief *target) noexcept nogil:
         cdef int rows = belief_rows(self.n) if source.factored else self.n + 2
@@ -183,7 +183,7 @@ cdef class Engine:
         if belief == self.now or not belief.factored:
             saved["P"] = unpadded(belief.P, n, n, self.stride, 1)
         if belief == self.now or belief.factored:
-            saved["low"] = unpadded(belief.low, 1, n, 0, 1)
+            saved["low"] = unpadded(belief.lowest, 1, n, 0, 1)
         if belief.factored:
             saved["U"] = unpadded(belief.U, n, n, self.stride, 1)
             saved["D"] = unpadded(belief.D, 1, n, 0, 1)
@@ -207,7 +207,7 @@ cdef class Engine:
         if belief == self.now or not belief.factored:
             load_rows(saved, "P", n, n, self.stride, belief.P)
         if belief == self.now or belief.factored:
-            load_rows(saved, "low", 1, n, self.stride, belief.low)
+            load_rows(saved, "low", 1, n, self.stride, belief.lowest)
         if belief.factored:
             load_rows(saved, "U", n, n, self.stride, belief.U)
             load_rows(saved, "D", 1, n, self.stride, belief.D)

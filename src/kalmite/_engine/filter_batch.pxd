@@ -9,7 +9,7 @@ from kalmite._isa.table cimport Belief, Status
 
 
 cdef struct Factors:  # what a lane on the careful path keeps beside its state
-    # The belief's rows follow this, from `low` on, and then its Augmented if it has one.
+    # The belief's rows follow this, from `lowest` on, and then its Augmented if it has one.
     Factors **home  # where `keep` will put it
     Factors *next  # of those that wait for `keep`
     int unknown
@@ -31,7 +31,7 @@ cdef class FilterBatch:
     cdef Entry H, R
     cdef bint by_engine  # whether every lane must go alone
     cdef bint moves_apart  # whether the lanes have motions of their own
-    cdef bint usual_motion, usual_sensor  # whether the pack holds the model's
+    cdef bint usual_transition, usual_sensor  # whether the pack holds the model's
     cdef Ellipsoid ellipsoid
     cdef double *gains  # m of the engine's rows
     cdef double *block
@@ -44,9 +44,9 @@ cdef class FilterBatch:
 
     cdef bint failed(self, Status status, const char *culprit, int row) noexcept nogil
     cdef int complain(self, str where) except -1
-    cdef bint set_motion(self, const Overrides *overrides) noexcept nogil
+    cdef bint set_transition(self, const Overrides *overrides) noexcept nogil
     cdef bint set_sensor(self, Entry H, Entry R) noexcept nogil
-    cdef bint fill_motions(self) noexcept nogil
+    cdef bint fill_transitions(self) noexcept nogil
     cdef bint fill_noises(self) noexcept nogil
     cdef bint redo(self, Factors **factors, Factors **homes, bint everyone) noexcept nogil
     cdef bint single_out(self, int row) noexcept nogil
@@ -63,7 +63,7 @@ cdef inline bint advance(FilterBatch filters, Factors **factors, Factors **homes
 
     `keep` will put the new factors in `homes`, which may be the same array.
     """
-    if (filters.by_engine or (filters.moves_apart and not filters.fill_motions())
+    if (filters.by_engine or (filters.moves_apart and not filters.fill_transitions())
             or (filters.pack.z and filters.pack.uneven and not filters.fill_noises())):
         return filters.redo(factors, homes, True)
     return filters.kernel(&filters.pack) or filters.redo(factors, homes, False)

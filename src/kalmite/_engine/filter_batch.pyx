@@ -12,10 +12,9 @@ from kalmite._engine.engine cimport attempt
 from kalmite._engine.sensor cimport take
 from kalmite._isa.augmented cimport copy_augmented
 from kalmite._isa.dispatch cimport lanes_for
-from kalmite._isa.pack cimport (
-    Independent, P_at, Pattern, copy_lane, low_at, report, state_size, unpack_P,
-)
-from kalmite._isa.table cimport NO_MEMORY, OK, Augmented, Motion, Readings
+from kalmite._isa.pack cimport Independent, P_at, copy_lane, lowest_at, report, state_size, unpack_P
+from kalmite._isa.table cimport NO_MEMORY, OK, Augmented, Components, Transition
+from kalmite.kernels.sparse cimport Pattern
 from kalmite.kernels.target cimport LIMIT
 
 
@@ -52,7 +51,7 @@ cdef void find_pattern(int n, int width, const double *F, bint full, Pattern *ou
 cdef class FilterBatch:
     """One thread's tools for packs of a model's filters, with m readings.
 
-    Call `set_motion` and `set_sensor`, then `advance` any number of packs, and then `keep` or
+    Call `set_transition` and `set_sensor`, then `advance` any number of packs, and then `keep` or
     `discard` the factors that they made. Nothing that the packs started from is changed till then.
     """
 
@@ -62,7 +61,7 @@ cdef class FilterBatch:
         self.lanes = lanes_for(n, m)
         self.kernel, self.width = self.lanes.kernel_for(n), self.lanes.width
         self.engine = Engine(n)
-        self.engine.step.weights, self.engine.step.Q = sensor.readings.weights, dynamics.motion.Q
+        self.engine.step.weights, self.engine.step.Q = sensor.components.weights, dynamics.transition.Q
         self.dynamics, self.sensor = dynamics.variation(), sensor.variation()
         self.sensor.reserve(m, True)
         self.by_engine = self.kernel == NULL
@@ -70,9 +69,9 @@ cdef class FilterBatch:
         self.block = allocate((4 * n * n + 3 * n * m + 4 * m * m + 3 * n + 11 * m + 5) * width
                               + m * self.engine.stride)
         cdef double *cursor = self.block
-        pack.n, pack.m, pack.danger = n, m, carve(&cursor, width)
+        pack.n, pack.m, pack.error_gain = n, m, carve(&cursor, width)
         pack.F, pack.Q = carve(&cursor, n * n * width), carve(&cursor, n * n * width)
-        pack.push, pack.work = carve(&cursor, n * width), carve(&cursor, 5 * m * width)
+        pack.offset, pack.work = carve(&cursor, n * width), carve(&cursor, 5 * m * width)
         pack.H, pack.variances = carve(&cursor, m * n * width), carve(&cursor, m * width)
         pack.R = carve(&cursor, m * m * width)
         pack.whole = carve_sensor(&cursor, n, m, width)
@@ -100,7 +99,7 @@ cdef class FilterBatch:
 
     # ---- Arguments. ----
 
-    cdef bint set_motion(self, const Overrides *overrides) noexcept nogil:
+    cdef bint set_transition(self, const Overrides *overrides) noexcept nogil:
         """Take a predict's arguments, or NULL for no predict, and check those that all share."""
         cdef Pack *pack = &self.pack
         pack.moves, self.moves_apart = overrides != NULL, False
@@ -109,7 +108,7 @@ cdef class FilterBatch:
         self.overrides = overrides[0]
         cdef bint usual = not (overrides.dt.data or overrides.F.data or overrides.Q.data
                                or overrides.u.data)
-        if usual and self.usual_motion:
+        if usual and self.usual_transition:
             return True
         cdef Overrides shared = overrides[0]
         shared.dt, shared.F = if_shared(overrides.dt), if_shared(overrides.F)
@@ -117,28 +116,28 @@ cdef class FilterBatch:
         cdef Status status = self.dynamics.vary(&shared, 0)
         if status != OK:
             return self.failed(status, self.dynamics.culprit, -1)
-        self.usual_motion = usual
+        self.usual_transition = usual
         if not self.kernel:
             return True
-        cdef const Motion *motion = &self.dynamics.motion
+        cdef const Transition *transition = &self.dynamics.transition
         cdef int n = pack.n
         cdef int stride = self.dynamics.stride
         cdef bint transposed = self.dynamics.table.width > 1
-        self.lanes.broadcast(n, n, motion.F, 1 if transposed else stride,
+        self.lanes.broadcast(n, n, transition.F, 1 if transposed else stride,
                              stride if transposed else 1, pack.F)
         find_pattern(n, self.width, pack.F, overrides.dt.onward or overrides.F.onward,
                      &pack.pattern)
         if pack.noted:
-            self.lanes.broadcast(n, n, motion.F, stride if transposed else 1,
+            self.lanes.broadcast(n, n, transition.F, stride if transposed else 1,
                                  1 if transposed else stride, pack.back)
             find_pattern(n, self.width, pack.back, False, &pack.back_pattern)
         if overrides.Q.onward:
             memset(pack.Q, 0, n * n * self.width * sizeof(double))
         else:
-            self.lanes.broadcast(n, n, motion.Q, stride, 1, pack.Q)
-        if motion.push:
-            self.lanes.broadcast(1, n, motion.push, 0, 1, pack.push)
-        pack.pushed = overrides.u.data != NULL
+            self.lanes.broadcast(n, n, transition.Q, stride, 1, pack.Q)
+        if transition.offset:
+            self.lanes.broadcast(1, n, transition.offset, 0, 1, pack.offset)
+        pack.has_offset = overrides.u.data != NULL
         self.moves_apart = (overrides.dt.onward or overrides.F.onward or overrides.Q.onward
                             or overrides.u.onward)
         return True
@@ -165,7 +164,7 @@ cdef class FilterBatch:
         self.lanes.separate(pack, pack.zeros, &pack.whole)
         return True
 
-    cdef bint fill_motions(self) noexcept nogil:
+    cdef bint fill_transitions(self) noexcept nogil:
         """Give each lane its own row's motion. False if one is bad, which `redo` will name."""
         cdef int i, lane, row
         cdef int n = self.pack.n
@@ -173,7 +172,7 @@ cdef class FilterBatch:
         cdef int stride = self.dynamics.stride
         cdef bint transposed = self.dynamics.table.width > 1
         cdef const Overrides *overrides = &self.overrides
-        cdef const Motion *motion = &self.dynamics.motion
+        cdef const Transition *transition = &self.dynamics.transition
         cdef bint own_F = overrides.dt.onward or overrides.F.onward
         cdef bint only_variances = overrides.Q.size <= n and not (own_F or overrides.u.onward)
         cdef double variance
@@ -191,13 +190,13 @@ cdef class FilterBatch:
             if self.dynamics.vary(overrides, row) != OK:
                 return False
             for i in range(n if own_F else 0):
-                copy_lane(n, motion.F + i * (1 if transposed else stride),
+                copy_lane(n, transition.F + i * (1 if transposed else stride),
                           stride if transposed else 1, self.pack.F + i * n * width + lane, width)
             for i in range(n if overrides.dt.onward or overrides.Q.onward else 0):
-                copy_lane(i + 1, motion.Q + i * stride, 1, self.pack.Q + i * n * width + lane,
+                copy_lane(i + 1, transition.Q + i * stride, 1, self.pack.Q + i * n * width + lane,
                           width)
-            if motion.push:
-                copy_lane(n, motion.push, 1, self.pack.push + lane, width)
+            if transition.offset:
+                copy_lane(n, transition.offset, 1, self.pack.offset + lane, width)
         return True
 
     cdef bint fill_noises(self) noexcept nogil:
@@ -230,19 +229,19 @@ cdef class FilterBatch:
         cdef Status status
         cdef double logs
         cdef Pack *pack = &self.pack
-        cdef const Motion *motion = &self.dynamics.motion if pack.moves else NULL
-        cdef const Readings *readings = &self.sensor.readings if pack.z else NULL
+        cdef const Transition *transition = &self.dynamics.transition if pack.moves else NULL
+        cdef const Components *components = &self.sensor.components if pack.z else NULL
         for lane in range(self.width):
             row = pack.rows[lane]
             if row < 0 and everyone:
                 copy_lane(state_size(pack.n), pack.old + lane, self.width, pack.new + lane,
                           self.width)
-            if row < 0 or (not everyone and pack.danger[lane] < LIMIT):
+            if row < 0 or (not everyone and pack.error_gain[lane] < LIMIT):
                 continue
             if not self.single_out(row):
                 return False
             self.fetch(pack.old + lane, factors[lane], self.engine.now)
-            status = attempt(self.engine, motion, readings)
+            status = attempt(self.engine, transition, components)
             if status != OK:
                 return self.failed(status, NULL, row)
             if not self.store(self.engine.step.new, pack.new + lane, homes + lane):
@@ -254,7 +253,7 @@ cdef class FilterBatch:
             if pack.scores:
                 logs = self.engine.step.log_excess
                 for i in range(pack.m):
-                    logs += log(readings.s[i])
+                    logs += log(components.s[i])
                 self.redone[lane] += log_density(self.engine.step.nis, logs,
                                                  self.engine.step.scored)
         return True
@@ -275,12 +274,12 @@ cdef class FilterBatch:
         copy_lane(n, lane, self.width, out.x, 1)
         out.factored, out.unknown = factors != NULL, factors.unknown if factors else 0
         if factors:
-            memcpy(out.low, factors + 1, factors.size * sizeof(double))
+            memcpy(out.lowest, factors + 1, factors.size * sizeof(double))
             out.log_scale = factors.log_scale
             copy_augmented(augmented_in(factors) if factors.augmented else NULL, out)
         else:
             unpack_P(n, lane, self.width, self.engine.stride, out.P)
-            copy_lane(n, lane + low_at(n) * self.width, self.width, out.low, 1)
+            copy_lane(n, lane + lowest_at(n) * self.width, self.width, out.lowest, 1)
 
     cdef void show(self, const Belief *belief, double *lane) noexcept nogil:
         """Write x and P to a lane as users see them, even if the factors are what counts."""
@@ -299,21 +298,21 @@ cdef class FilterBatch:
         """The inverse of `fetch`."""
         cdef int n = self.pack.n
         self.show(belief, lane)
-        copy_lane(n, belief.low, 1, lane + low_at(n) * self.width, self.width)
+        copy_lane(n, belief.lowest, 1, lane + lowest_at(n) * self.width, self.width)
         if belief.factored:  # so that `growth` fails the lane, and the kernel needs no other test
-            lane[low_at(n) * self.width] = -INFINITY
+            lane[lowest_at(n) * self.width] = -INFINITY
         return not (belief.factored or home[0]) or self.store_factors(belief, home)
 
     cdef bint store_factors(self, const Belief *belief, Factors **home) noexcept nogil:
         cdef int size = 0
         cdef size_t more = belief.augmented.size if belief.factored and belief.augmented else 0
         if belief.factored:
-            size = (belief.E + self.engine.stride if belief.unknown else belief.A) - belief.low
+            size = (belief.E + self.engine.stride if belief.unknown else belief.A) - belief.lowest
         cdef Factors *factors = <Factors *>malloc(sizeof(Factors) + size * sizeof(double) + more)
         if factors == NULL:
             return self.failed(NO_MEMORY, NULL, -1)
         factors[0] = Factors(home, self.waiting, belief.unknown, belief.log_scale, more > 0, size)
-        memcpy(factors + 1, belief.low, size * sizeof(double))
+        memcpy(factors + 1, belief.lowest, size * sizeof(double))
         if more:
             memcpy(augmented_in(factors), belief.augmented, more)
         self.waiting = factors

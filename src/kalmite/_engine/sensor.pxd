@@ -2,8 +2,8 @@ cimport cython
 from libc.math cimport isnan
 
 from kalmite._base.inputs cimport Entry
-from kalmite._isa.table cimport OK, Readings, Status, Table
-from kalmite.kernels.mixtures cimport separate_values
+from kalmite._isa.table cimport OK, Components, Status, Table
+from kalmite.kernels.singular_noise cimport separate_values
 
 
 cdef struct Given:  # H and R as the user gave them
@@ -15,11 +15,11 @@ cdef struct Given:  # H and R as the user gave them
 
 @cython.final
 cdef class Sensor:
-    cdef Readings readings  # what the kernels read
+    cdef Components components  # what the kernels read
     cdef Given given
     cdef double *z  # the reading as it was given
     cdef double *whitened
-    cdef bint varied  # whether `readings` and `given` differ from the base's
+    cdef bint varied  # whether `components` and `given` differ from the base's
     cdef const char *culprit  # the argument behind the last bad status
     cdef const Table *table
     cdef readonly int n, m
@@ -37,7 +37,7 @@ cdef class Sensor:
 
 
 cdef inline Status take(Sensor sensor, int m, Entry H, Entry R, const double *z) noexcept nogil:
-    """Make `sensor.readings` hold a copy of z. H and R may be left out.
+    """Make `sensor.components` hold a copy of z. H and R may be left out.
 
     The sensor must have room for m readings, and for matrices if any is given or R is correlated.
     """
@@ -52,6 +52,6 @@ cdef inline Status take(Sensor sensor, int m, Entry H, Entry R, const double *z)
         if status != OK:
             return status
     if sensor.given.R:
-        separate_values(sensor.n, m, sensor.stride, sensor.given.L, sensor.readings.H,
-                        sensor.readings.r, sensor.z, sensor.whitened)
+        separate_values(sensor.n, m, sensor.stride, sensor.given.L, sensor.components.H,
+                        sensor.components.r, sensor.z, sensor.whitened)
     return OK

@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.math cimport isfinite, isnan
+from libc.math cimport isfinite
 from libc.string cimport memset
 
 from kalmite._base.inputs cimport (
@@ -75,7 +75,7 @@ cdef class Sensor:
     cpdef tuple matrices(self):
         """H and R of the last reading, or of the model, as read-only arrays."""
         cdef int i
-        cdef int m = self.readings.m
+        cdef int m = self.components.m
         if self.arrays is not None:
             return self.arrays
         H = unpadded(self.given.H, m, self.n, self.stride, 1)
@@ -107,7 +107,7 @@ cdef class Sensor:
                 raise MemoryError()
             PyMem_Free(self.z)
             release(self.own)
-            self.z, self.whitened, self.readings.s = block, block + m, block + 2 * m
+            self.z, self.whitened, self.components.s = block, block + m, block + 2 * m
             self.capacity, self.own, self.varied = m, NULL, True
         if matrices and not self.own:
             side = padded(self.table, self.capacity)
@@ -132,15 +132,15 @@ cdef class Sensor:
         cdef bint diagonal
         cdef bint gaps = False
         cdef Status status
-        cdef double *s = self.readings.s
+        cdef double *s = self.components.s
         cdef int side = padded(self.table, self.capacity)
         if self.base is not None:
-            self.given, self.readings = self.base.given, self.base.readings
-        self.readings.m, self.readings.s = m, s
+            self.given, self.components = self.base.given, self.base.components
+        self.components.m, self.components.s = m, s
         for i in range(m):
             gaps |= isnan(z[i])
         self.varied = H.data or R.data or (gaps and self.given.R)
-        self.readings.z = self.whitened if self.given.R else self.z
+        self.components.z = self.whitened if self.given.R else self.z
         if not self.varied:
             return OK
 
@@ -168,13 +168,13 @@ cdef class Sensor:
             if status != OK:
                 return status
 
-        self.readings.H, self.readings.r, self.readings.z = self.given.H, self.given.variances, z
+        self.components.H, self.components.r, self.components.z = self.given.H, self.given.variances, z
         if self.given.R:
             self.table.separate(self.n, m, z, self.given.R, self.given.H, L, independent_H, r)
             self.given.L = L
-            self.readings.H, self.readings.r, self.readings.z = independent_H, r, self.whitened
-        self.table.sensitivity(self.n, m, self.readings.H, self.readings.r, weights)
-        self.readings.weights = weights
+            self.components.H, self.components.r, self.components.z = independent_H, r, self.whitened
+        self.table.sensitivity(self.n, m, self.components.H, self.components.r, weights)
+        self.components.weights = weights
         return OK
 
 

@@ -13,7 +13,6 @@ from libc.string cimport memcpy
 from kalmite._isa.table cimport Augmented, Belief, belief_rows, lay_belief
 from kalmite.kernels.least_squares cimport equation_length
 
-
 cdef enum:
     OWN_ROWS = 6  # from `shown` up to X
 

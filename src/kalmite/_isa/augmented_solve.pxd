@@ -8,15 +8,14 @@ from libc.stdlib cimport calloc, free
 
 from kalmite._isa.augmented cimport Parts, drop_augmented, parts_of
 from kalmite._isa.table cimport Augmented, Belief
-from kalmite.kernels.algebra cimport add_squares, cancel, clear, copy, difference, subtract
 from kalmite.kernels.diffuse cimport rebase, to_echelon
 from kalmite.kernels.exact cimport note_peaks
-from kalmite.kernels.factored cimport triangularize
 from kalmite.kernels.least_squares cimport (
     FAINT, HEAD, IS_EXACT, RESPONSE, VALUE, WEIGHT, copy_equation, equation_length, reveal_rank,
 )
+from kalmite.kernels.linalg cimport add_squares, axpy, cancel, clear, copy, difference
 from kalmite.kernels.target cimport LIMIT, ROUNDING, WIDTH, spread, stride, total, vector
-
+from kalmite.kernels.ud cimport triangularize
 
 cdef extern from *:
     # The most variance that d may give the terms of a reading, beside its noise, to be dropped.
@@ -182,7 +181,7 @@ cdef inline void clean_free(int n, const Augmented *augmented, const Parts *part
     cdef double noise
     if solution.solved == augmented.count:
         return
-    copy(n, parts.given.low, variances)
+    copy(n, parts.given.highest, variances)
     for place in range(solution.solved):
         if not solution.pivots[place][IS_EXACT]:
             add_squares(n, 1.0 / solution.pivots[place][WEIGHT], row_of(n, solution, place),
@@ -255,7 +254,7 @@ cdef inline double add_pivots(int n, const Parts *parts, Solution *solution, Bel
     cdef int count = 0
     cdef const double *row
     cdef const double *equation
-    cdef double risk = 0.0
+    cdef double error_gain = 0.0
     copy(n, parts.given.x, belief.x)
     for k in range(n):
         if parts.given.D[k] != 0.0:
@@ -264,20 +263,20 @@ cdef inline double add_pivots(int n, const Parts *parts, Solution *solution, Bel
             count += 1
     for k in range(solution.solved):
         row, equation = row_of(n, solution, k), solution.pivots[k]
-        subtract(n, -equation[VALUE], row, belief.x)
-        subtract(n, -equation[RESPONSE], row, gain)
+        axpy(n, equation[VALUE], row, belief.x)
+        axpy(n, equation[RESPONSE], row, gain)
         if not equation[IS_EXACT]:
             copy(n, row, solution.factors + count * stride(n))
             solution.variances[count] = 1.0 / equation[WEIGHT]
-            risk += weighted(n, row, parts.sensitivity, row) * solution.variances[count]
+            error_gain += weighted(n, row, parts.sensitivity, row) * solution.variances[count]
             count += 1
     triangularize(n, count, solution.factors, solution.variances, ROUNDING,
                   solution.variances + 3 * stride(n), belief.U, belief.D)
     copy(n, belief.x, parts.shown)
-    copy(n, parts.given.low, belief.low)
+    copy(n, parts.given.highest, belief.highest)
     copy(n, parts.given.peak, belief.peak)
     note_peaks(n, belief.x, belief.peak)
-    return risk
+    return error_gain
 
 
 cdef inline bint solve(int n, int most_rank, bint last, Belief *belief, double *gain, double *work,
@@ -285,7 +284,7 @@ cdef inline bint solve(int n, int most_rank, bint last, Belief *belief, double *
     """Work out the estimate, and add d's part to the latest reading's `gain` and to the `evidence`.
 
     After a step's `last` reading, drop the augmented form if that is safe. work holds
-    `careful_rows`. False if there is no memory.
+    `factored_rows`. False if there is no memory.
     """
     cdef int k
     cdef Augmented *augmented = belief.augmented
@@ -303,7 +302,7 @@ cdef inline bint solve(int n, int most_rank, bint last, Belief *belief, double *
         log_information += log(parts.E[k]) if parts.E[k] != 1.0 else 0.0
     for k in range(solution.solved):
         log_information += log(solution.pivots[k][WEIGHT])
-    cdef double risk = add_pivots(n, &parts, &solution, belief, gain)
+    cdef double error_gain = add_pivots(n, &parts, &solution, belief, gain)
     free(solution.rows)
     cdef double log_scale = 0.0
     if belief.unknown:
@@ -319,7 +318,7 @@ cdef inline bint solve(int n, int most_rank, bint last, Belief *belief, double *
     if had_unknown and not belief.unknown:
         evidence.logs, belief.log_scale = evidence.logs + belief.log_scale, 0.0
     augmented.calm = min(augmented.calm + last, 2 * n + 1)
-    if solution.rank != augmented.rank or not risk < NARROW:
+    if solution.rank != augmented.rank or not error_gain < NARROW:
         augmented.calm = 0
     augmented.residual, augmented.log_information = solution.residual, log_information
     augmented.rank = solution.rank

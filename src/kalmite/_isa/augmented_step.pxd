@@ -6,30 +6,28 @@
 # faintly. A covariance would throw x far out along it, and the way back would cost every digit.
 # So those directions become the unknowns d of a least-squares problem, which loses nothing.
 
-from libc.math cimport INFINITY, exp, fabs, isfinite, isinf, log, sqrt
+from libc.math cimport INFINITY, NAN, exp, fabs, isfinite, isinf, log, sqrt
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
 from kalmite._isa.augmented cimport Parts, new_augmented, parts_of
-from kalmite._isa.augmented_solve cimport Evidence, is_calm, solve, weighted
+from kalmite._isa.augmented_solve cimport Evidence, is_calm, solve
 from kalmite._isa.table cimport (
-    CONTRADICTION, INFINITE_READING, NO_MEMORY, OK, OVERFLOW, Augmented, Belief, Motion, Readings,
-    Status, Step,
-)
-from kalmite.kernels.algebra cimport (
-    add_column_squares, cancel, clear, copy, copy_rows, inner, subtract,
+    CONTRADICTION, INFINITE_Z, NO_MEMORY, OK, OVERFLOW, Augmented, Belief, Components, Status, Step,
+    Transition,
 )
 from kalmite.kernels.exact cimport is_faint, note_peaks
-from kalmite.kernels.factored cimport take_column, update_factors
 from kalmite.kernels.least_squares cimport (
     FAINT, HEAD, IS_EXACT, RESPONSE, SEEN, VALUE, VALUE_SIZE, WEIGHT, copy_equation,
     equation_length, rotate_into, subtract_equation,
 )
-from kalmite.kernels.target cimport AGREEMENT, LIMIT, ROUNDING, TINY, any_read, magnitude, stride
-
+from kalmite.kernels.linalg cimport add_column_squares, axpy, cancel, clear, copy, copy_rows, inner
+from kalmite.kernels.target cimport AGREEMENT, LIMIT, ROUNDING, TINY, is_present, magnitude, stride
+from kalmite.kernels.ud cimport take_column, update_factors
+from kalmite.kernels.ud_step cimport Start, is_wide
 
 cdef extern from *:
-    # A reading whose terms have this many times the variance of its noise needs the augmented form.
+    # A component whose terms have this many times the variance of its noise needs this form.
     const double WIDE "1e15"
     # So does a predict that brings a state this many times its own variance, or that of its Q.
     const double SWAMPING "1e22"
@@ -41,39 +39,27 @@ cdef extern from *:
     const double TRACE "1e-28"
 
 
-cdef inline bint is_wide(int n, const Step *step, int i, const Belief *belief) noexcept nogil:
-    """Whether the terms of reading i are WIDE beside its own noise and that of Q.
-
-    They are taken at their highest, since that is the scale of the factors' rounding errors,
-    unless those errors are all that is left of them.
-    """
-    cdef int j
-    cdef const double *h = step.readings.H + i * stride(n)
-    cdef const double *Q = step.motion.Q if step.motion else step.Q
-    cdef double noise = step.readings.r[i]
+cdef inline Start start_of(const Step *step, const Belief *belief) noexcept nogil:
+    cdef Start start
+    start.unknown = belief.unknown if belief.unknown > step.undetermined else 0
+    start.A, start.E = belief.A, belief.E
+    start.Q = step.transition.Q if step.transition else step.Q
     # In hindsight r may stand in for zero, and then lies far below any ordinary variance.
-    cdef double ratio = 1e9 * WIDE if step.hindsight else WIDE
-    cdef double total = weighted(n, h, belief.low, h)
-    for j in range(n if Q else 0):
-        if not total > ratio * noise:
-            return False
-        noise += h[j] * Q[j * stride(n) + j] * h[j]
-    if not total > ratio * noise > 0.0:
-        return False
-    return not is_faint(n, h, noise, belief.U, belief.D, belief.peak, belief.low)
+    start.widest = 1e9 * WIDE if step.hindsight else WIDE
+    return start
 
 
-cdef inline bint would_swamp(int n, const Motion *motion, const double *variances,
+cdef inline bint would_swamp(int n, const Transition *transition, const double *variances,
                              double *work) noexcept nogil:
     """Whether a predict from these variances is SWAMPING for any state. work holds one row."""
     cdef int i
     clear(n, work)
     for i in range(n):
-        add_column_squares(n, variances[i], motion.F, i, work)
-    for i in range(n if motion.Q else 0):
+        add_column_squares(n, variances[i], transition.F, i, work)
+    for i in range(n if transition.Q else 0):
         if work[i] > SWAMPING * variances[i] > 0.0:
             return True
-        if work[i] > SWAMPING * motion.Q[i * stride(n) + i] > 0.0:
+        if work[i] > SWAMPING * transition.Q[i * stride(n) + i] > 0.0:
             return True
     return False
 
@@ -86,7 +72,7 @@ cdef inline bint augment(int n, Belief *belief) noexcept nogil:
     cdef Parts parts = parts_of(n, stride(n), belief.augmented)
     copy(n, belief.x, parts.given.x)
     copy(n, belief.x, parts.shown)
-    copy_rows(n, n + 3, belief.low, parts.given.low)  # and U, D and peak, which follow it
+    copy_rows(n, n + 3, belief.highest, parts.given.highest)  # and U, D and peak, which follow it
     copy_rows(n, belief.unknown, belief.A, parts.X)
     copy(n, belief.E, parts.E)
     return True
@@ -137,7 +123,7 @@ cdef inline bint absorb_factors(int n, Belief *belief) noexcept nogil:
             parts.given.x[k] = parts.given.peak[k] = 0.0
         equation[HEAD + count + j] = 1.0
     clear(n, parts.given.D)
-    clear(n, parts.given.low)
+    clear(n, parts.given.highest)
     free(old)
     belief.augmented = new
     return True
@@ -155,7 +141,7 @@ cdef inline void drop_traces(int n, const double *reach, double *work,
     copy(n, belief.D, work)
     copy_rows(n, n, belief.U, rows)
     for j in range(n - 1, -1, -1):
-        least = TINY if reach[j] > 0.0 else TRACE * belief.low[j] + TINY
+        least = TINY if reach[j] > 0.0 else TRACE * belief.highest[j] + TINY
         belief.D[j] = take_column(n, n, j, rows, work, least, ROUNDING, work + stride(n),
                                   belief.U + j * stride(n))
 
@@ -179,14 +165,14 @@ cdef inline double update_given(int n, const double *h, double r, double y, bint
     cdef double s
     if exact:
         note_peaks(n, given.x, given.peak)
-        if is_faint(n, h, 0.0, given.U, given.D, given.peak, given.low):
+        if is_faint(n, h, 0.0, given.U, given.D, given.peak, given.highest):
             clear(n, gain)
             return r
     s = update_factors(n, n, 1, h, r, ROUNDING, work, given.U, given.D, gain)
     for i in range(n if r == 0.0 else 0):  # noise would put d into states that are known exactly
-        if gain[i] * s * gain[i] < TRACE * given.low[i]:
+        if gain[i] * s * gain[i] < TRACE * given.highest[i]:
             gain[i] = 0.0
-    subtract(n, -y, gain, given.x)
+    axpy(n, y, gain, given.x)
     return s
 
 
@@ -218,9 +204,9 @@ cdef inline void pivot_on_largest(int n, int count, int j, const Parts *parts,
                  parts.triangle + k * length + HEAD + best)
 
 
-cdef inline bint add_reading(int n, Belief *belief, const Parts *parts, const double *h, double r,
-                             double z, double y, double s, const double *gain, double *equation,
-                             Evidence *evidence) noexcept nogil:
+cdef inline bint add_component(int n, Belief *belief, const Parts *parts, const double *h, double r,
+                               double z, double y, double s, const double *gain, double *equation,
+                               Evidence *evidence) noexcept nogil:
     """Take in a reading that the belief given d has just taken, with innovation y, variance s and
     this gain. It says that (X h) . d = y. False if it is exact and denies what is known exactly.
     """
@@ -296,21 +282,25 @@ cdef inline double recentre(int n, int count, const Parts *parts, const double *
             equation[WEIGHT] * equation[HEAD + best] ** 2)
     if not most * most > max(information * r, FAINT):
         return y
-    subtract(n, -y / most, parts.X + best * stride(n), parts.given.x)
+    axpy(n, y / most, parts.X + best * stride(n), parts.given.x)
     for k in range(best, count):
         equation = parts.triangle + k * equation_length(count)
         equation[VALUE] -= equation[HEAD + best] * (y / most)
     return -inner(n, h, parts.given.x, -z)
 
 
-cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *belief,
-                                double *gain, Evidence *evidence) noexcept nogil:
+cdef inline Status take_component(int n, Step *step, int i, double *work, Belief *belief,
+                                  double *gain, Evidence *evidence) noexcept nogil:
     """Take reading i into both the belief given d and the equations for d."""
-    cdef const double *h = step.readings.H + i * stride(n)
-    cdef double r = step.readings.r[i]
-    cdef double z = step.readings.z[i]
+    cdef const double *h = step.components.H + i * stride(n)
+    cdef double r = step.components.r[i]
+    cdef double z = step.components.z[i]
     cdef Parts parts = parts_of(n, stride(n), belief.augmented)
-    if belief.augmented.count == belief.augmented.unknown and is_wide(n, step, i, &parts.given):
+    cdef Start start = start_of(step, &parts.given)
+    if step.nominal and r == 0.0:
+        note_peaks(n, step.nominal, belief.peak)
+    if belief.augmented.count == belief.augmented.unknown and is_wide(
+            n, &start, h, r, parts.given.U, parts.given.D, parts.given.peak, parts.given.highest):
         if step.hindsight:
             drop_traces(n, step.reach, work, &parts.given)
         if not absorb_factors(n, belief):
@@ -322,7 +312,7 @@ cdef inline Status take_reading(int n, Step *step, int i, double *work, Belief *
     cdef double s = update_given(n, h, r, y, r == 0.0 or step.hindsight, work, &parts.given, gain)
     if not isfinite(s):
         return OVERFLOW
-    if add_reading(n, belief, &parts, h, r, z, y, s, gain, work, evidence) or step.hindsight:
+    if add_component(n, belief, &parts, h, r, z, y, s, gain, work, evidence) or step.hindsight:
         return OK
     return CONTRADICTION
 
@@ -346,7 +336,7 @@ cdef inline Status take_augmented(int n, Step *step, int first, double *work,
     Unless the step wants each reading's own gain, the last one stands for them all in s.
     """
     cdef int i
-    cdef const Readings *readings = step.readings
+    cdef const Components *components = step.components
     cdef double *gain = work
     cdef Evidence evidence = Evidence(0.0, 0.0, 0)
     cdef Status status
@@ -356,32 +346,34 @@ cdef inline Status take_augmented(int n, Step *step, int first, double *work,
         return NO_MEMORY
     if step.undetermined:
         most_rank = belief.augmented.rank + max(belief.unknown - step.undetermined, 0)
-    for i in range(first, readings.m if readings else 0):
-        if isinf(readings.z[i]):
-            return INFINITE_READING
-        last = i if any_read(readings.z[i]) else last
-        readings.s[i] = 1.0
+    for i in range(first, components.m if components else 0):
+        if isinf(components.z[i]):
+            return INFINITE_Z
+        last = i if is_present(components.z[i]) else last
+        components.s[i] = 1.0
+        if step.y:
+            step.y[i] = NAN
         if step.gains:
             clear(n, step.gains + i * stride(n))
     if last >= 0:
         clear(n, parts_of(n, stride(n), belief.augmented).recent)
-        belief.augmented.varied = readings.weights != step.weights
+        belief.augmented.varied = components.weights != step.weights
     elif is_calm(n, belief.augmented):
         first = last  # so that the loop only solves, and `solve` is compiled once
     for i in range(first, last + 1):
         if i >= 0:
-            if not any_read(readings.z[i]):
+            if not is_present(components.z[i]):
                 continue
             if step.gains:
                 gain = step.gains + i * stride(n)
             if step.y:
-                step.y[i] = -inner(n, readings.H + i * stride(n), belief.x, -readings.z[i])
-            status = take_reading(n, step, i, work + stride(n), belief, gain, &evidence)
+                step.y[i] = -inner(n, components.H + i * stride(n), belief.x, -components.z[i])
+            status = take_component(n, step, i, work + stride(n), belief, gain, &evidence)
             if status != OK:
                 return status
         if i == last or step.gains:
             if not solve(n, most_rank, i == last, belief, gain, work, &evidence):
                 return NO_MEMORY
             if i >= 0:
-                note_evidence(&evidence, step, readings.s + i)
+                note_evidence(&evidence, step, components.s + i)
     return OK

@@ -1,9 +1,10 @@
 """Choose the builds of the kernels that this processor can run, once, at import."""
 
+from cpython.pycapsule cimport PyCapsule_GetPointer
+
 import os
 from importlib import import_module
 
-from cpython.pycapsule cimport PyCapsule_GetPointer
 
 cdef extern from "kalmite/_isa/cpu.h":
     int kalmite_cpu_width()

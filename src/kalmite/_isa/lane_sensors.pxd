@@ -5,10 +5,10 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from kalmite._isa.pack cimport Ellipsoid, Independent, P_at, Pack
-from kalmite.kernels.algebra cimport dot, subtract
 from kalmite.kernels.decorrelate cimport decorrelate
 from kalmite.kernels.kalman cimport sensitivity
-from kalmite.kernels.target cimport LIMIT, WIDTH, real, splat, where_less, where_read
+from kalmite.kernels.linalg cimport axpy, dot
+from kalmite.kernels.target cimport LIMIT, WIDTH, real, splat, where_less, where_present
 
 
 cdef inline void broadcast(int height, int width, const double *A, int down, int across,
@@ -19,7 +19,7 @@ cdef inline void broadcast(int height, int width, const double *A, int down, int
             (<real *>out)[i * width + j] = splat(A[i * down + j * across])
 
 
-cdef inline void separate(Pack *pack, const double *z, Independent *out) noexcept nogil:
+cdef inline void separate_lanes(Pack *pack, const double *z, Independent *out) noexcept nogil:
     """Make the pack's readings independent, for the gaps in z."""
     cdef int i
     cdef int n = pack.n
@@ -32,13 +32,14 @@ cdef inline void separate(Pack *pack, const double *z, Independent *out) noexcep
         memcpy(out.L, pack.R, m * m * sizeof(real))
         decorrelate(n, m, gaps, <real *>out.L, <real *>out.H, r)
         for i in range(m):  # where so much has cancelled R may be singular, so the lane must fail
-            r[i] = where_read(gaps[i], where_less(splat(LIMIT) * r[i], (<real *>pack.variances)[i],
-                                                  splat(0.0), r[i]), r[i])
+            r[i] = where_present(gaps[i],
+                                 where_less(splat(LIMIT) * r[i], (<real *>pack.variances)[i],
+                                                     splat(0.0), r[i]), r[i])
     else:
         for i in range(m):
-            r[i] = where_read(gaps[i], (<real *>pack.variances)[i], splat(1.0))
+            r[i] = where_present(gaps[i], (<real *>pack.variances)[i], splat(1.0))
     for i in range(m):
-        counted[i] = where_read(gaps[i], r[i], splat(INFINITY))
+        counted[i] = where_present(gaps[i], r[i], splat(INFINITY))
     sensitivity(n, m, <real *>out.H, counted, <real *>out.weights)
 
 
@@ -55,20 +56,20 @@ cdef inline void expect(Pack *pack, Ellipsoid *out) noexcept nogil:
     cdef real *z = <real *>pack.work
     cdef real *sizes = z + m
     cdef real *Ph = <real *>pack.own.weights
-    cdef real danger = splat(0.0)
+    cdef real error_gain = splat(0.0)
     cdef real h, size
     broadcast(1, m, pack.z, 0, 1, <double *>z)
     if pack.uneven:  # nothing has checked these R yet, and only a valid one has finite weights
-        separate(pack, <double *>z, &pack.own)
+        separate_lanes(pack, <double *>z, &pack.own)
         for k in range(n):
-            danger += Ph[k] - Ph[k]
+            error_gain += Ph[k] - Ph[k]
     for i in range(m):
         (<real *>out.centre)[i] = dot(n, H + i * n, state, 1, splat(0.0))
         size = splat(0.0)
         for k in range(n):
             h, row = H[i * n + k], state + P_at(n, k, 0)
             Ph[k] = dot(k + 1, H + i * n, row, 1, splat(0.0))
-            subtract(k, -h, row, Ph)
+            axpy(k, h, row, Ph)
             size += h * h * row[k]
         for j in range(i + 1):
             S[i * m + j] = dot(n, H + j * n, Ph, 1, splat(0.0))
@@ -79,9 +80,9 @@ cdef inline void expect(Pack *pack, Ellipsoid *out) noexcept nogil:
         sizes[i] = size + S[i * m + i]
     decorrelate(0, m, z, S, NULL, pivots)
     for i in range(m):
-        pivots[i] = where_read(z[i], splat(1.0) / pivots[i], splat(0.0))
-        danger += where_read(z[i], sizes[i] * pivots[i], splat(0.0))
-    (<real *>pack.danger)[0] = danger
+        pivots[i] = where_present(z[i], splat(1.0) / pivots[i], splat(0.0))
+        error_gain += where_present(z[i], sizes[i] * pivots[i], splat(0.0))
+    (<real *>pack.error_gain)[0] = error_gain
 
 
 cdef inline void sweep_of(int m, const Ellipsoid *around, int lane, const real *z,

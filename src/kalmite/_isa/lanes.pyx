@@ -1,20 +1,27 @@
 # The kernels for a pack of filters, one in each lane, compiled once for each instruction set.
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, fabs, isnan
 from libc.string cimport memcpy
 
-from kalmite._isa.lane_sensors cimport broadcast, expect, separate, sweep
+from kalmite._isa.lane_sensors cimport broadcast, expect, separate_lanes, sweep
 from kalmite._isa.pack cimport (
-    MOST_LANES, MOST_STATES, Independent, Kernel, Lanes, P_at, Pack, low_at, state_size,
+    MOST_LANES, Independent, Kernel, Lanes, P_at, Pack, lowest_at, state_size,
 )
-from kalmite._isa.sparse cimport sparse_predict
-from kalmite.kernels.algebra cimport copy, copy_rows, inner, subtract
+from kalmite._isa.recurrences cimport (
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Coefficients, Column, Kind, Series,
+    recurrence_predict, recurrence_update, size_of,
+)
 from kalmite.kernels.decorrelate cimport substitute
-from kalmite.kernels.kalman cimport growth, overflow, predict, risk, update_one
-from kalmite.kernels.reverse cimport backward_update, cancellation
+from kalmite.kernels.fixed_gain cimport innovation, scalar_update
+from kalmite.kernels.joseph_step cimport joseph_step
+from kalmite.kernels.kalman cimport growth_alarm, overflow_alarm
+from kalmite.kernels.linalg cimport copy_rows
+from kalmite.kernels.smoother cimport adjoint_step
+from kalmite.kernels.sparse cimport MOST_STATES
 from kalmite.kernels.target cimport (
-    LIMIT, WIDTH, convert, exponents, fractions, gather, real, splat, total, where_less, where_read,
+    LIMIT, WIDTH, convert, exponents, fractions, gather, real, splat, total, where_less,
+    where_present,
 )
 
 cdef extern from *:
@@ -23,6 +30,8 @@ cdef extern from *:
 cdef extern from "kalmite/_isa/transpose.h" nogil:
     void transpose "kalmite_transpose" (const double *A, int down, double *out, int across)
     void prefetch "kalmite_prefetch" (const double *address)
+
+include "chunks.pxi"
 
 
 cdef const Independent *whiten(Pack *pack) noexcept nogil:
@@ -39,13 +48,13 @@ cdef const Independent *whiten(Pack *pack) noexcept nogil:
     # lanes need, means that no lane's result depends on its neighbours.
     for i in range(m):
         z[i] = out[i]
-        some = where_read(z[i], z[i], some)
+        some = where_present(z[i], z[i], some)
     for i in range(m):
-        gaps[i] = z[i] if pack.uneven else where_read(some, z[i], splat(0.0))
-        probe += where_read(gaps[i], splat(0.0), splat(1.0))
+        gaps[i] = z[i] if pack.uneven else where_present(some, z[i], splat(0.0))
+        probe += where_present(gaps[i], splat(0.0), splat(1.0))
     if pack.uneven or total(probe) != 0.0:
         sensor = &pack.own
-        separate(pack, <double *>gaps, sensor)
+        separate_lanes(pack, <double *>gaps, sensor)
     if pack.correlated:
         substitute(m, <real *>sensor.L, z, out)
     return sensor
@@ -63,22 +72,22 @@ cdef inline const Independent *read(Pack *pack) noexcept nogil:
 
 
 cdef inline void add_score(Pack *pack, const real *z, const real *s, real nis,
-                           real danger) noexcept nogil:
+                           real error_gain) noexcept nogil:
     cdef int i
     cdef real variance
     cdef real scored = splat(0.0)
     cdef real product = (<real *>pack.score.fraction)[0]
     cdef real exponent = (<real *>pack.score.exponent)[0]
     for i in range(pack.m):
-        variance = where_less(danger, splat(LIMIT), s[i], splat(1.0))
+        variance = where_less(error_gain, splat(LIMIT), s[i], splat(1.0))
         product = product * variance
         exponent += exponents(product)
         product = fractions(product)
-        scored += where_read(z[i], splat(1.0), splat(0.0))
+        scored += where_present(z[i], splat(1.0), splat(0.0))
     (<real *>pack.score.fraction)[0] = product
     (<real *>pack.score.exponent)[0] = exponent
-    (<real *>pack.score.nis)[0] += where_less(danger, splat(LIMIT), nis, splat(0.0))
-    (<real *>pack.score.scored)[0] += where_less(danger, splat(LIMIT), scored, splat(0.0))
+    (<real *>pack.score.nis)[0] += where_less(error_gain, splat(LIMIT), nis, splat(0.0))
+    (<real *>pack.score.scored)[0] += where_less(error_gain, splat(LIMIT), scored, splat(0.0))
 
 
 cdef inline void unpack(int n, const real *state, real *P) noexcept nogil:
@@ -111,7 +120,8 @@ cdef inline void deal(int count, const real *A, const ptrdiff_t *rows, int size,
                 prefetch(out + rows[lane] * size + max(size, 32))
 
 
-cdef inline void report(int size, const real *A, const ptrdiff_t *rows, double *out) noexcept nogil:
+cdef inline void report_lanes(int size, const real *A, const ptrdiff_t *rows,
+                              double *out) noexcept nogil:
     cdef int k
     cdef int whole = size - size % WIDTH
     for k in range(size // WIDTH):
@@ -121,20 +131,20 @@ cdef inline void report(int size, const real *A, const ptrdiff_t *rows, double *
 
 
 cdef inline bint finish(int n, Pack *pack, const real *x, const real *P,
-                        real danger) noexcept nogil:
+                        real error_gain) noexcept nogil:
     """Report x and P where the pack asks for them, and say whether every lane passed."""
     cdef int lane
     cdef ptrdiff_t rows[MOST_LANES]
-    danger = where_less(convert(pack.rows), splat(0.0), splat(0.0), danger)
-    (<real *>pack.danger)[0] = danger
+    error_gain = where_less(convert(pack.rows), splat(0.0), splat(0.0), error_gain)
+    (<real *>pack.error_gain)[0] = error_gain
     if pack.reported:
         for lane in range(WIDTH):
             rows[lane] = pack.rows[lane] * pack.steps if lane < pack.reported else -1
         if pack.x_out:
-            report(n, x, rows, pack.x_out)
+            report_lanes(n, x, rows, pack.x_out)
         if pack.P_out:
-            report(n * n, P, rows, pack.P_out)
-    return total(where_less(danger, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
+            report_lanes(n * n, P, rows, pack.P_out)
+    return total(where_less(error_gain, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
 
 
 cdef inline bint step(int n, Pack *pack) noexcept nogil:
@@ -148,43 +158,29 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
     cdef real work[MOST_STATES * MOST_STATES]
     cdef real row_work[3 * MOST_STATES]
     cdef const real *old = <const real *>pack.old
-    cdef const real *h
     cdef real *new = <real *>pack.new
-    cdef real *notes = new + state_size(n)
     cdef real *z = <real *>pack.work
-    cdef real *s = z + 2 * m
-    cdef const Independent *sensor = read(pack) if pack.z else NULL
-    cdef real danger = splat(0.0)
-    cdef real nis = splat(0.0)
-    cdef real y
+    cdef real *gains = new + state_size(n) if pack.noted else NULL
+    cdef real *y = gains + m * n if pack.noted else NULL
+    cdef real *s = y + m if pack.noted else z + 2 * m
+    cdef const Independent *sensor = read(pack) if pack.z else &pack.whole
+    cdef real nis
     unpack(n, old, before)
-    if pack.moves:
-        sparse_predict(n, &pack.pattern, <real *>pack.F, <real *>pack.Q, old, before, work, x, P)
-        if pack.pushed:
-            subtract(n, splat(-1.0), <real *>pack.push, x)
-    else:
-        copy(n, old, x)
-        copy_rows(n, n, before, P)
-    if sensor:
-        danger = risk(n, <real *>sensor.weights, P)
-        for i in range(m):
-            h = <real *>sensor.H + i * n
-            y = z[i] - inner(n, h, x, splat(-0.0))
-            nis += update_one(n, h, (<real *>sensor.r)[i], z[i], row_work, x, P, s + i)
-            if pack.noted:
-                copy(n, row_work + n, notes)
-                notes[n] = where_read(z[i], y, splat(0.0))
-                notes[n + 1] = where_read(z[i], s[i], splat(INFINITY))
-                notes += n + 2
-    danger += growth(n, old + low_at(n), before, P, new + low_at(n)) + overflow(n, x, P)
+    cdef real error_gain = joseph_step(
+        n, m if pack.z else 0, &pack.pattern, <real *>pack.F if pack.moves else NULL,
+        <real *>pack.Q, <real *>pack.offset if pack.moves and pack.has_offset else NULL,
+        <real *>sensor.H, <real *>sensor.r, z, <real *>sensor.weights, NULL, old, before, work,
+        row_work, NULL, x, P, gains, y, s, &i, &nis)
+    error_gain += growth_alarm(n, old + lowest_at(n), before, P, new
+                               + lowest_at(n)) + overflow_alarm(n, x, P)
     repack(n, x, P, new)
     for i in range(WIDTH):
         idle |= pack.rows[i]
     if idle < 0:
         keep_idle(pack)
     if pack.scores:
-        add_score(pack, z, s, nis, danger)
-    return finish(n, pack, x, P, danger)
+        add_score(pack, z, s, nis, error_gain)
+    return finish(n, pack, x, P, error_gain)
 
 
 cdef void keep_idle(Pack *pack) noexcept nogil:
@@ -198,31 +194,25 @@ cdef void keep_idle(Pack *pack) noexcept nogil:
 
 
 cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
-    """The smoother's quick form (see kernels/reverse.pxd), from a row to the one before it."""
-    cdef int i
-    cdef real r[MOST_STATES]
-    cdef real M[MOST_STATES * MOST_STATES]
+    """`adjoint_step` from a row to the one before it, for a literal n."""
+    cdef int m = pack.m
+    cdef real later[(MOST_STATES + 1) * MOST_STATES]
     cdef real x[MOST_STATES]
     cdef real P[MOST_STATES * MOST_STATES]
     cdef real filtered[MOST_STATES * MOST_STATES]
     cdef real work[MOST_STATES * MOST_STATES]
     cdef real row_work[2 * MOST_STATES]
     cdef const real *old = <const real *>pack.old
-    cdef const real *notes
-    cdef real *earlier = <real *>pack.earlier
+    cdef const real *gains = <const real *>pack.notes
     cdef const Independent *sensor = read(pack) if pack.correlated else &pack.whole
-    copy(n, <const real *>pack.later, r)
-    copy_rows(n, n, <const real *>pack.later + n, M)
-    for i in range(pack.m - 1, -1, -1):
-        notes = <const real *>pack.notes + i * (n + 2)
-        backward_update(n, <real *>sensor.H + i * n, notes, notes[n], notes[n + 1], row_work, r, M)
-    sparse_predict(n, &pack.back_pattern, <real *>pack.back, <const real *>pack.zeros, r, M, work,
-                   earlier, earlier + n)
+    copy_rows(n, n + 1, <const real *>pack.later, later)
     unpack(n, old, filtered)
-    predict(n, filtered, filtered, earlier, earlier + n, work, x, P)
-    subtract(n, splat(-1.0), old, x)
+    cdef real alarm = adjoint_step(
+        n, m, &pack.back_pattern, <real *>pack.back, <const real *>pack.zeros, <real *>sensor.H,
+        gains, gains + m * n, gains + m * (n + 1), old, filtered, work, row_work, later,
+        <real *>pack.earlier, x, P)
     repack(n, x, P, <real *>pack.new)
-    return finish(n, pack, x, P, cancellation(n, earlier + n, filtered, P) + overflow(n, x, P))
+    return finish(n, pack, x, P, alarm)
 
 
 cdef inline bint unrolled(int n, Pack *pack) noexcept nogil:
@@ -251,5 +241,6 @@ cdef Kernel kernel_for(int n) noexcept nogil:
     return sizes[n - 1] if n <= KALMITE_LARGEST else NULL
 
 
-cdef Lanes functions = Lanes(WIDTH, kernel_for, broadcast, separate, expect, sweep)
+cdef Lanes functions = Lanes(WIDTH, kernel_for, broadcast, separate_lanes, expect, sweep,
+                             run_chunks)
 table = PyCapsule_New(&functions, "kalmite.table", NULL)

@@ -1,16 +1,12 @@
 # A pack is `width` filters side by side: each number of theirs is a vector, with one filter in
-# each lane. Its state is x, then the lower triangle of P, then `low` (see `growth`).
+# each lane. Its state is x, then the lower triangle of P, then `lowest` (see `growth_alarm`).
 # This is what the code that is compiled once shares with lanes.pyx. Its matrices have no padding.
+
+from kalmite._isa.recurrences cimport Coefficients, Kind, Series
+from kalmite.kernels.sparse cimport Pattern
 
 cdef enum:
     MOST_LANES = 8
-    MOST_STATES = 12  # that any build has a kernel for
-
-
-cdef struct Pattern:  # where each row of a matrix has entries other than zero
-    bint dense  # whether too few are zero for skipping them to pay
-    unsigned char counts[MOST_STATES]
-    unsigned char columns[MOST_STATES][MOST_STATES]
 
 
 cdef struct Independent:  # the sensor after `decorrelate`
@@ -33,13 +29,13 @@ cdef struct Pack:
     const double *old
     double *new
     const int *rows  # each lane's row in the arguments, or -1 if it sits this step out
-    double *danger  # out: a lane passed if this is less than LIMIT
+    double *error_gain  # out: a lane passed if this is less than LIMIT
 
-    bint moves, pushed
+    bint moves, has_offset
     double *F
     Pattern pattern
     double *Q
-    double *push
+    double *offset
 
     const double *z  # plain numbers, with rows `z_onward` apart; NULL for no update
     Py_ssize_t z_onward
@@ -60,7 +56,7 @@ cdef struct Pack:
     double *P_out
     Py_ssize_t steps
 
-    # Smoothing only. If `noted`, a step writes each reading's gain, y and s after the new state.
+    # Smoothing only. If `noted`, a step writes its gains, y and s after the new state.
     bint noted
     # Given a row's notes, the kernel goes back: `old` is the filtered row before, `new` smoothed.
     const double *notes
@@ -91,6 +87,10 @@ cdef struct Lanes:
     void (*expect)(Pack *pack, Ellipsoid *out) noexcept nogil
     void (*sweep)(Pack *pack, const Ellipsoid *around, int lane, const double *z, Py_ssize_t count,
                   double *out) noexcept nogil
+    # Steps a simple form's x through as many of the rows from `first` to `stop` as suit whole
+    # vectors, and returns the next. If a row is bad, x comes out not finite.
+    Py_ssize_t (*run_chunks)(Kind kind, const Coefficients *rule, double *x, const Series *series,
+                             Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 
 
 cdef inline int P_at(int n, int i, int j) noexcept nogil:
@@ -98,12 +98,12 @@ cdef inline int P_at(int n, int i, int j) noexcept nogil:
     return n + (i * (i + 1) >> 1) + j if j <= i else n + (j * (j + 1) >> 1) + i
 
 
-cdef inline int low_at(int n) noexcept nogil:
+cdef inline int lowest_at(int n) noexcept nogil:
     return P_at(n, n, 0)
 
 
 cdef inline int state_size(int n) noexcept nogil:
-    return low_at(n) + n
+    return lowest_at(n) + n
 
 
 cdef inline void copy_lane(int count, const double *source, int source_step, double *target,

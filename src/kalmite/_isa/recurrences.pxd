@@ -1,11 +1,10 @@
 # One step of each simple form, for one filter or for one in each lane. `kind` is always a literal,
 # so every test of it folds away.
 
-from kalmite.kernels.simple cimport (
+from kalmite.kernels.fixed_gain cimport (
     blend, correct, innovation, kinematic_predict, scalar_predict, scalar_update,
 )
 from kalmite.kernels.target cimport real, splat
-
 
 cdef enum Kind:
     AVERAGE  # EXPONENTIAL with f = h = 1, no control and a gain other than 1
@@ -15,7 +14,7 @@ cdef enum Kind:
     ALPHA_BETA_GAMMA
 
 
-cdef struct Rule:  # nothing but reals, so that it can be spread over lanes entry by entry
+cdef struct Coefficients:  # nothing but reals, so that it can be spread over lanes entry by entry
     real gain[3]
     real b[3]
     real f, h, q, r, dt
@@ -32,12 +31,6 @@ cdef struct Series:
     double *out
 
 
-# Steps x through as many of the rows from `first` to `stop` as suit whole vectors, and returns the
-# next. If a row is bad, x comes out not finite.
-ctypedef Py_ssize_t (*Sweep)(Kind kind, const Rule *rule, double *x, const Series *series,
-                             Py_ssize_t first, Py_ssize_t stop) noexcept nogil
-
-
 cdef inline double entry(Column column, Py_ssize_t row) noexcept nogil:
     return column.data[row * column.onward]
 
@@ -47,20 +40,22 @@ cdef inline int size_of(Kind kind) noexcept nogil:
     return 1 if kind <= EXPONENTIAL else 3 if kind == ALPHA_BETA_GAMMA else 2
 
 
-cdef inline void move(Kind kind, const Rule *rule, const real *u, real *x) noexcept nogil:
+cdef inline void recurrence_predict(Kind kind, const Coefficients *rule, const real *u,
+                                    real *x) noexcept nogil:
     """Predict, in place. u is NULL for no control."""
-    cdef real push = rule.b[0] * u[0] if u else splat(-0.0)
+    cdef real offset = rule.b[0] * u[0] if u else splat(-0.0)
     if kind == EXPONENTIAL:
-        x[0] = rule.f * x[0] + push
+        x[0] = rule.f * x[0] + offset
     elif kind == KALMAN:
-        scalar_predict(rule.f, rule.q, push, x, x + 1)
+        scalar_predict(rule.f, rule.q, offset, x, x + 1)
     elif kind != AVERAGE:
         kinematic_predict(size_of(kind), rule.dt, x)
         if u:
             correct(size_of(kind), rule.b, u[0], x)
 
 
-cdef inline void observe(Kind kind, const Rule *rule, real z, real *x, real *gain) noexcept nogil:
+cdef inline void recurrence_update(Kind kind, const Coefficients *rule, real z, real *x,
+                                   real *gain) noexcept nogil:
     """Update, in place. Only KALMAN stores its gain."""
     if kind == AVERAGE:
         correct(1, rule.gain, innovation(z, x[0]), x)

@@ -8,7 +8,7 @@ cdef enum Status:
     ASYMMETRIC
     INDEFINITE
     BACKWARDS
-    INFINITE_READING
+    INFINITE_Z
     CONTRADICTION
     OVERFLOW
     NO_MEMORY
@@ -30,11 +30,12 @@ cdef struct Augmented:  # the start of a block that augmented.pxd describes
 
 
 cdef struct Belief:
-    # x, then the n rows of P, then `low` (see `growth`), in one block. P's lower triangle counts.
+    # x, then the n rows of P, then `lowest` (see `growth_alarm`), in one block. P's lower triangle counts.
     double *x
     double *P
-    double *low
-    # If it is `factored` these count, P is only their picture, and `low` holds highs.
+    double *lowest
+    # If it is `factored` these count, and P is only their picture. See kernels/exact.pxd.
+    double *highest  # in the place of `lowest`
     double *U
     double *D
     double *peak
@@ -48,16 +49,16 @@ cdef struct Belief:
     Augmented *augmented
 
 
-cdef struct Motion:
+cdef struct Transition:
     const double *F  # transposed, unless the table's width is 1
     const double *Q
-    const double *push  # B u, or NULL
+    const double *offset  # B u, or NULL
     int rank  # of the `pivoted_ldl` of Q in G and w, or -1 if none has been made
     const double *G
     const double *w
 
 
-cdef struct Readings:  # independent of each other
+cdef struct Components:  # independent of each other
     int m
     const double *H
     const double *r
@@ -68,8 +69,8 @@ cdef struct Readings:  # independent of each other
 
 cdef struct Step:
     int n
-    const Motion *motion  # NULL: no predict
-    const Readings *readings  # NULL: no update
+    const Transition *transition  # NULL: no predict
+    const Components *components  # NULL: no update
     const Belief *old
     Belief *prior  # out, if there are both a predict and an update; its P is stale if factored
     Belief *new  # out
@@ -78,6 +79,7 @@ cdef struct Step:
     double *y  # out, unless NULL: each reading's own innovation
     const double *weights  # the `sensitivity` of the model's own sensor, or NULL
     const double *Q  # the model's own, or NULL
+    const double *nominal  # NULL, or the state of which x is the error. It sets rounding's scale
     bint hindsight  # the readings stand for later exact ones, so they cannot contradict the belief
     const double *reach  # in hindsight; see `find_reach`
     int undetermined  # how many unknown directions the readings are known not to see
@@ -107,11 +109,13 @@ cdef struct BackwardInformation:  # what later rows say about a row's state: m <
     double *units
 
 
-cdef struct Reverse:  # one backward step of the smoother's quick form; see reverse.pxd
+cdef struct AdjointStep:  # one backward step of the smoother's quick form; see smoother.pxd
     int n
-    const Readings *readings
-    const double *gains  # as a `Step` stored them for these readings
+    int m
+    const double *H
+    const double *gains  # it, y and s are as a `Step` stored them
     const double *y
+    const double *s
     const double *back  # F' in the layout of F, or NULL for no motion
     const double *zeros  # n rows
     const double *old  # r, then the n rows of M
@@ -121,14 +125,30 @@ cdef struct Reverse:  # one backward step of the smoother's quick form; see reve
     double *work  # 2 n + 3 rows
 
 
-ctypedef bint (*Quick)(Step *step) noexcept nogil
+cdef struct ConstantGain:
+    int n, m, controls
+    # Rows of n, padded. The first two hold the columns of a matrix that is applied to [x, u, z].
+    const double *whole  # [(I - K H) F, (I - K H) B, K]: a step with nothing missing
+    const double *transition  # [F, B]: a predict
+    const double *H
+
+
+cdef struct Rows:
+    Py_ssize_t count
+    const double *z
+    const double *u  # row k's is at u + k * onward
+    Py_ssize_t onward
+    double *out  # count by n
+
+
+ctypedef bint (*JosephStep)(Step *step) noexcept nogil
 
 
 cdef struct Table:
     int width
     # The step on plain P for n states. It returns false if the careful path must redo the step.
-    Quick (*quick_for)(int n) noexcept nogil
-    Status (*careful)(Step *step) noexcept nogil
+    JosephStep (*joseph_step_for)(int n) noexcept nogil
+    Status (*factored_step)(Step *step) noexcept nogil
     # `pivoted_ldl`, but -1 if C is not positive semidefinite.
     int (*pivoted_ldl)(int n, const double *C, double *work, double *G, double *w) noexcept nogil
     # work holds 2 n + 2 rows.
@@ -138,16 +158,19 @@ cdef struct Table:
     void (*separate)(int n, int m, const double *z, const double *R, const double *H, double *L,
                      double *white, double *r) noexcept nogil
     # x = F x + B u, then each reading with a gain that is already known. Returns y' S^-1 y.
-    double (*steady_state_step)(int n, const Motion *motion, const Readings *readings,
+    double (*steady_state_step)(int n, const Transition *transition, const Components *components,
                                 const double *gains, const double *precisions, const double *x,
                                 double *out) noexcept nogil
     # Returns false if the careful form must redo the step.
-    bint (*reverse)(Reverse *step) noexcept nogil
+    bint (*adjoint_step)(AdjointStep *step) noexcept nogil
     # The careful form of the r and M at a plain belief, which it destroys.
     void (*to_information)(int n, const Belief *filtered, double *r,
                            BackwardInformation *later) noexcept nogil
-    void (*information_step)(int n, const Motion *motion, const Readings *readings,
+    void (*information_step)(int n, const Transition *transition, const Components *components,
                              BackwardInformation *later) noexcept nogil
+    # Steps the padded x through the rows. If one is bad, x comes out not finite. work holds 3 rows.
+    void (*constant_gain)(const ConstantGain *rule, const Rows *rows, double *x,
+                          double *work) noexcept nogil
 
 
 cdef inline int padded(const Table *table, int n) noexcept nogil:
@@ -163,8 +186,8 @@ cdef inline void lay_belief(int n, int stride, double *block, Belief *belief) no
     """Point a belief into a zeroed block of `belief_rows` rows."""
     belief.x = block
     belief.P = belief.x + stride
-    belief.low = belief.P + n * stride
-    belief.U = belief.low + stride  # a lane's `Factors` copy from `low` on in one piece
+    belief.lowest = belief.highest = belief.P + n * stride
+    belief.U = belief.lowest + stride  # a lane's `Factors` copy from `lowest` on in one piece
     belief.D = belief.U + n * stride
     belief.peak = belief.D + stride
     belief.A = belief.peak + stride
@@ -173,8 +196,8 @@ cdef inline void lay_belief(int n, int stride, double *block, Belief *belief) no
 
 cdef inline int work_rows(int n) noexcept nogil:
     """The careful path needs more, but takes them from the stack if n is small."""
-    return n + 1 if n <= STACKED else careful_rows(n)
+    return n + 1 if n <= STACKED else factored_rows(n)
 
 
-cdef inline int careful_rows(int n) noexcept nogil:
+cdef inline int factored_rows(int n) noexcept nogil:
     return 3 * n + 5

@@ -9,7 +9,7 @@ from kalmite._base.inputs cimport Entry, as_covariance, as_number, floats, is_cl
 from kalmite._base.lock cimport Lock, acquire, release
 from kalmite._base.snapshots cimport snapshot
 from kalmite._engine.engine cimport Engine
-from kalmite._isa.table cimport Motion
+from kalmite._isa.table cimport Transition
 from kalmite._nonlinear.function cimport Function, route
 from kalmite._nonlinear.linearize cimport Linearizer
 from kalmite._online.base cimport OnlineFilter, advance, ready, restored, started
@@ -42,15 +42,15 @@ cdef class NonlinearFilter(OnlineFilter):
 
         `Q` holds for this call only. Other keywords reach f and F; they do not scale Q.
         """
-        cdef const Motion *motion
+        cdef const Transition *transition
         Q = floats(Q, "Q")
         cdef Linearizer linearizer = enter(self)
         try:
             if arguments:
                 route(arguments, linearizer.f, None)
-            motion = linearizer.motion(self.engine, covariance_entry(Q, self.engine.n))
+            transition = linearizer.transition(self.engine, covariance_entry(Q, self.engine.n))
             with cython.critical_section(self):
-                linearizer.predict(self.engine, motion)
+                linearizer.predict(self.engine, transition)
         finally:
             leave(self)
 
@@ -89,7 +89,7 @@ cdef class NonlinearFilter(OnlineFilter):
             linearizer.measure(z, R, reading_angles, self.engine.now.x)
             ahead = self.ahead
             ahead.copy_belief(self.engine.now, ahead.now)
-            linearizer.predict(ahead, linearizer.motion(ahead, covariance_entry(Q, ahead.n)))
+            linearizer.predict(ahead, linearizer.transition(ahead, covariance_entry(Q, ahead.n)))
             conclude(self, ahead)
             return snapshot(self.snapshots, ahead.now.x, ahead.n)
         finally:

@@ -4,7 +4,7 @@ from kalmite._base.inputs cimport Entry
 from kalmite._engine.dynamics cimport Dynamics
 from kalmite._engine.engine cimport Engine
 from kalmite._engine.sensor cimport Sensor
-from kalmite._isa.table cimport Motion
+from kalmite._isa.table cimport Transition
 from kalmite._nonlinear.function cimport Function
 from kalmite._online.base cimport OnlineFilter
 
@@ -22,8 +22,8 @@ cdef class Linearizer:
 
     cdef bint linearise(self, Function g, Engine engine) except -1
     cdef bint take_sigma_points(self, Function g, Engine engine) except -1
-    cdef const Motion *motion(self, Engine engine, Entry Q) except NULL
-    cdef int predict(self, Engine engine, const Motion *motion) except -1
+    cdef const Transition *transition(self, Engine engine, Entry Q) except NULL
+    cdef int predict(self, Engine engine, const Transition *transition) except -1
     cdef void wrap_state(self, Engine engine) noexcept
     cdef int choose(self, h, H) except -1
     cdef int measure(self, z, R, angles, const double *x) except -1

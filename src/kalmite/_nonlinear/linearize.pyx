@@ -6,17 +6,17 @@ from libc.math cimport INFINITY, M_PI, fabs, isfinite, isinf, isnan, remainder
 from libc.string cimport memcpy
 
 from kalmite._base.inputs cimport (
-    LARGEST, as_covariance, as_matrix, as_reading, check, data_of, fail, floats, left_out,
+    LARGEST, as_covariance, as_matrix, as_measurement, check, data_of, fail, floats, left_out,
 )
 from kalmite._engine.dynamics cimport Overrides
 from kalmite._engine.engine cimport attempt, commit
 from kalmite._engine.sensor cimport Given
-from kalmite._isa.table cimport INFINITE_READING, OK, OVERFLOW, Status
+from kalmite._isa.table cimport INFINITE_Z, OK, OVERFLOW, Status
 from kalmite._nonlinear.function cimport wrap
 from kalmite._nonlinear.tangent cimport find_tangent
 from kalmite._nonlinear.unscented cimport cholesky_directions, transform
 from kalmite._online.base cimport hold
-from kalmite.kernels.algebra cimport difference, dot
+from kalmite.kernels.linalg cimport difference, dot
 from kalmite.kernels.target cimport ROUNDING
 
 from kalmite._nonlinear.model import angle_indices
@@ -46,7 +46,7 @@ cdef class Linearizer:
         for i in range(self.f.n):
             self.f.variances[i] = INFINITY
         for i in range(self.sensor.m):
-            self.f.exact |= self.sensor.readings.r[i] == 0.0
+            self.f.exact |= self.sensor.components.r[i] == 0.0
 
     cdef bint linearise(self, Function g, Engine engine) except -1:
         """Set g's value and slope at the engine's belief. Returns whether it has a residue too."""
@@ -75,7 +75,7 @@ cdef class Linearizer:
         cholesky_directions(g, engine.now, engine.stride)
         return transform(g, self.reach, self.excess, self.f.angles)
 
-    cdef const Motion *motion(self, Engine engine, Entry Q) except NULL:
+    cdef const Transition *transition(self, Engine engine, Entry Q) except NULL:
         """The linear motion that stands for f at the engine's belief."""
         cdef int i, j
         cdef Function f = self.f
@@ -86,21 +86,21 @@ cdef class Linearizer:
             curved = self.linearise(f, engine)
             change.F = Entry(f.slope, n * n, 0)
         elif not Q.data:
-            return &self.dynamics.motion
+            return &self.dynamics.transition
         cdef Status status = self.varied.vary(&change, 0)
         if status != OK:
             fail(status if self.varied.culprit[0] == b"Q" else OVERFLOW, "Q")
         if curved:
             for i in range(n):
                 for j in range(n):
-                    f.residue[i * n + j] += self.varied.motion.Q[i * engine.stride + j]
+                    f.residue[i * n + j] += self.varied.transition.Q[i * engine.stride + j]
             if self.varied.load_Q(Entry(f.residue, n * n, 0)) != OK:
                 refuse_residue(f)
-        return &self.varied.motion
+        return &self.varied.transition
 
-    cdef int predict(self, Engine engine, const Motion *motion) except -1:
-        """Move the engine by what `motion` has just returned. No Python code runs."""
-        check(attempt(engine, motion, NULL), NULL)
+    cdef int predict(self, Engine engine, const Transition *transition) except -1:
+        """Move the engine by what `transition` has just returned. No Python code runs."""
+        check(attempt(engine, transition, NULL), NULL)
         commit(engine)
         if self.f.callee.is_function:
             memcpy(engine.now.x, self.f.value, engine.n * sizeof(double))
@@ -156,7 +156,7 @@ cdef class Linearizer:
         if angles is not None:
             h.angles = angle_indices(angles, "reading_angles", m)
         as_covariance(R, "R", m, -1, &R_entry)
-        return self.expect(m, R_entry, as_reading(z, m))
+        return self.expect(m, R_entry, as_measurement(z, m))
 
     cdef int expect(self, int m, Entry R, const double *z) except -1:
         """Copy a reading, before any of the user's functions can change it."""
@@ -168,7 +168,7 @@ cdef class Linearizer:
         for i in range(m):
             h.z[i] = z[i]
             if isinf(z[i]):
-                fail(INFINITE_READING, NULL)
+                fail(INFINITE_Z, NULL)
         self.note_variances(R)
         self.R = R if R.data or self.model_m else Entry(self.sensor.given.variances, 1, 0)
         if h.callee.is_function:
@@ -193,10 +193,10 @@ cdef class Linearizer:
         cdef int i
         cdef Function h = self.h
         cdef bint curved = False
-        cdef bint any_read = False
+        cdef bint is_present = False
         for i in range(h.m):
-            any_read |= not isnan(h.z[i])
-        if h.callee.is_function and any_read:
+            is_present |= not isnan(h.z[i])
+        if h.callee.is_function and is_present:
             curved = self.linearise(h, engine)
             if h.jumps:
                 if self.iterate(kf, engine):
@@ -220,7 +220,7 @@ cdef class Linearizer:
             for _ in range(30):
                 find_tangent(h)
                 self.hold_linear(kf, h.x, False)
-                check(attempt(engine, NULL, &kf.sensor.readings), NULL)
+                check(attempt(engine, NULL, &kf.sensor.components), NULL)
                 x, moved, total = engine.step.new.x, 0.0, 0.0
                 for i in range(h.n):
                     if h.widths[i]:

@@ -9,14 +9,14 @@ from libc.string cimport memcpy
 from kalmite._base.inputs cimport Entry, as_covariance, at, data_of, new_array
 from kalmite._engine.diagnostics cimport Score, add_variance, total_of
 from kalmite._engine.engine cimport Engine
-from kalmite._isa.table cimport Motion
+from kalmite._isa.table cimport Transition
 from kalmite._nonlinear.function cimport Callee, Function, route, wrap
 from kalmite._nonlinear.linearize cimport Linearizer
 from kalmite._nonlinear.tangent cimport find_tangent
 from kalmite._online.base cimport OnlineFilter, advance, started, was_rejected
 from kalmite._robust.gate cimport GatedUpdate
 from kalmite._series.record cimport Verdicts, record_giving_way, verdicts_in, wanted
-from kalmite.kernels.algebra cimport dot
+from kalmite.kernels.linalg cimport dot
 
 import numpy as np
 
@@ -49,7 +49,7 @@ cdef class Trail:
     cdef double *x_prior
     cdef double *F
     cdef double *full_Q
-    cdef double *push
+    cdef double *offset
     cdef double *H
     cdef double *z
 
@@ -71,7 +71,7 @@ cdef class Trail:
         as_covariance(run.R, "R", self.m, len(run.z), &self.R)
         self.score, self.verdicts = Score(0.0, 0.0, 1.0, 0.0), verdicts_in(arrays)
         self.x, self.P, self.z = wanted(arrays, "x"), wanted(arrays, "P"), wanted(arrays, "z")
-        self.x_prior, self.push = wanted(arrays, "x_prior"), wanted(arrays, "push")
+        self.x_prior, self.offset = wanted(arrays, "x_prior"), wanted(arrays, "push")
         self.F, self.full_Q, self.H = wanted(arrays, "F"), wanted(arrays, "Q"), wanted(arrays, "H")
 
     def finish(self):
@@ -96,16 +96,16 @@ cdef class Trail:
         cdef int n = self.n
         cdef Engine engine = self.kf.engine
         cdef Function f = self.linearizer.f
-        cdef const Motion *motion = self.linearizer.motion(engine, at(self.Q, row))
+        cdef const Transition *transition = self.linearizer.transition(engine, at(self.Q, row))
         cdef const double *F = f.slope if f.callee.is_function else data_of(f.callee.target)
-        cdef double *push = self.push + row * n
-        for i in range(n if self.push else 0):  # it comes in as the turns taken off x
-            f.point[i] = engine.now.x[i] - push[i]
-        self.linearizer.predict(engine, motion)
-        for i in range(n if self.push else 0):
-            push[i] = engine.now.x[i] - dot(n, F + i * n, f.point, 1, 0.0)
+        cdef double *offset = self.offset + row * n
+        for i in range(n if self.offset else 0):  # it comes in as the turns taken off x
+            f.point[i] = engine.now.x[i] - offset[i]
+        self.linearizer.predict(engine, transition)
+        for i in range(n if self.offset else 0):
+            offset[i] = engine.now.x[i] - dot(n, F + i * n, f.point, 1, 0.0)
         for i in range(n if self.full_Q else 0):
-            memcpy(self.full_Q + (row * n + i) * n, motion.Q + i * engine.stride,
+            memcpy(self.full_Q + (row * n + i) * n, transition.Q + i * engine.stride,
                    n * sizeof(double))
         keep(self.F, row, F, n * n)
         return 0
@@ -127,16 +127,16 @@ cdef class Trail:
             self.score.scored += kf.last_scored
             self.score.logs += kf.last_excess
             for i in range(m):
-                add_variance(&self.score, kf.last.readings.s[i])
+                add_variance(&self.score, kf.last.components.s[i])
         else:
             self.score.logs -= 2.0 * kf.robust.log_likelihood
             if self.z:
                 self.rejected.append((row, kf.y, kf.S, kf.nis))
         if kf.robust is not None:
             record_giving_way(&self.verdicts, kf.robust, n, row)
-        if self.push:
+        if self.offset:
             for i in self.linearizer.f.angles:
-                self.push[(row + 1) * n + i] = wrap(engine.now.x[i]) - engine.now.x[i]
+                self.offset[(row + 1) * n + i] = wrap(engine.now.x[i]) - engine.now.x[i]
         self.linearizer.wrap_state(engine)
         keep(self.x, row, engine.now.x, n)
         if self.P:

@@ -11,9 +11,9 @@ from libc.math cimport M_PI, fabs, sqrt
 from kalmite._isa.table cimport Belief
 from kalmite._nonlinear.function cimport Function
 from kalmite._nonlinear.tangent cimport probe_first, solve_slope, tangent_step, widen
-from kalmite.kernels.algebra cimport mirror
-from kalmite.kernels.factored cimport pivoted_ldl, take_column
+from kalmite.kernels.linalg cimport mirror
 from kalmite.kernels.target cimport NOISE, ROUNDING, TINY
+from kalmite.kernels.ud cimport pivoted_ldl, take_column
 
 
 cdef inline void cholesky_directions(Function g, const Belief *belief, int stride) noexcept:
@@ -54,7 +54,8 @@ cdef inline double least_variance(Function g, const Belief *belief, int stride, 
     """
     cdef double variance = belief.P[i * stride + i]
     if belief.factored and g.exact and g.n > 1:
-        return 1e3 * NOISE * NOISE * (belief.low[i] + belief.x[i] ** 2) + 1e-17 * variance + TINY
+        return 1e3 * NOISE * NOISE * (belief.highest[i]
+                                      + belief.x[i] ** 2) + 1e-17 * variance + TINY
     return NOISE * NOISE * variance + TINY
 
 

@@ -1,8 +1,8 @@
-from kalmite._base.inputs cimport Entry, as_reading, check, left_out
+from kalmite._base.inputs cimport Entry, as_measurement, check, left_out
 from kalmite._engine.dynamics cimport Dynamics
 from kalmite._engine.engine cimport Engine, attempt, commit
 from kalmite._engine.sensor cimport Sensor, take
-from kalmite._isa.table cimport OK, Motion, Status
+from kalmite._isa.table cimport OK, Status, Transition
 from kalmite._robust.update cimport RobustUpdate
 
 
@@ -52,18 +52,18 @@ cdef inline int read(OnlineFilter kf, z, H, R) except -1:
     cdef int m = kf.sensor.m
     if not (H is None and R is None):
         m = kf.sensor.describe(H, R, -1, &H_entry, &R_entry)
-    return hold(kf, m, H_entry, R_entry, as_reading(z, m))
+    return hold(kf, m, H_entry, R_entry, as_measurement(z, m))
 
 
-cdef inline int advance(OnlineFilter kf, Engine engine, const Motion *motion,
+cdef inline int advance(OnlineFilter kf, Engine engine, const Transition *transition,
                         bint update) except -1:
-    """Predict unless `motion` is NULL, and take in the spare sensor's reading if `update`."""
+    """Predict unless `transition` is NULL, and take in the spare sensor's reading if `update`."""
     cdef Status status
     if kf.robust is None:
-        check(attempt(engine, motion, &kf.sensor.readings if update else NULL), NULL)
+        check(attempt(engine, transition, &kf.sensor.components if update else NULL), NULL)
         commit(engine)
     else:
-        status = kf.robust.advance(engine, motion, kf.sensor if update else None)
+        status = kf.robust.advance(engine, transition, kf.sensor if update else None)
         if status != OK:
             kf.robust.fail(status, "")
     if update:

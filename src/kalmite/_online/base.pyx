@@ -95,8 +95,8 @@ cdef class OnlineFilter:
             if self.robust is not None and not self.robust.gaussian:
                 return self.robust.log_likelihood
             logs = self.last_excess
-            for i in range(self.last.readings.m):
-                logs += log(self.last.readings.s[i])
+            for i in range(self.last.components.m):
+                logs += log(self.last.components.s[i])
             return log_density(self.last_nis, logs, self.last_scored)
 
     @property
@@ -142,10 +142,10 @@ cdef class OnlineFilter:
                 H, R = self.last.matrices()
                 last = {
                     "prior": self.engine.save(self.engine.prior),
-                    "z": [self.last.z[i] for i in range(self.last.readings.m)],
+                    "z": [self.last.z[i] for i in range(self.last.components.m)],
                     "H": H,
                     "R": R,
-                    "s": [self.last.readings.s[i] for i in range(self.last.readings.m)],
+                    "s": [self.last.components.s[i] for i in range(self.last.components.m)],
                     "nis": self.last_nis,
                     "scored": self.last_scored,
                     "log_excess": self.last_excess,
@@ -181,9 +181,9 @@ cdef OnlineFilter started(model, linear, x0, P0, gate, noise):
     cdef Sensor sensor = linear._sensor
     new.model, new.dynamics = model, linear._dynamics
     new.engine = Engine(new.dynamics.n)
-    new.engine.step.weights = sensor.readings.weights
+    new.engine.step.weights = sensor.components.weights
     if model is linear:  # the rounding errors in a numerical H would pass for a share in Q
-        new.engine.step.Q = new.dynamics.motion.Q
+        new.engine.step.Q = new.dynamics.transition.Q
     x0, P0 = linear._start(x0, P0)
     new.engine.start(x0, P0)
     new.robust = robust_update_for(gate, noise, new.engine, sensor)
@@ -217,9 +217,9 @@ cdef OnlineFilter loaded(saved, linear):
         new.engine.load(_storage.fields(last["prior"]), new.engine.prior)
         read(new, floats(last["z"], "z"), floats(last["H"], "H"), floats(last["R"], "R"))
         variances = floats(last["s"] or NAN, "s")
-        as_vector(variances, "s", new.sensor.readings.m, -1, &s)
+        as_vector(variances, "s", new.sensor.components.m, -1, &s)
         for i in range(s.size):
-            new.sensor.readings.s[i] = s.data[i]
+            new.sensor.components.s[i] = s.data[i]
         new.sensor, new.last, new.updated = new.last, new.sensor, True
         new.last_nis, new.last_scored = last["nis"], last["scored"]
         new.last_excess = last.get("log_excess", 0.0)  # which format 1 lacks
@@ -235,7 +235,7 @@ cdef void settle_alarm(OnlineFilter kf) noexcept:
     cdef int i
     cdef bint plain = kf.robust is None or kf.robust.noise is None
     for i in range(0 if kf.engine.prior.factored else kf.engine.n):
-        kf.engine.prior.low[i] = kf.engine.prior.P[i * kf.engine.stride + i] if plain else 0.0
+        kf.engine.prior.lowest[i] = kf.engine.prior.P[i * kf.engine.stride + i] if plain else 0.0
 
 
 cdef object explained(OnlineFilter kf, int which):
@@ -248,7 +248,7 @@ cdef object explained(OnlineFilter kf, int which):
             kf.explanations = [None, None, None]
         if kf.explanations[which] is not None:
             return kf.explanations[which]
-        n, m = kf.engine.n, kf.last.readings.m
+        n, m = kf.engine.n, kf.last.components.m
         if which == INNOVATION:
             found = new_array(1, m, 0)
             innovation(kf.engine.prior, kf.last, data_of(found))

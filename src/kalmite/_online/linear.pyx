@@ -6,7 +6,7 @@ cimport numpy as cnp
 from kalmite._base.inputs cimport check, floats, is_clean
 from kalmite._base.snapshots cimport snapshot
 from kalmite._engine.dynamics cimport Overrides
-from kalmite._isa.table cimport Motion, Status
+from kalmite._isa.table cimport Status, Transition
 from kalmite._online.base cimport OnlineFilter, advance, read, ready, restored, started
 
 from kalmite import _storage
@@ -51,7 +51,7 @@ cdef class KalmanFilter(OnlineFilter):
             u, dt = floats(u, "u"), floats(dt, "dt")
             F, Q, B = floats(F, "F"), floats(Q, "Q"), floats(B, "B")
         with cython.critical_section(self):
-            advance(self, self.engine, motion_for(self, u, dt, F, Q, B), False)
+            advance(self, self.engine, transition_for(self, u, dt, F, Q, B), False)
 
     def update(self, z, *, H=None, R=None):
         """Take in a reading. NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
@@ -75,7 +75,7 @@ cdef class KalmanFilter(OnlineFilter):
             H, R = floats(H, "H"), floats(R, "R")
         with cython.critical_section(self):
             read(self, z, H, R)
-            advance(self, self.engine, motion_for(self, u, dt, F, Q, B), True)
+            advance(self, self.engine, transition_for(self, u, dt, F, Q, B), True)
             return snapshot(self.snapshots, self.engine.now.x, self.engine.n)
 
     def forecast(self, steps, *, u=None, t=None, H=None, R=None):
@@ -95,16 +95,16 @@ cdef class KalmanFilter(OnlineFilter):
 # No Python code runs in the helpers of a step until they fail, so another thread never meets
 # one that is half made. That is why the methods convert every argument first.
 
-cdef inline const Motion *motion_for(KalmanFilter kf, u, dt, F, Q, B) except NULL:
+cdef inline const Transition *transition_for(KalmanFilter kf, u, dt, F, Q, B) except NULL:
     cdef Overrides overrides
     if kf.engine is None:
         ready(kf)
     if u is None and dt is None and F is None and Q is None and B is None:
         if not kf.dynamics.controls:
-            return &kf.dynamics.motion
+            return &kf.dynamics.transition
     if kf.varied is None:
         kf.varied = kf.dynamics.variation()
     kf.varied.describe(dt, F, Q, B, u, -1, &overrides)
     cdef Status status = kf.varied.vary(&overrides, 0)
     check(status, kf.varied.culprit)
-    return &kf.varied.motion
+    return &kf.varied.transition

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from kalmite._engine.engine cimport Engine
 from kalmite._engine.sensor cimport Sensor

@@ -4,13 +4,14 @@ cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.math cimport INFINITY, NAN, isfinite, isnan, log
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from kalmite._base.inputs cimport LARGEST
 from kalmite._base.memory cimport allocate, carve, release
 from kalmite._engine.diagnostics cimport covariance_of, innovation, log_density, spread_of
 from kalmite._engine.engine cimport attempt, commit
-from kalmite._isa.table cimport OK, Belief, Motion, Status
+from kalmite._isa.table cimport OK, Belief, Status, Transition
 from kalmite._robust.chi_squared cimport quantile
 from kalmite._robust.runs cimport PLACES, is_running
 from kalmite.kernels.gate cimport (
@@ -68,8 +69,10 @@ cdef class GatedUpdate(RobustUpdate):
         self.work = cursor
         return 0
 
-    cdef Status advance(self, Engine engine, const Motion *motion, Sensor sensor) noexcept nogil:
-        cdef Status status = attempt(engine, motion, NULL if sensor is None else &sensor.readings)
+    cdef Status advance(self, Engine engine, const Transition *transition,
+                        Sensor sensor) noexcept nogil:
+        cdef Status status = attempt(engine, transition, NULL
+                                     if sensor is None else &sensor.components)
         if status != OK:
             return status
         if sensor is None:
@@ -78,11 +81,11 @@ cdef class GatedUpdate(RobustUpdate):
         cdef double distance = engine.step.nis
         cdef int scored = engine.step.scored
         cdef bint outside = scored > 0 and not distance <= self.limit(scored)
-        if outside and motion:
-            status = attempt(engine, motion, NULL)
+        if outside and transition:
+            status = attempt(engine, transition, NULL)
             if status != OK:
                 return status
-        if motion or not outside:
+        if transition or not outside:
             commit(engine)
         self.runs.updates += 1
         self.rejected, self.gaussian, self.jump, self.waited = False, True, NULL, 0
@@ -111,9 +114,9 @@ cdef class GatedUpdate(RobustUpdate):
         if not self.runs.running:
             return
         cdef double limit = self.limit(max(scored, 1))
-        cdef bint poor = is_poor(sensor.readings.m, sensor.z, distance)
+        cdef bint poor = is_poor(sensor.components.m, sensor.z, distance)
         self.stamp = next_stamp(self.stamp)
-        for i in range(sensor.readings.m):
+        for i in range(sensor.components.m):
             h = sensor.given.H + i * sensor.stride
             note_reads(self.n, 1, h, sensor.z + i, self.stamp, self.reads)
             if distance <= limit and is_running(self.holders[i]):
@@ -130,12 +133,12 @@ cdef class GatedUpdate(RobustUpdate):
                        int scored) noexcept nogil:
         """Reject a measurement that did not pass, or give way. The engine is at the prediction."""
         cdef int i
-        cdef int m = sensor.readings.m
+        cdef int m = sensor.components.m
         cdef int verdict = GATE_REJECT
         cdef double limit = self.limit(scored)
         cdef double logs = 0.0
         for i in range(m):
-            logs += log(sensor.readings.s[i])
+            logs += log(sensor.components.s[i])
         self.rejections = self.runs.identify(sensor, self.tag, 1, True, self.holders)
         if isfinite(distance):
             self.describe(engine, sensor)
@@ -145,7 +148,7 @@ cdef class GatedUpdate(RobustUpdate):
             memset(self.counted, 0, self.runs.size * sizeof(double))
             for i in range(m):
                 self.runs.write(self.holders[i], self.counted)
-        elif verdict == GATE_REJECT or attempt(engine, NULL, &sensor.readings) != OK:
+        elif verdict == GATE_REJECT or attempt(engine, NULL, &sensor.components) != OK:
             engine.copy_belief(engine.now, engine.prior)
             engine.step.nis, engine.step.scored = distance, scored
             self.rejected, self.gaussian, self.waited = True, False, 0
@@ -159,7 +162,7 @@ cdef class GatedUpdate(RobustUpdate):
         """Work out what `judge` takes. A component of infinite variance counts as missing."""
         cdef int i, j
         cdef int n = self.n
-        cdef int m = sensor.readings.m
+        cdef int m = sensor.components.m
         cdef int row = engine.stride
         cdef const Belief *belief = engine.now
         cdef const double *h
@@ -198,7 +201,7 @@ cdef class GatedUpdate(RobustUpdate):
     cdef int count(self, Sensor sensor, double limit) noexcept nogil:
         """`judge`, on the holders' runs. If the gate gives way, note how long it has waited."""
         cdef int i
-        cdef int m = sensor.readings.m
+        cdef int m = sensor.components.m
         cdef int size = self.runs.size
         cdef int64_t now = self.runs.updates
         cdef Component *holder
@@ -232,13 +235,13 @@ cdef class GatedUpdate(RobustUpdate):
         for j in range(self.n):
             F[j * engine.stride + j] = 1.0
             F[size + j * engine.stride + j] = self.widening[j]
-        cdef Motion motion
-        memset(&motion, 0, sizeof(motion))
-        motion.F, motion.Q, motion.rank = F, F + size, -1
+        cdef Transition transition
+        memset(&transition, 0, sizeof(transition))
+        transition.F, transition.Q, transition.rank = F, F + size, -1
         cdef bint passes = True
         for j in range(self.n):
             passes &= isfinite(self.widening[j])
-        passes = (passes and attempt(engine, &motion, &sensor.readings) == OK
+        passes = (passes and attempt(engine, &transition, &sensor.components) == OK
                   and engine.step.nis <= limit)
         PyMem_RawFree(F)
         return passes
@@ -246,7 +249,7 @@ cdef class GatedUpdate(RobustUpdate):
     cdef void resume(self, Engine engine, Sensor sensor) noexcept:
         """Take over what a pickle of format 1 holds about this sensor."""
         cdef int i
-        cdef int m = sensor.readings.m
+        cdef int m = sensor.components.m
         cdef double *run = self.counted
         found = self.migrated.claim(sensor.matrices()[0], [sensor.z[i] for i in range(m)], self.tag)
         if self.migrated.is_spent():

@@ -1,6 +1,6 @@
 from kalmite._engine.engine cimport Engine
-from kalmite._isa.table cimport Belief, Motion, Readings
-from kalmite.kernels.algebra cimport dot
+from kalmite._isa.table cimport Belief, Components, Transition
+from kalmite.kernels.linalg cimport dot
 
 cdef enum:
     READINGS = 32  # components
@@ -27,16 +27,16 @@ cdef class History:
     cdef Engine work
     cdef object motion_array, reading_array, row_array, scratch_array
     cdef double *motions  # each has the rows of F, then of Q, then B u
-    cdef Reading *readings
+    cdef Reading *components
     cdef double *rows  # for each reading: h, the log-scale's h, then P times each, when filtered
     cdef double *scratch
 
     cdef int reserve(self, int m) except -1
     cdef void interrupt(self) noexcept nogil
-    cdef void note_motion(self, const Motion *motion) noexcept nogil
-    cdef void note_readings(self, const Belief *prior, const Readings *readings,
+    cdef void note_motion(self, const Transition *transition) noexcept nogil
+    cdef void note_readings(self, const Belief *prior, const Components *components,
                             int outliers) noexcept nogil
-    cdef Motion motion(self, int k) noexcept nogil
+    cdef Transition transition(self, int k) noexcept nogil
     cdef dict save(self)
     cdef int load(self, saved) except -1
 

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from kalmite._base.inputs cimport data_of
 from kalmite._engine.engine cimport attempt
 from kalmite._isa.table cimport OK
-from kalmite.kernels.algebra cimport clear, copy
+from kalmite.kernels.linalg cimport clear, copy
 
 import numpy as np
 
@@ -35,59 +35,59 @@ cdef class History:
         """Make room for a reading of m components after the last that leaves the record short."""
         if self.over or READINGS + m <= self.capacity:
             return 0
-        readings = np.zeros((READINGS + m, sizeof(Reading) // sizeof(double)))
+        components = np.zeros((READINGS + m, sizeof(Reading) // sizeof(double)))
         rows = np.zeros((READINGS + m, 4, self.stride))
         if self.count:
-            memcpy(data_of(readings), self.readings, self.count * sizeof(Reading))
+            memcpy(data_of(components), self.components, self.count * sizeof(Reading))
             memcpy(data_of(rows), self.rows, self.count * 4 * self.stride * sizeof(double))
-        self.readings, self.rows = <Reading *>data_of(readings), data_of(rows)
-        self.reading_array, self.row_array, self.capacity = readings, rows, READINGS + m
+        self.components, self.rows = <Reading *>data_of(components), data_of(rows)
+        self.reading_array, self.row_array, self.capacity = components, rows, READINGS + m
         return 0
 
     cdef void interrupt(self) noexcept nogil:
         """A fit to the readings so far would undo what the user has assigned."""
         self.over |= self.count > 0
 
-    cdef Motion motion(self, int k) noexcept nogil:
+    cdef Transition transition(self, int k) noexcept nogil:
         cdef int square = self.n * self.stride
         cdef double *F = self.motions + k * (2 * square + self.stride)
-        return Motion(F, F + square, F + 2 * square, -1, NULL, NULL)
+        return Transition(F, F + square, F + 2 * square, -1, NULL, NULL)
 
-    cdef void note_motion(self, const Motion *motion) noexcept nogil:
+    cdef void note_motion(self, const Transition *transition) noexcept nogil:
         """Record a predict. Those with no reading between them merge into one."""
         cdef int i, j
         cdef int n = self.n
         cdef int stride = self.stride
         if self.over or not self.count:
             return
-        cdef Motion kept = self.motion(self.moves - self.open)
+        cdef Transition kept = self.transition(self.moves - self.open)
         cdef double *F = <double *>kept.F
         cdef double *Q = <double *>kept.Q
-        cdef double *push = <double *>kept.push
+        cdef double *offset = <double *>kept.offset
         if not self.open:
-            copy(n * stride, motion.F, F)
-            copy(n * stride, motion.Q, Q)
-            if motion.push:
-                copy(n, motion.push, push)
+            copy(n * stride, transition.F, F)
+            copy(n * stride, transition.Q, Q)
+            if transition.offset:
+                copy(n, transition.offset, offset)
             self.moves, self.open = self.moves + 1, True
             return
         # B u and Q move as x and P do.
-        copy(n, push, self.work.now.x)
+        copy(n, offset, self.work.now.x)
         copy(n * stride, Q, self.work.now.P)
-        clear(n, self.work.now.low)
+        clear(n, self.work.now.lowest)
         self.work.now.factored = False
-        self.over = attempt(self.work, motion, NULL) != OK
-        copy(n, self.work.step.new.x, push)
+        self.over = attempt(self.work, transition, NULL) != OK
+        copy(n, self.work.step.new.x, offset)
         copy(n * stride, self.work.step.new.P, Q)
-        cdef const double *left = kept.F if self.work.table.width > 1 else motion.F
-        cdef const double *right = motion.F if self.work.table.width > 1 else kept.F
+        cdef const double *left = kept.F if self.work.table.width > 1 else transition.F
+        cdef const double *right = transition.F if self.work.table.width > 1 else kept.F
         for i in range(n):
             apply(self, right, True, left + i * stride, self.scratch + i * stride)
         for i in range(n):
             for j in range(n):
                 F[i * stride + j] = self.scratch[i * stride + j]
 
-    cdef void note_readings(self, const Belief *prior, const Readings *readings,
+    cdef void note_readings(self, const Belief *prior, const Components *components,
                             int outliers) noexcept nogil:
         cdef int i
         cdef double *h
@@ -97,11 +97,11 @@ cdef class History:
         if not self.count:
             self.origin.copy_belief(prior, self.origin.now)
         self.outliers += outliers
-        for i in range(readings.m):
-            if not isnan(readings.z[i]):
-                kept, h = self.readings + self.count, self.rows + 4 * self.count * self.stride
-                kept.z, kept.r, kept.moves = readings.z[i], readings.r[i], self.moves
-                copy(self.n, readings.H + i * self.stride, h)
+        for i in range(components.m):
+            if not isnan(components.z[i]):
+                kept, h = self.components + self.count, self.rows + 4 * self.count * self.stride
+                kept.z, kept.r, kept.moves = components.z[i], components.r[i], self.moves
+                copy(self.n, components.H + i * self.stride, h)
                 self.over |= kept.r == 0.0  # an exact reading has no residual to weigh
                 self.count, self.open = self.count + 1, False
 
@@ -127,18 +127,19 @@ cdef class History:
             return 0
         cdef int count = saved["count"]
         cdef bint unread = saved["open"]
-        motions, readings, H = [as_floats(saved[key], key) for key in ("motions", "readings", "H")]
+        motions, components, H = [as_floats(saved[key], key) for key in ("motions", "readings",
+                                                                         "H")]
         if not (
             0 < count < READINGS and motions.shape[1:] == (2 * n + 1, n)
-            and readings.shape == (count, 3) and H.shape == (count, n)
-            and np.isin(np.diff(readings[:, 2], prepend=0), (0, 1)).all() and readings[0, 2] == 0
-            and readings[count - 1, 2] + unread == len(motions)
+            and components.shape == (count, 3) and H.shape == (count, n)
+            and np.isin(np.diff(components[:, 2], prepend=0), (0, 1)).all() and components[0, 2] == 0
+            and components[count - 1, 2] + unread == len(motions)
         ):
             raise ValueError("the pickled state is damaged: the kept readings do not fit together")
         self.reserve(1)
         self.origin.load(_storage.fields(saved["origin"]), self.origin.now)
         self.motion_array[: len(motions), :, :n] = turned(self, motions)
-        self.reading_array[:count, :3], self.row_array[:count, 0, :n] = readings, H
+        self.reading_array[:count, :3], self.row_array[:count, 0, :n] = components, H
         self.count, self.moves, self.open = count, len(motions), unread
         self.outliers = saved["outliers"]
         return 0

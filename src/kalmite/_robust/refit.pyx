@@ -13,9 +13,9 @@ cimport cython
 from libc.math cimport exp, fabs, log, sqrt
 
 from kalmite._engine.engine cimport Engine, attempt, commit
-from kalmite._isa.table cimport OK, Motion, Readings
+from kalmite._isa.table cimport OK, Components, Transition
 from kalmite._robust.history cimport READINGS, Reading, apply
-from kalmite.kernels.algebra cimport clear, copy, dot, project, subtract
+from kalmite.kernels.linalg cimport axpy, clear, copy, dot, project
 from kalmite.kernels.target cimport ROUNDING
 
 cdef enum:
@@ -47,7 +47,7 @@ cdef class Refit(History):
         for _ in range(PASSES):
             floored = False
             for j in range(self.count):
-                kept = self.readings + j
+                kept = self.components + j
                 floored |= kept.log_scale < floor
                 log_scale = max(kept.log_scale, floor)
                 # Without the uncertainty, a state that can follow every reading would take the
@@ -68,7 +68,7 @@ cdef class Refit(History):
         # The weights of the fit are not what the readings are worth: P takes Fisher's.
         copy(self.n, self.work.now.x, self.origin.prior.x)
         for j in range(self.count):
-            kept = self.readings + j
+            kept = self.components + j
             kept.variances[1] = 1.0 / (information * freedom(kept) ** 2)
             kept.variances[0] = kept.r * exp(2.0 * kept.log_scale) * (dof + 3.0) / (dof + 1.0)
         if self.forward():
@@ -80,13 +80,13 @@ cdef class Refit(History):
         cdef int j
         cdef Reading *kept
         for j in range(self.count):
-            self.readings[j].residual = self.readings[j].z
-        cdef double middle = median(self.readings, self.count)
+            self.components[j].residual = self.components[j].z
+        cdef double middle = median(self.components, self.count)
         for j in range(self.count):
-            self.readings[j].residual = fabs(self.readings[j].z - middle) / sqrt(self.readings[j].r)
-        cdef double floor = log(median(self.readings, self.count))
+            self.components[j].residual = fabs(self.components[j].z - middle) / sqrt(self.components[j].r)
+        cdef double floor = log(median(self.components, self.count))
         for j in range(self.count):
-            kept = self.readings + j
+            kept = self.components + j
             kept.given[0], kept.variances[0] = kept.z, 1.0
             kept.residual, kept.uncertainty = kept.z - middle, 0.0
             kept.log_scale = 0.0
@@ -102,18 +102,18 @@ cdef class Refit(History):
         cdef double s[2]
         cdef double *H
         cdef Reading *kept
-        cdef Motion motion
-        cdef Readings pair
+        cdef Transition transition
+        cdef Components pair
         cdef bint moved
         self.work.copy_belief(self.origin.now, self.work.now)
         for j in range(self.count):
-            kept, H = self.readings + j, self.rows + 4 * j * stride
-            moved = j > 0 and kept.moves > self.readings[j - 1].moves
+            kept, H = self.components + j, self.rows + 4 * j * stride
+            moved = j > 0 and kept.moves > self.components[j - 1].moves
             if moved:
-                motion = self.motion(<int>kept.moves - 1)
-            pair = Readings(2, H, &kept.variances[0], self.scratch, &kept.given[0], &s[0])
+                transition = self.transition(<int>kept.moves - 1)
+            pair = Components(2, H, &kept.variances[0], self.scratch, &kept.given[0], &s[0])
             self.work.table.sensitivity(self.n, 2, H, kept.variances, self.scratch)
-            if attempt(self.work, &motion if moved else NULL, &pair) != OK:
+            if attempt(self.work, &transition if moved else NULL, &pair) != OK:
                 return False
             commit(self.work)
             for i in range(2):
@@ -144,7 +144,7 @@ cdef class Refit(History):
         cdef double change = 0.0
         clear((2 * n + 1) * stride, N)
         for j in range(self.count - 1, -1, -1):
-            kept, H = self.readings + j, self.rows + 4 * j * stride
+            kept, H = self.components + j, self.rows + 4 * j * stride
             M = H + 2 * stride
             for i in range(2):
                 apply(self, N, False, M + i * stride, T + i * stride)
@@ -160,16 +160,16 @@ cdef class Refit(History):
 
             # N += H' W (R - V) W H - T' W H - H' W T, as C + C' with half of the first term in C.
             for i in range(2):
-                subtract(n, (smoothed[i] - kept.given[i]) * W[i], H + i * stride, pull)
+                axpy(n, -(smoothed[i] - kept.given[i]) * W[i], H + i * stride, pull)
                 for k in range(2):
-                    subtract(n, 0.5 * ((i == k) - V[i][k] * W[k]), H + k * stride, T + i * stride)
+                    axpy(n, -0.5 * ((i == k) - V[i][k] * W[k]), H + k * stride, T + i * stride)
             for i in range(2):
                 for k in range(n):
                     if H[i * stride + k] != 0.0:
                         subtract_cross(n, stride, k, W[i] * H[i * stride + k], T + i * stride, N)
 
-            if j > 0 and kept.moves > self.readings[j - 1].moves:
-                F = self.motion(<int>kept.moves - 1).F
+            if j > 0 and kept.moves > self.components[j - 1].moves:
+                F = self.transition(<int>kept.moves - 1).F
                 apply(self, F, not stored, pull, T)
                 copy(n, T, pull)
                 for i in range(n):
@@ -186,16 +186,16 @@ cdef inline double freedom(const Reading *kept) noexcept nogil:
     return max(1.0 - kept.uncertainty / kept.variances[0], 0.01)
 
 
-cdef double median(const Reading *readings, int count) noexcept nogil:
+cdef double median(const Reading *components, int count) noexcept nogil:
     """The upper median of the residuals."""
     cdef int i, j, below
     cdef double best = -1e308
     for i in range(count):
         below = 0
         for j in range(count):
-            below += readings[j].residual < readings[i].residual
+            below += components[j].residual < components[i].residual
         if 2 * below <= count:
-            best = max(best, readings[i].residual)
+            best = max(best, components[i].residual)
     return best
 
 
@@ -208,9 +208,9 @@ cdef inline void spread(Engine engine, const double *h, double *out) noexcept no
     for k in range(engine.n):
         if belief.factored:
             row = belief.U + k * engine.stride
-            subtract(engine.n, -belief.D[k] * project(engine.n, h, row, ROUNDING), row, out)
+            axpy(engine.n, belief.D[k] * project(engine.n, h, row, ROUNDING), row, out)
         elif h[k] != 0.0:
-            subtract(engine.n, -h[k], belief.P + k * engine.stride, out)
+            axpy(engine.n, h[k], belief.P + k * engine.stride, out)
 
 
 cdef inline void subtract_cross(int n, int stride, int k, double a, const double *v,

@@ -37,7 +37,7 @@ cdef inline uint64_t key_of(Sensor sensor, int i, uint64_t tag, int level) noexc
     cdef int j
     cdef const double *h = sensor.given.H + i * sensor.stride
     cdef uint64_t key = mixed(tag, (<uint64_t>(1 + level) << 60) + (<uint64_t>i << 48)
-                              + (<uint64_t>sensor.readings.m << 36))
+                              + (<uint64_t>sensor.components.m << 36))
     for j in range(0 if tag else sensor.n):
         key = mixed(key, bits_of(h[j]) if level == BY_VALUES else h[j] != 0.0)
     if level == BY_NOISE:
@@ -72,7 +72,7 @@ cdef class Runs:
     cdef inline bint is_own(self, Sensor sensor, uint64_t tag) noexcept nogil:
         """Whether this is the model's own sensor. The tag of the model's function h is 1."""
         cdef int i, j
-        if sensor.readings.m != self.m or tag > 1:
+        if sensor.components.m != self.m or tag > 1:
             return False
         for i in range(0 if tag or sensor.given.H == sensor.base.given.H else self.m):
             for j in range(i * sensor.stride, i * sensor.stride + sensor.n):
@@ -94,7 +94,7 @@ cdef class Runs:
                 holders[i] = NULL if isnan(sensor.z[i]) else own + i
             own.total += rejections
             return own.total
-        for i in range(sensor.readings.m):
+        for i in range(sensor.components.m):
             holders[i] = own = NULL
             if not isnan(sensor.z[i]):
                 holders[i] = self.holder_of(sensor, i, tag, outside, &own)

@@ -1,7 +1,7 @@
 """The Student-t update: one component at a time, to the mean and covariance of the posterior.
 
 A reading sees the state only through two numbers, the log-scale and h . x. So the update takes
-their variance out of P, asks scales.pxd for their posterior, and puts that back in.
+their variance out of P, asks student_scale.pxd for their posterior, and puts that back in.
 """
 
 cimport cython
@@ -12,13 +12,13 @@ from kalmite._engine.diagnostics cimport covariance_of, log_density, spread_of
 from kalmite._engine.engine cimport Engine, attempt, commit
 from kalmite._engine.sensor cimport Sensor
 from kalmite._isa.table cimport (
-    INFINITE_READING, NOT_FINITE, OK, OVERFLOW, Belief, Motion, Readings, Status,
+    INFINITE_Z, NOT_FINITE, OK, OVERFLOW, Belief, Components, Status, Transition,
 )
-from kalmite._robust.mixture cimport Lattice, lattice_for
 from kalmite._robust.refit cimport Refit
-from kalmite._robust.scales cimport ScalarPosterior, ScalarPrior, solve
 from kalmite._robust.update cimport RobustUpdate
-from kalmite.kernels.algebra cimport clear, dot, scale, subtract
+from kalmite.kernels.linalg cimport axpy, clear, dot, scale
+from kalmite.kernels.student_scale cimport ScalarPosterior, ScalarPrior, scalar_posterior
+from kalmite.kernels.student_t cimport Lattice, lattice_for
 from kalmite.kernels.target cimport LIMIT
 
 from kalmite import _storage
@@ -84,19 +84,20 @@ cdef class Student(RobustUpdate):
     cdef void interrupt(self) noexcept nogil:
         self.refit.interrupt()
 
-    cdef Status advance(self, Engine engine, const Motion *motion, Sensor sensor) noexcept nogil:
-        cdef Status status = attempt(engine, motion, NULL) if motion else OK
+    cdef Status advance(self, Engine engine, const Transition *transition,
+                        Sensor sensor) noexcept nogil:
+        cdef Status status = attempt(engine, transition, NULL) if transition else OK
         self.refusal = NULL
         if status == OK and sensor is not None:
-            engine.copy_belief(engine.step.new if motion else engine.now, self.work.now)
+            engine.copy_belief(engine.step.new if transition else engine.now, self.work.now)
             status = self.update(sensor)
         if status != OK:
             return status
-        if motion:
+        if transition:
             commit(engine)
-            self.refit.note_motion(motion)
+            self.refit.note_motion(transition)
         if sensor is not None:
-            self.refit.note_readings(engine.now, &sensor.readings, self.outliers)
+            self.refit.note_readings(engine.now, &sensor.components, self.outliers)
             self.describe(engine, sensor)
             engine.copy_belief(self.work.now, engine.now)
             self.refit.replace(engine.now)
@@ -108,7 +109,7 @@ cdef class Student(RobustUpdate):
         cdef Status status
         cdef ScalarPosterior posterior
         cdef double total = 0.0
-        cdef const Readings *readings = &sensor.readings
+        cdef const Components *components = &sensor.components
         if sensor.given.R:
             self.refusal = CORRELATED
         elif self.index >= 0 and is_unknown(self.work, self.work.now, self.index):
@@ -116,13 +117,13 @@ cdef class Student(RobustUpdate):
         if self.refusal:
             return NOT_FINITE
         self.outliers = 0
-        for i in range(readings.m):
-            sensor.whitened[i] = readings.r[i]
-            if isinf(readings.z[i]):
-                return INFINITE_READING
-            if isnan(readings.z[i]):
+        for i in range(components.m):
+            sensor.whitened[i] = components.r[i]
+            if isinf(components.z[i]):
+                return INFINITE_Z
+            if isnan(components.z[i]):
                 continue
-            status = self.take(readings.H + i * sensor.stride, readings.r[i], readings.z[i],
+            status = self.take(components.H + i * sensor.stride, components.r[i], components.z[i],
                                &posterior)
             if status != OK:
                 return status
@@ -133,12 +134,13 @@ cdef class Student(RobustUpdate):
 
     cdef void describe(self, Engine engine, Sensor sensor) noexcept nogil:
         """Commit the equivalent Gaussian update, from which K, S and nis are worked out."""
-        sensor.given.variances = sensor.readings.r = sensor.whitened
+        sensor.given.variances = sensor.components.r = sensor.whitened
         sensor.varied = True
-        cdef Readings *readings = &sensor.readings
-        readings.weights = self.sensitivity
-        engine.table.sensitivity(engine.n, readings.m, readings.H, readings.r, self.sensitivity)
-        if attempt(engine, NULL, readings) != OK:
+        cdef Components *components = &sensor.components
+        components.weights = self.sensitivity
+        engine.table.sensitivity(engine.n, components.m, components.H, components.r,
+                                 self.sensitivity)
+        if attempt(engine, NULL, components) != OK:
             engine.step.nis = INFINITY
         commit(engine)
 
@@ -178,13 +180,13 @@ cdef class Student(RobustUpdate):
 
         It gives the posterior's mean and variance, except that it cannot make the variance grow.
         """
-        posterior[0] = first_sight(q, 1.0) if isinf(q.a) else solve(q)
+        posterior[0] = first_sight(q, 1.0) if isinf(q.a) else scalar_posterior(q)
         cdef double r = min(posterior.equivalent, 1e300)
         cdef double v = posterior.variance
         if v < 0.999 * q.a < INFINITY:
             z -= q.y * (r / (q.a + r) - v / (q.a - v) * (q.a / (q.a + r)))
             r = v / (1.0 - v / q.a)
-        cdef Readings reading = Readings(1, h, &r, self.weights, &z, self.row)
+        cdef Components reading = Components(1, h, &r, self.weights, &z, self.row)
         cdef Status status = attempt(self.work, NULL, &reading)
         commit(self.work)
         if isinf(q.a):
@@ -215,14 +217,14 @@ cdef class Student(RobustUpdate):
         q.a = dot(n, h, second, 1, 0.0)
         if not size < LIMIT * q.a:
             return False
-        posterior[0] = solve(q)
+        posterior[0] = scalar_posterior(q)
         if not (size < LIMIT * posterior.variance < INFINITY
                 and LIMIT * posterior.t_variance > 1.0):
             return False
 
         # With x = first t + second (h . x) + the rest, only the covariance of those two changes.
         scale(n, 1.0 / q.a, second, second)
-        subtract(n, q.slope, second, first)
+        axpy(n, -q.slope, second, first)
         cdef double tt = posterior.t_variance - 1.0
         cdef double cross = posterior.covariance - q.slope
         cdef double squares = posterior.variance - q.a - q.slope * q.slope
@@ -255,28 +257,28 @@ cdef class Student(RobustUpdate):
         q.spread = sqrt(variance)
         scale(n, q.spread, first, first)
         q.slope = dot(n, h, first, 1, 0.0)
-        posterior[0] = first_sight(q, self.row[0]) if isinf(q.a) else solve(q)
+        posterior[0] = first_sight(q, self.row[0]) if isinf(q.a) else scalar_posterior(q)
 
         # Split the posterior covariance of the two into independent parts.
         cdef double lean = (posterior.covariance / posterior.t_variance
                             if posterior.t_variance > 0.0 else 0.0)
         cdef double *w = self.weights
-        subtract(n, q.slope, second, first)
+        axpy(n, -q.slope, second, first)
         scale(n, posterior.t, first, self.row)
-        subtract(n, -posterior.shift, second, self.row)
-        subtract(n, -lean, second, first)
+        axpy(n, posterior.shift, second, self.row)
+        axpy(n, lean, second, first)
         clear(stride, w)
-        cdef Motion motion = Motion(self.identity, NULL, self.row, 2, first, w)
+        cdef Transition transition = Transition(self.identity, NULL, self.row, 2, first, w)
         if n == 1:  # a row holds one weight
             w[0] = posterior.t_variance * first[0] ** 2 + (
                 max(posterior.variance - lean * posterior.covariance, 0.0) * second[0] ** 2)
-            motion.rank, motion.G = 1, self.identity
+            transition.rank, transition.G = 1, self.identity
         else:
             w[0] = posterior.t_variance
             w[1] = max(posterior.variance - lean * posterior.covariance, 0.0)
         if not (isfinite(posterior.variance) and isfinite(posterior.t_variance)):
             return OVERFLOW
-        status = attempt(self.work, &motion, NULL)
+        status = attempt(self.work, &transition, NULL)
         commit(self.work)
         return status
 
@@ -287,10 +289,10 @@ cdef class Student(RobustUpdate):
         """
         cdef double r = 0.0
         cdef int unknown = self.work.now.unknown if self.work.now.factored else 0
-        cdef Readings exact = Readings(1, h, &r, self.weights, &z, self.row)
-        self.work.step.old, self.work.step.motion = self.work.now, NULL
-        self.work.step.readings, self.work.step.gains = &exact, gain
-        cdef Status status = self.work.table.careful(&self.work.step)
+        cdef Components exact = Components(1, h, &r, self.weights, &z, self.row)
+        self.work.step.old, self.work.step.transition = self.work.now, NULL
+        self.work.step.components, self.work.step.gains = &exact, gain
+        cdef Status status = self.work.table.factored_step(&self.work.step)
         commit(self.work)
         self.work.now.factored = True
         variance[0] = (INFINITY if self.work.now.unknown < unknown

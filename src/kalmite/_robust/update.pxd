@@ -1,6 +1,6 @@
 from kalmite._engine.engine cimport Engine
 from kalmite._engine.sensor cimport Sensor
-from kalmite._isa.table cimport Motion, Status
+from kalmite._isa.table cimport Status, Transition
 
 
 cdef class RobustUpdate:
@@ -15,7 +15,8 @@ cdef class RobustUpdate:
     cdef const char *refusal  # what to say about the last bad status, or NULL for the usual words
 
     cdef int reserve(self, Sensor sensor, int m) except -1
-    cdef Status advance(self, Engine engine, const Motion *motion, Sensor sensor) noexcept nogil
+    cdef Status advance(self, Engine engine, const Transition *transition,
+                        Sensor sensor) noexcept nogil
     cdef void interrupt(self) noexcept nogil
     cdef int fail(self, Status status, str where) except -1
     cdef dict save(self, Engine engine)

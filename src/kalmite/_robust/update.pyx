@@ -1,6 +1,6 @@
 """What a filter calls in place of `attempt` and `commit` when it has a gate or heavy tails."""
 
-from kalmite._base cimport inputs
+from kalmite._base.inputs cimport fail
 from kalmite._isa.table cimport OK
 
 
@@ -11,8 +11,9 @@ cdef class RobustUpdate:
         """Make room for m readings, before the sensor takes them."""
         return 0
 
-    cdef Status advance(self, Engine engine, const Motion *motion, Sensor sensor) noexcept nogil:
-        """Predict unless `motion` is NULL, update unless `sensor` is None, and commit.
+    cdef Status advance(self, Engine engine, const Transition *transition,
+                        Sensor sensor) noexcept nogil:
+        """Predict unless `transition` is NULL, update unless `sensor` is None, and commit.
 
         On failure nothing changes. After an update, `engine.prior`, the sensor and the `nis` and
         `scored` of `engine.step` describe it, as they do after `commit`.
@@ -26,7 +27,7 @@ cdef class RobustUpdate:
         """Raise the error for what `advance` returned."""
         if self.refusal:
             raise ValueError(where + self.refusal.decode())
-        return inputs.fail(status, NULL, where)
+        return fail(status, NULL, where)
 
     cdef dict save(self, Engine engine):
         return {

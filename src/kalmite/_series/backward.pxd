@@ -1,7 +1,9 @@
 cimport cython
 
 from kalmite._engine.engine cimport Engine
-from kalmite._isa.table cimport BackwardInformation, Belief, Motion, Readings, Reverse, Status
+from kalmite._isa.table cimport (
+    AdjointStep, BackwardInformation, Belief, Components, Status, Transition,
+)
 
 
 cdef struct Filtered:  # what the filter left behind at a row
@@ -17,7 +19,7 @@ cdef class Backward:
     cdef const Belief *smoothed  # of the row that the pass stands at
     cdef bint quick  # which of the two forms holds what later rows say
     cdef int undetermined  # how many directions of the state no row at all determines
-    cdef Reverse reverse
+    cdef AdjointStep reverse
     cdef BackwardInformation later
     cdef bint varying  # whether F and Q change from row to row
     cdef bint have_back
@@ -27,9 +29,9 @@ cdef class Backward:
     cdef double *block
 
     cdef void begin(self, int unknown) noexcept nogil
-    cdef Status step_back(self, const Filtered *row, const Motion *motion, const Readings *readings,
-                          const Belief *before) noexcept nogil
-    cdef void count_lost(self, const Motion *motion, const Belief *filtered) noexcept nogil
+    cdef Status step_back(self, const Filtered *row, const Transition *transition,
+                          const Components *components, const Belief *before) noexcept nogil
+    cdef void count_lost(self, const Transition *transition, const Belief *filtered) noexcept nogil
     cdef Status combine(self, const Belief *filtered) noexcept nogil
-    cdef bint step_quickly(self, const Filtered *row, const Readings *readings,
+    cdef bint step_quickly(self, const Filtered *row, const Components *components,
                            const double *back, const Belief *filtered) noexcept nogil

@@ -1,5 +1,5 @@
 """The smoother's way back through the rows: the quick form where it keeps its digits, and the
-careful form elsewhere. See kernels/reverse.pxd and kernels/backward.pxd."""
+careful form elsewhere. See kernels/smoother.pxd and kernels/smoother.pxd."""
 
 cimport cython
 from libc.string cimport memset
@@ -42,41 +42,40 @@ cdef class Backward:
         """Stand at the last row, where the filter has this many unknown directions left."""
         self.later.m, self.later.exact, self.undetermined = 0, False, unknown
 
-    cdef Status step_back(self, const Filtered *row, const Motion *motion, const Readings *readings,
-                          const Belief *before) noexcept nogil:
+    cdef Status step_back(self, const Filtered *row, const Transition *transition,
+                          const Components *components, const Belief *before) noexcept nogil:
         """Go from a row, with its motion and readings, to the filtered belief before it."""
         cdef int i, j
         cdef int stride = self.engine.stride
         if self.quick and not before.factored:
             for i in range(self.engine.n if self.varying or not self.have_back else 0):
                 for j in range(self.engine.n):
-                    self.back[i * stride + j] = motion.F[j * stride + i]
+                    self.back[i * stride + j] = transition.F[j * stride + i]
             self.have_back = True
-            if self.step_quickly(row, readings, self.back, before):
+            if self.step_quickly(row, components, self.back, before):
                 return OK
         if self.quick:
             self.engine.table.to_information(self.engine.n, &row.belief, self.adjoint, &self.later)
         self.later.filtered = &row.belief
         self.later.unknown = before.factored and before.unknown
         if self.later.unknown:
-            self.count_lost(motion, before)
-        self.engine.table.information_step(self.engine.n, motion, readings, &self.later)
+            self.count_lost(transition, before)
+        self.engine.table.information_step(self.engine.n, transition, components, &self.later)
         self.later.moved = self.varying
         return self.combine(before)
 
-    cdef bint step_quickly(self, const Filtered *row, const Readings *readings,
+    cdef bint step_quickly(self, const Filtered *row, const Components *components,
                            const double *back, const Belief *filtered) noexcept nogil:
-        cdef Readings taken = readings[0]
-        cdef Reverse *step = &self.reverse
-        taken.s = row.s
-        step.readings, step.gains, step.y, step.back = &taken, row.gains, row.y, back
+        cdef AdjointStep *step = &self.reverse
+        step.m, step.H, step.back = components.m, components.H, back
+        step.gains, step.y, step.s = row.gains, row.y, row.s
         step.old, step.filtered, step.smoothed = self.adjoint, filtered, self.engine.step.prior
-        if not self.engine.table.reverse(step):
+        if not self.engine.table.adjoint_step(step):
             return False
         self.adjoint, step.new, self.smoothed = step.new, self.adjoint, step.smoothed
         return True
 
-    cdef void count_lost(self, const Motion *motion, const Belief *filtered) noexcept nogil:
+    cdef void count_lost(self, const Transition *transition, const Belief *filtered) noexcept nogil:
         """No row determines the unknown directions that this motion takes to zero.
 
         With those that are left at the end, that tells how many the hindsight cannot see. It could
@@ -84,23 +83,23 @@ cdef class Backward:
         """
         cdef Step step = self.engine.step
         if filtered.unknown > self.undetermined:
-            step.old, step.motion, step.readings = filtered, motion, NULL
-            if self.engine.table.careful(&step) == OK:
+            step.old, step.transition, step.components = filtered, transition, NULL
+            if self.engine.table.factored_step(&step) == OK:
                 self.undetermined += max(filtered.unknown - step.new.unknown, 0)
 
     cdef Status combine(self, const Belief *filtered) noexcept nogil:
         """Update a filtered belief with the careful form, and go on in the quick one if it can."""
         cdef BackwardInformation *later = &self.later
-        cdef Readings readings = Readings(later.m, later.H, later.r, later.sensitivity, later.z,
-                                          self.combined.s)
+        cdef Components components = Components(later.m, later.H, later.r, later.sensitivity,
+                                                later.z, self.combined.s)
         cdef Step step = self.engine.step
-        step.old, step.motion, step.readings = filtered, NULL, &readings
+        step.old, step.transition, step.components = filtered, NULL, &components
         step.hindsight, step.reach = later.exact, later.reach
         step.gains, step.y, self.smoothed = self.combined.gains, self.combined.y, step.new
         self.quick = False
         if not filtered.factored and self.engine.quick(&step):
             memset(self.adjoint, 0, (step.n + 1) * self.engine.stride * sizeof(double))
-            self.quick = self.step_quickly(&self.combined, &readings, NULL, filtered)
+            self.quick = self.step_quickly(&self.combined, &components, NULL, filtered)
             return OK
         step.gains, step.y, step.undetermined = NULL, NULL, self.undetermined
-        return self.engine.table.careful(&step)
+        return self.engine.table.factored_step(&step)

@@ -15,7 +15,7 @@ from kalmite._isa.dispatch cimport lanes_for
 from kalmite._isa.pack cimport Pack, Score, copy_lane, report, state_size
 from kalmite._isa.table cimport OK
 from kalmite._series.backward cimport Filtered
-from kalmite._series.log cimport load_motion
+from kalmite._series.log cimport load_transition
 from kalmite._series.record cimport wanted
 from kalmite.kernels.target cimport LIMIT
 
@@ -152,15 +152,15 @@ cdef class SeriesBatch:
         """Give the filters the next row's arguments."""
         cdef Py_ssize_t row = self.row
         cdef Overrides overrides = self.log.overrides
-        if load_motion(self.log, row) != OK:
+        if load_transition(self.log, row) != OK:
             return False
         overrides.F, overrides.Q = at(overrides.F, row), at(overrides.Q, row)
         overrides.B, overrides.u = at(overrides.B, row), at(overrides.u, row)
         if self.u:
             overrides.u.data = self.u + row * overrides.u.size
             overrides.u.onward = self.spacing * overrides.u.size
-        cdef bint moves = self.log.motion and not (row == 0 and self.fresh)
-        if not self.filters.set_motion(&overrides if moves else NULL):
+        cdef bint moves = self.log.transition and not (row == 0 and self.fresh)
+        if not self.filters.set_transition(&overrides if moves else NULL):
             return False
         # A row's H and R may be NaN where its readings are missing, which only the engine allows.
         cdef bint whole = self.filters.set_sensor(at(self.log.H, row), at(self.log.R, row))
@@ -195,7 +195,7 @@ cdef class SeriesBatch:
             aim_at(self, self.row - 1)
             if self.filters.by_engine or not self.filters.kernel(pack):
                 for lane in range(self.used_lanes):
-                    if self.filters.by_engine or not pack.danger[lane] < LIMIT:
+                    if self.filters.by_engine or not pack.error_gain[lane] < LIMIT:
                         if not self.back_alone(lane, <Backward>self.pointers[lane], careful[lane]):
                             return False
                         careful[lane] = not (<Backward>self.pointers[lane]).quick
@@ -222,7 +222,7 @@ cdef class SeriesBatch:
         self.belief_of(lane, filtered)
         backward.quick = False
         if not self.filters.single_out(self.rows[lane]) or backward.step_back(
-                &row, &self.filters.dynamics.motion, &self.filters.sensor.readings, filtered) != OK:
+                &row, &self.filters.dynamics.transition, &self.filters.sensor.components, filtered) != OK:
             return False
         for i in range(n + 1):
             copy_lane(n, backward.adjoint + i * stride, 1, pack.earlier + i * n * width + lane,

@@ -1,7 +1,7 @@
 cimport cython
 
 from kalmite._engine.engine cimport Engine
-from kalmite._isa.table cimport Motion, Readings
+from kalmite._isa.table cimport Components, Transition
 
 
 @cython.final
@@ -18,8 +18,8 @@ cdef class ConvergenceTest:
     cdef double *zeros
     cdef double *probe
 
-    cdef bint has_settled(self, Py_ssize_t run, const Motion *motion,
-                          const Readings *readings) noexcept nogil
+    cdef bint has_settled(self, Py_ssize_t run, const Transition *transition,
+                          const Components *components) noexcept nogil
     cdef bint stood_still(self) noexcept nogil
-    cdef bint forgets(self, Py_ssize_t steps, const Motion *motion,
-                      const Readings *readings) noexcept nogil
+    cdef bint forgets(self, Py_ssize_t steps, const Transition *transition,
+                      const Components *components) noexcept nogil

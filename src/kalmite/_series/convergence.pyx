@@ -31,16 +31,16 @@ cdef class ConvergenceTest:
     def __dealloc__(self):
         release(self.block)
 
-    cdef bint has_settled(self, Py_ssize_t run, const Motion *motion,
-                          const Readings *readings) noexcept nogil:
+    cdef bint has_settled(self, Py_ssize_t run, const Transition *transition,
+                          const Components *components) noexcept nogil:
         """Look again, after the `run`th such step. If so, `gains`, `s` and `precisions` are set."""
         cdef int i
         cdef const Belief *now = self.engine.now
         if self.since and self.stood_still():
-            own_gains(self.engine, now, motion, readings, self.gains)
+            own_gains(self.engine, now, transition, components, self.gains)
             for i in range(self.m):
-                self.s[i], self.precisions[i] = readings.s[i], 1.0 / readings.s[i]
-            if self.forgets(run - self.since, motion, readings):
+                self.s[i], self.precisions[i] = components.s[i], 1.0 / components.s[i]
+            if self.forgets(run - self.since, transition, components):
                 return True
         memcpy(self.P, now.P, self.engine.n * self.engine.stride * sizeof(double))
         memcpy(self.D, now.D, self.engine.n * sizeof(double))
@@ -63,8 +63,8 @@ cdef class ConvergenceTest:
                     return False
         return True
 
-    cdef bint forgets(self, Py_ssize_t steps, const Motion *motion,
-                      const Readings *readings) noexcept nogil:
+    cdef bint forgets(self, Py_ssize_t steps, const Transition *transition,
+                      const Components *components) noexcept nogil:
         """Whether these steps shrink an error in any state. If not, P was only moving slowly."""
         cdef int i, j
         cdef int n = self.engine.n
@@ -73,9 +73,9 @@ cdef class ConvergenceTest:
         cdef double *error = self.probe
         cdef double *spare = self.probe + stride
         cdef double left = 0.0
-        cdef Motion unpushed = motion[0]
-        cdef Readings silent = readings[0]
-        unpushed.push, silent.z = NULL, self.zeros
+        cdef Transition unpushed = transition[0]
+        cdef Components silent = components[0]
+        unpushed.offset, silent.z = NULL, self.zeros
         for j in range(n):
             memset(error, 0, n * sizeof(double))
             error[j] = sqrt(P[j * stride + j])

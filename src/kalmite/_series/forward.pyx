@@ -34,7 +34,7 @@ cdef class Forward:
     def __init__(self, job, dict arrays):
         self.log = Log(job)
         self.engine = Engine(self.log.n)
-        self.engine.step.weights = self.log.sensor.base.readings.weights
+        self.engine.step.weights = self.log.sensor.base.components.weights
         if job.start is None:
             x0, P0 = job.model._start()
             self.engine.start(x0, P0)
@@ -132,15 +132,15 @@ cdef class Forward:
             self.run += 1
             if self.run == self.next_look:
                 self.next_look += self.run // 3
-                self.settled = self.convergence.has_settled(self.run, self.log.motion,
-                                                            &self.log.sensor.readings)
+                self.settled = self.convergence.has_settled(self.run, self.log.transition,
+                                                            &self.log.sensor.components)
         return OK
 
     cdef Status step(self) noexcept nogil:
         """Filter the next row."""
         cdef Status status = load(self.log, self.row)
         if status == OK:
-            status = attempt(self.engine, self.log.motion, &self.log.sensor.readings)
+            status = attempt(self.engine, self.log.transition, &self.log.sensor.components)
         if status != OK:
             return status
         commit(self.engine)
@@ -155,7 +155,7 @@ cdef class Forward:
         """Filter the next row through the gate, or with heavy tails."""
         cdef Status status = load(self.log, self.row)
         if status == OK:
-            status = self.robust.advance(self.engine, self.log.motion, self.log.sensor)
+            status = self.robust.advance(self.engine, self.log.transition, self.log.sensor)
         if status != OK:
             return status
         if self.robust.gaussian:
@@ -175,7 +175,7 @@ cdef class Forward:
         self.score.scored += self.engine.step.scored
         self.score.logs += self.engine.step.log_excess
         for i in range(self.log.m):
-            add_variance(&self.score, self.log.sensor.readings.s[i])
+            add_variance(&self.score, self.log.sensor.components.s[i])
 
     cdef void advance_steadily(self, Py_ssize_t stop) noexcept nogil:
         """Move x alone, until a row has a gap or a fault. That one is left for `step`."""
@@ -190,7 +190,7 @@ cdef class Forward:
             self.settled = load(self.log, self.row) == OK
             if self.settled:
                 nis = self.engine.table.steady_state_step(
-                    n, self.log.motion, &self.log.sensor.readings, self.convergence.gains,
+                    n, self.log.transition, &self.log.sensor.components, self.convergence.gains,
                     self.convergence.precisions, x, moved)
                 self.settled = isfinite(nis)
             if not self.settled:

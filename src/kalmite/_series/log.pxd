@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from kalmite._base.inputs cimport Entry, at
 from kalmite._engine.dynamics cimport Dynamics, Overrides
 from kalmite._engine.sensor cimport Sensor, take
-from kalmite._isa.table cimport BACKWARDS, NOT_FINITE, OK, Motion, Status
+from kalmite._isa.table cimport BACKWARDS, NOT_FINITE, OK, Status, Transition
 
 
 @cython.final
@@ -26,20 +26,20 @@ cdef class Log:
     cdef double dt
     cdef Dynamics dynamics
     cdef Sensor sensor  # holds the row's readings, after `load`
-    cdef const Motion *motion  # into the row, after `load`; NULL if there is none
+    cdef const Transition *transition  # into the row, after `load`; NULL if there is none
     cdef const char *culprit
 
     cdef int complain(self, Status status, Py_ssize_t row) except -1
 
 
-cdef inline Status load_motion(Log log, Py_ssize_t row) noexcept nogil:
-    """Set `log.motion` for a row."""
+cdef inline Status load_transition(Log log, Py_ssize_t row) noexcept nogil:
+    """Set `log.transition` for a row."""
     cdef Status status
     cdef Py_ssize_t k = row + log.lead
     cdef const int64_t *whole = <const int64_t *>log.times
-    log.motion = &log.dynamics.motion
+    log.transition = &log.dynamics.transition
     if row == 0 and not log.predict_first:
-        log.motion = NULL
+        log.transition = NULL
         log.culprit = "t"
         return OK if not log.times or log.whole_times or isfinite(log.times[0]) else NOT_FINITE
     if not log.moving:
@@ -60,8 +60,8 @@ cdef inline Status load_motion(Log log, Py_ssize_t row) noexcept nogil:
 
 
 cdef inline Status load(Log log, Py_ssize_t row) noexcept nogil:
-    """Set `log.motion` and `log.sensor` for a row."""
-    cdef Status status = load_motion(log, row)
+    """Set `log.transition` and `log.sensor` for a row."""
+    cdef Status status = load_transition(log, row)
     if status != OK:
         return status
     status = take(log.sensor, log.m, at(log.H, row), at(log.R, row), log.z + row * log.m)

@@ -4,8 +4,8 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, copysign, fabs, isnan, log, sqrt
 
 from kalmite._base.inputs cimport data_of
-from kalmite._robust.mixture cimport Lattice, Mixed, lattice_for, mix
-from kalmite.kernels.target cimport LIMIT
+from kalmite.kernels.student_t cimport Lattice, Mixed, lattice_for, mix_updates
+from kalmite.kernels.target cimport LIMIT, real
 
 cnp.import_array()
 
@@ -45,7 +45,7 @@ def reweigh(double dof, z, scales, mean, spread, pseudo, R, steps):
             others = max(1.0 - variance[i] / weight[i], 1.0 / LIMIT)  # their share of the precision
             a, prior = variance[i] / others, reading[i] - (reading[i] - centre[i]) / others
             y = real[i] - prior
-            mixed = mix(&lattice, y, a, 0.5 * log(r[i]))
+            mixed = mix_updates(&lattice, y, a, 0.5 * log(r[i]))
             target = prior + a * mixed.precision * y
             change = max(change, fabs(target - centre[i]) / sqrt(variance[i]))
             revised = mixed.ignored / mixed.precision * (1.0 + 2.0 * mixed.ignored / (dof + 1.0))

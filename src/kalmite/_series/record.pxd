@@ -11,7 +11,7 @@ from kalmite._engine.engine cimport Engine
 from kalmite._isa.table cimport Belief
 from kalmite._robust.update cimport RobustUpdate
 from kalmite._series.log cimport Log
-from kalmite.kernels.algebra cimport copy, dot
+from kalmite.kernels.linalg cimport copy, dot
 
 
 cdef struct Record:  # each is NULL unless it is wanted
@@ -162,5 +162,5 @@ cdef inline void record_verdict(const Verdicts *verdicts, RobustUpdate robust, E
     cdef double *Q = verdicts.Q + row * n * n
     for i in range(n):
         for j in range(i + 1):
-            Q[i * n + j] = log.motion.Q[i * engine.stride + j] if log.motion else 0.0
+            Q[i * n + j] = log.transition.Q[i * engine.stride + j] if log.transition else 0.0
             Q[j * n + i] = Q[i * n + j]

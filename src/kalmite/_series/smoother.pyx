@@ -119,7 +119,7 @@ cdef class Smoother:
             status = self.forward.step()
             self.engine.copy_belief(self.engine.now, &slot.belief)
             for i in range(self.log.m):
-                slot.s[i] = self.log.sensor.readings.s[i]
+                slot.s[i] = self.log.sensor.components.s[i]
             slot += 1
         return status
 
@@ -135,8 +135,8 @@ cdef class Smoother:
                 status = self.backward.combine(&before.belief)
             else:
                 load(self.log, self.row)
-                status = self.backward.step_back(at, self.log.motion, &self.log.sensor.readings,
-                                                 &before.belief)
+                status = self.backward.step_back(at, self.log.transition,
+                                                 &self.log.sensor.components, &before.belief)
             self.row, at = self.row - 1, before
             if status != OK:
                 return status

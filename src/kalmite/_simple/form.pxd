@@ -1,7 +1,7 @@
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_CheckExact
 from cpython.object cimport PyObject
 
-from kalmite._isa.recurrences cimport Kind, Rule
+from kalmite._isa.recurrences cimport Coefficients, Kind
 from kalmite._simple.steps cimport State, quick_step
 
 cdef extern from *:
@@ -21,16 +21,16 @@ cdef extern from *:
     bint refill "kalmite_refill" (PyObject *number, double value)
 
 
-cdef class Form:
+cdef class ScalarFilter:
     cdef Kind kind
-    cdef Rule rule
+    cdef Coefficients rule
     cdef State state
     cdef tuple gains  # as they were given
     cdef object first, second  # the floats that `step` last made, or None
     cdef object __weakref__
 
-    cdef int begin(self, const Rule *rule, const State *state, tuple gains) except -1
-    cdef int take(self, const Rule *rule, const double *u, const double *z) except -1
+    cdef int begin(self, const Coefficients *rule, const State *state, tuple gains) except -1
+    cdef int take(self, const Coefficients *rule, const double *u, const double *z) except -1
     cdef object sweep(self, z, u, q, r)
     cdef object slow_step(self, double u, double z)
     cdef int assign(self, int index, value, str name) except -1
@@ -50,7 +50,7 @@ cdef inline double control(object u) except? -1.0:
     return 0.0 if u is None else other_number(u, "u")
 
 
-cdef inline object step_form(Kind kind, Form form, double u, double z):
+cdef inline object step_form(Kind kind, ScalarFilter form, double u, double z):
     """Step a form whose lock is held, and return its estimate.
 
     Making a float and freeing it costs more than the step, so one that its user has let go of is

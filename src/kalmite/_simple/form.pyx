@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.float cimport PyFloat_Check
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from libc.math cimport NAN
 from libc.string cimport memcmp
@@ -67,7 +67,7 @@ cdef int per_row(a, str name, Py_ssize_t rows, Column *out) except -1:
     return 0
 
 
-cdef int in_parts(Kind kind, Rule rule, State *state, Job *job, bint share) except -1:
+cdef int in_parts(Kind kind, Coefficients rule, State *state, Job *job, bint share) except -1:
     """`work`, with pauses for Ctrl-C. With `share`, other threads run meanwhile."""
     cdef Status status = OK
     job.row = 0
@@ -82,19 +82,19 @@ cdef int in_parts(Kind kind, Rule rule, State *state, Job *job, bint share) exce
     return status
 
 
-cdef class Form:
+cdef class ScalarFilter:
     """A filter whose readings and estimates are floats.
 
     A call writes its state only if nothing has changed it since it was read, so threads may
     share one.
     """
 
-    cdef int begin(self, const Rule *rule, const State *state, tuple gains) except -1:
+    cdef int begin(self, const Coefficients *rule, const State *state, tuple gains) except -1:
         with cython.critical_section(self):
             self.rule, self.state, self.gains = rule[0], state[0], gains
         return 0
 
-    cdef int take(self, const Rule *rule, const double *u, const double *z) except -1:
+    cdef int take(self, const Coefficients *rule, const double *u, const double *z) except -1:
         """A `careful_step`, or its error. The caller holds the lock."""
         cdef const char *culprit = NULL
         ready(self)
@@ -103,7 +103,7 @@ cdef class Form:
 
     cdef object sweep(self, z, u, q, r):
         cdef Job job
-        cdef Rule rule
+        cdef Coefficients rule
         cdef State before, state
         cdef Status status
         cdef bint share
@@ -126,7 +126,7 @@ cdef class Form:
                 rule, before, state = self.rule, self.state, self.state
                 status = <Status>in_parts(self.kind, rule, &state, &job, share)
                 if not (memcmp(&before, &self.state, sizeof(State))
-                        or memcmp(&rule, &self.rule, sizeof(Rule))):
+                        or memcmp(&rule, &self.rule, sizeof(Coefficients))):
                     if status == OK:
                         self.state = state
                     break
@@ -180,7 +180,7 @@ cdef class Form:
         return _storage.pack(self, rule=rule, state=state, gains=gains)
 
     def __setstate__(self, packed):
-        cdef Rule rule
+        cdef Coefficients rule
         cdef State state
         saved = _storage.unpack(self, packed)
         stored = saved["rule"], saved["state"], saved["gains"]
@@ -189,7 +189,7 @@ cdef class Form:
         except (TypeError, ValueError, IndexError, OverflowError) as error:
             raise ValueError(f"the pickled state is damaged: {error}") from None
         if not (
-            all_finite(<double *>&rule, sizeof(Rule) // sizeof(double))
+            all_finite(<double *>&rule, sizeof(Coefficients) // sizeof(double))
             and all_finite(state.x, 3)
             and FRESH <= state.phase <= RUNNING
             and min(rule.q, rule.r, state.x[1] if self.kind == KALMAN else 0.0) >= 0.0
@@ -199,7 +199,7 @@ cdef class Form:
         self.begin(&rule, &state, gains)
 
 
-cdef inline int ready(Form form) except -1:
+cdef inline int ready(ScalarFilter form) except -1:
     if form.state.phase == BLANK:
         raise ValueError(f"this filter is blank: {type(form).__name__}.__init__ was never called")
     return 0

@@ -1,13 +1,13 @@
 cimport cython
 
 from kalmite._engine.dynamics cimport Dynamics
-from kalmite._isa.constant_gain cimport Constant, Loop, Rows
+from kalmite._isa.table cimport ConstantGain, Rows, Table
 
 
 @cython.final
 cdef class Plan:
-    cdef Constant rule
-    cdef Loop loop
+    cdef ConstantGain rule
+    cdef const Table *table
     cdef Dynamics dynamics
     cdef object model, K
     cdef int stride

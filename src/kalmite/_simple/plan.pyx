@@ -9,8 +9,8 @@ from libc.string cimport memcpy
 from kalmite._base.inputs cimport Entry, all_finite, as_matrix, data_of, fail, frozen
 from kalmite._base.memory cimport allocate, carve, release
 from kalmite._engine.dynamics cimport Overrides
-from kalmite._isa.dispatch cimport load, table_for
-from kalmite._isa.table cimport INFINITE_READING, NOT_FINITE, OVERFLOW, padded
+from kalmite._isa.dispatch cimport table_for
+from kalmite._isa.table cimport INFINITE_Z, NOT_FINITE, OVERFLOW, padded
 
 import numpy as np
 
@@ -36,13 +36,13 @@ cdef class Plan:
         as_matrix(K, "K", n, m, -1, &entry)
         self.K = frozen(K.reshape(n, m).copy())
         self.stride = padded(table_for(n), n)
-        self.loop = <Loop>load("_isa.constant", table_for(n).width)
+        self.table = table_for(n)
 
-        motion = model.F if model.B is None else np.hstack([model.F, model.B])
+        transition = model.F if model.B is None else np.hstack([model.F, model.B])
         with np.errstate(all="ignore"):
-            corrected = (np.eye(n) - self.K @ model.H) @ motion
-        rows = np.zeros((2 * (len(motion.T) + m), self.stride))
-        rows[:, :n] = np.vstack([corrected.T, self.K.T, motion.T, model.H])
+            corrected = (np.eye(n) - self.K @ model.H) @ transition
+        rows = np.zeros((2 * (len(transition.T) + m), self.stride))
+        rows[:, :n] = np.vstack([corrected.T, self.K.T, transition.T, model.H])
         if not all_finite(data_of(rows), rows.size):
             fail(NOT_FINITE, "K")
         self.block = allocate(rows.size)
@@ -50,7 +50,7 @@ cdef class Plan:
         cdef double *cursor = self.block
         self.rule.n, self.rule.m, self.rule.controls = n, m, self.dynamics.controls
         self.rule.whole = carve(&cursor, rows.size // 2)
-        self.rule.motion = carve(&cursor, motion.shape[1] * self.stride)
+        self.rule.transition = carve(&cursor, transition.shape[1] * self.stride)
         self.rule.H = cursor
 
     def __dealloc__(self):
@@ -75,7 +75,7 @@ cdef class Plan:
             fail(NOT_FINITE, "u", where)
         for i in range(self.rule.m):
             if isinf(rows.z[row * self.rule.m + i]):
-                fail(INFINITE_READING, NULL, where)
+                fail(INFINITE_Z, NULL, where)
         return fail(OVERFLOW, NULL, where)
 
     cdef object advance(self, Rows rows, double *x, waiting, bint series, bint share):
@@ -98,9 +98,9 @@ cdef class Plan:
                 waiting = self.place(part, x, waiting)
             elif share:
                 with nogil:
-                    self.loop(&self.rule, &part, x, x + self.stride)
+                    self.table.constant_gain(&self.rule, &part, x, x + self.stride)
             else:
-                self.loop(&self.rule, &part, x, x + self.stride)
+                self.table.constant_gain(&self.rule, &part, x, x + self.stride)
             if not all_finite(x, n):
                 self.blame(&rows, series)
             if rows.count > most:
@@ -113,7 +113,7 @@ cdef class Plan:
         cdef int n = self.rule.n
         z, gaps = np.array([row.z[i] for i in range(self.rule.m)]), np.full(self.rule.m, NAN)
         row.z, row.count = data_of(gaps), 1
-        self.loop(&self.rule, &row, x, x + self.stride)
+        self.table.constant_gain(&self.rule, &row, x, x + self.stride)
         if not all_finite(x, n):
             return waiting
         placed, waiting = waiting.take(self.model, self.K, np.array([x[i] for i in range(n)]), z)

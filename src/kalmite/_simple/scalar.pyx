@@ -4,16 +4,16 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from kalmite._isa.recurrences cimport EXPONENTIAL, KALMAN, Rule
-from kalmite._simple.form cimport Form, control, other_number, reading, step_form
+from kalmite._isa.recurrences cimport EXPONENTIAL, KALMAN, Coefficients
+from kalmite._simple.form cimport ScalarFilter, control, other_number, reading, step_form
 from kalmite._simple.steps cimport FRESH, RUNNING, UNKNOWN, State, quick_step
 
 from kalmite._base.inputs import number
 from kalmite._simple.gains import check_gain, scalar_gain, variance
 
 
-cdef int describe(x0, f, h, b, Rule *rule, State *state) except -1:
-    memset(rule, 0, sizeof(Rule))
+cdef int describe(x0, f, h, b, Coefficients *rule, State *state) except -1:
+    memset(rule, 0, sizeof(Coefficients))
     memset(state, 0, sizeof(State))
     rule.f, rule.h, rule.b[0] = number(f, "f"), number(h, "h"), number(b, "b")
     state.x[0], state.phase = (0.0, FRESH) if x0 is None else (number(x0, "x0"), RUNNING)
@@ -27,7 +27,7 @@ cdef int set_variance(State *state, double P, str name) except -1:
     return 0
 
 
-cdef class ScalarKalmanFilter(Form):
+cdef class ScalarKalmanFilter(ScalarFilter):
     """The Kalman filter of one state: ``x = f x + b u + N(0, q)``, ``z = h x + N(0, r)``.
 
     Parameters
@@ -53,7 +53,7 @@ cdef class ScalarKalmanFilter(Form):
         self.kind = KALMAN
 
     def __init__(self, q, r, x0=None, P0=None, f=1.0, h=1.0, b=1.0):
-        cdef Rule rule
+        cdef Coefficients rule
         cdef State state
         describe(x0, f, h, b, &rule, &state)
         rule.q, rule.r = variance(q, "q"), variance(r, "r")
@@ -68,30 +68,31 @@ cdef class ScalarKalmanFilter(Form):
 
     def step(self, z, u=0.0, *, q=None, r=None):
         """`predict`, then `update`. Returns the new x. `q` and `r` hold for this call only."""
-        cdef Rule rule
+        cdef Coefficients rule
         cdef double value = reading(z)
-        cdef double push = control(u)
+        cdef double offset = control(u)
         if q is None and r is None:
             with cython.critical_section(self):
-                return step_form(KALMAN, self, push, value)
+                return step_form(KALMAN, self, offset, value)
         varied(self, q, r, &rule)
         with cython.critical_section(self):
-            if min(rule.q, rule.r) < 0.0 or not quick_step(KALMAN, &rule, &self.state, push, value):
-                self.take(&rule, &push, &value)
+            if min(rule.q, rule.r) < 0.0 or not quick_step(KALMAN, &rule, &self.state, offset,
+                                                           value):
+                self.take(&rule, &offset, &value)
             return self.state.x[0]
 
     def predict(self, u=0.0, *, q=None):
         """Move the estimate one step on: ``x = f x + b u``, ``P = f P f + q``. Returns x."""
-        cdef Rule rule
-        cdef double push = control(u)
+        cdef Coefficients rule
+        cdef double offset = control(u)
         varied(self, q, None, &rule)
         with cython.critical_section(self):
-            self.take(&rule, &push, NULL)
+            self.take(&rule, &offset, NULL)
             return self.state.x[0]
 
     def update(self, z, *, r=None):
         """Take in a reading, which may be missing. Returns the new x."""
-        cdef Rule rule
+        cdef Coefficients rule
         cdef double value = reading(z)
         varied(self, None, r, &rule)
         with cython.critical_section(self):
@@ -153,7 +154,7 @@ cdef class ScalarKalmanFilter(Form):
         return f"<{type(self).__name__} with q={self.q}, r={self.r}, x={self.x}, P={self.P}>"
 
 
-cdef inline int varied(Form form, q, r, Rule *rule) except -1:
+cdef inline int varied(ScalarFilter form, q, r, Coefficients *rule) except -1:
     rule[0] = form.rule
     if q is not None:
         rule.q = other_number(q, "q")
@@ -162,7 +163,7 @@ cdef inline int varied(Form form, q, r, Rule *rule) except -1:
     return 0
 
 
-cdef class ExponentialFilter(Form):
+cdef class ExponentialFilter(ScalarFilter):
     """One state with a fixed gain: ``x = f x + b u``, then ``x += gain (z - h x)``.
 
     It is the exponential moving average and, with a control, the complementary filter. A gain of
@@ -187,7 +188,7 @@ cdef class ExponentialFilter(Form):
         self.kind = EXPONENTIAL
 
     def __init__(self, gain, x0=None, f=1.0, h=1.0, b=1.0):
-        cdef Rule rule
+        cdef Coefficients rule
         cdef State state
         describe(x0, f, h, b, &rule, &state)
         rule.gain[0] = number(gain, "gain")
@@ -205,9 +206,9 @@ cdef class ExponentialFilter(Form):
     def step(self, z, u=0.0):
         """Take in a reading, which may be missing, and return the new x."""
         cdef double value = reading(z)
-        cdef double push = control(u)
+        cdef double offset = control(u)
         with cython.critical_section(self):
-            return step_form(EXPONENTIAL, self, push, value)
+            return step_form(EXPONENTIAL, self, offset, value)
 
     def run(self, z, u=0.0):
         """Step through an array, and return the estimates. `u` may be one for each row."""

@@ -6,13 +6,13 @@ from libc.math cimport NAN
 from libc.string cimport memcpy
 
 from kalmite._base.inputs cimport (
-    Entry, all_finite, as_reading, as_vector, data_of, fail, floats, frozen, is_clean, new_array,
+    Entry, all_finite, as_measurement, as_vector, data_of, fail, floats, frozen, is_clean,
+    new_array,
 )
 from kalmite._base.labelled cimport may_have_labels
 from kalmite._base.memory cimport allocate, release
 from kalmite._base.snapshots cimport snapshot
-from kalmite._isa.constant_gain cimport Rows
-from kalmite._isa.table cimport NOT_FINITE
+from kalmite._isa.table cimport NOT_FINITE, Rows
 from kalmite._simple.plan cimport Plan
 
 import copy
@@ -90,12 +90,12 @@ cdef class SteadyStateFilter:
             u = floats(u, "u")
         with cython.critical_section(self):
             plan = ready(self)
-            row.count, row.z = 1, as_reading(z, plan.rule.m)
+            row.count, row.z = 1, as_measurement(z, plan.rule.m)
             plan.add_controls(u, -1, &row)
             if self.waiting is None:
                 spare = row.out = self.now + plan.stride
                 memcpy(spare, self.now, plan.stride * sizeof(double))
-                plan.loop(&plan.rule, &row, spare, spare + plan.stride)
+                plan.table.constant_gain(&plan.rule, &row, spare, spare + plan.stride)
                 if not all_finite(spare, plan.rule.n):
                     plan.blame(&row, False)
                 memcpy(self.now, spare, plan.stride * sizeof(double))
@@ -109,7 +109,7 @@ cdef class SteadyStateFilter:
     def run(self, z, u=None):
         """Step through the rows of z, (T, m), and of u, and return the estimates, (T, n)."""
         cdef Plan plan
-        cdef Entry readings
+        cdef Entry components
         cdef Rows rows
         if may_have_labels(z):
             check_run(z, u=u)
@@ -120,10 +120,10 @@ cdef class SteadyStateFilter:
         rows.count = len(z)
         if cnp.PyArray_NDIM(z) == 1 and plan.rule.m > 1 and np.isnan(z).all():
             z = np.full((rows.count, plan.rule.m), NAN)
-        as_vector(z, "z", plan.rule.m, rows.count, &readings)
+        as_vector(z, "z", plan.rule.m, rows.count, &components)
         plan.add_controls(u, rows.count, &rows)
         out = new_array(2, rows.count, plan.rule.n)
-        rows.z, rows.out = readings.data, data_of(out)
+        rows.z, rows.out = components.data, data_of(out)
         transact(self, plan, &rows, True)
         return out
 

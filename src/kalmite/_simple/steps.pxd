@@ -1,8 +1,9 @@
 from libc.math cimport NAN, isfinite
 
-from kalmite._isa.recurrences cimport KALMAN, Kind, Rule, Series, move, observe, size_of
+from kalmite._isa.recurrences cimport (
+    KALMAN, Coefficients, Kind, Series, recurrence_predict, recurrence_update, size_of,
+)
 from kalmite._isa.table cimport Status
-
 
 cdef enum Phase:
     BLANK  # __init__ was never called
@@ -26,9 +27,10 @@ cdef struct Job:
     const char *culprit
 
 
-cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,
+cdef Status careful_step(Kind kind, const Coefficients *rule, State *state, const double *u,
                          const double *z, const char **culprit) noexcept nogil
-cdef Status work(Kind kind, Rule rule, State *state, Job *given, Py_ssize_t stop) noexcept nogil
+cdef Status work(Kind kind, Coefficients rule, State *state, Job *given,
+                 Py_ssize_t stop) noexcept nogil
 
 
 cdef inline double estimate_of(Kind kind, const State *state) noexcept nogil:
@@ -36,7 +38,7 @@ cdef inline double estimate_of(Kind kind, const State *state) noexcept nogil:
     return state.x[0] if state.phase == RUNNING or kind == KALMAN else NAN
 
 
-cdef inline bint quick_step(Kind kind, const Rule *rule, State *state, double u,
+cdef inline bint quick_step(Kind kind, const Coefficients *rule, State *state, double u,
                             double z) noexcept nogil:
     """The usual step. If it returns false, nothing has changed, and `careful_step` must decide."""
     cdef int i
@@ -46,9 +48,9 @@ cdef inline bint quick_step(Kind kind, const Rule *rule, State *state, double u,
     cdef double everything = -0.0
     for i in range(size_of(kind)):
         x[i] = state.x[i]
-    move(kind, rule, &u, x)
+    recurrence_predict(kind, rule, &u, x)
     x_prior, P_prior = x[0], x[1] if kind == KALMAN else 0.0
-    observe(kind, rule, z, x, &gain)
+    recurrence_update(kind, rule, z, x, &gain)
     for i in range(size_of(kind)):
         everything += x[i]
     if state.phase != RUNNING or not isfinite(everything):

@@ -3,17 +3,18 @@
 from libc.math cimport INFINITY, fabs, isinf, isnan
 
 from kalmite._base.inputs cimport all_finite
-from kalmite._isa.dispatch cimport load
+from kalmite._isa.dispatch cimport lanes_for
+from kalmite._isa.pack cimport Lanes
 from kalmite._isa.recurrences cimport (
-    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Column, Sweep, entry,
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, Column, entry,
 )
-from kalmite._isa.table cimport CONTRADICTION, INFINITE_READING, NEGATIVE, NOT_FINITE, OK, OVERFLOW
-from kalmite.kernels.simple cimport denies
+from kalmite._isa.table cimport CONTRADICTION, INFINITE_Z, NEGATIVE, NOT_FINITE, OK, OVERFLOW
+from kalmite.kernels.fixed_gain cimport denies
 
-cdef Sweep chunks = <Sweep>load("_isa.chunks", 8)
+cdef const Lanes *lanes = lanes_for(1, 1)
 
 
-cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double *u,
+cdef Status careful_step(Kind kind, const Coefficients *rule, State *state, const double *u,
                          const double *z, const char **culprit) noexcept nogil:
     """Predict unless u is NULL, then update unless z is. On failure nothing changes."""
     cdef State new = state[0]
@@ -27,12 +28,12 @@ cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double
     if reads:
         culprit[0] = "r"
         if isinf(z[0]):
-            return INFINITE_READING
+            return INFINITE_Z
         if not 0.0 <= rule.r < INFINITY:
             return NEGATIVE if rule.r < 0.0 else NOT_FINITE
 
     if u and (new.phase == RUNNING or (new.phase == UNKNOWN and kind == KALMAN)):
-        move(kind, rule, u, new.x)
+        recurrence_predict(kind, rule, u, new.x)
         if rule.f == 0.0 and kind == KALMAN:  # the past is forgotten, known or not
             new.phase = RUNNING
     new.phase = max(new.phase, UNKNOWN)
@@ -45,14 +46,14 @@ cdef Status careful_step(Kind kind, const Rule *rule, State *state, const double
         if denies(z[0], rule.h * new.x[0]):
             return CONTRADICTION
     elif reads:
-        observe(kind, rule, z[0], new.x, &new.gain)
+        recurrence_update(kind, rule, z[0], new.x, &new.gain)
     if not all_finite(new.x, 3):
         return OVERFLOW
     state[0] = new
     return OK
 
 
-cdef void start(Kind kind, const Rule *rule, State *state) noexcept nogil:
+cdef void start(Kind kind, const Coefficients *rule, State *state) noexcept nogil:
     """Take the first reading at its word."""
     if rule.h == 0.0:
         return
@@ -63,7 +64,7 @@ cdef void start(Kind kind, const Rule *rule, State *state) noexcept nogil:
         state.prior[0] = state.x[0]
 
 
-cdef inline Py_ssize_t quick_rows(Kind kind, Rule rule, State *state, const Job *job,
+cdef inline Py_ssize_t quick_rows(Kind kind, Coefficients rule, State *state, const Job *job,
                                   Py_ssize_t row) noexcept nogil:
     """Step from `row` until a row needs care, and return that row."""
     cdef State now = state[0]
@@ -81,7 +82,7 @@ cdef inline Py_ssize_t quick_rows(Kind kind, Rule rule, State *state, const Job 
     return row
 
 
-cdef Py_ssize_t in_chunks(Kind kind, const Rule *rule, State *state, const Job *job,
+cdef Py_ssize_t in_chunks(Kind kind, const Coefficients *rule, State *state, const Job *job,
                           Py_ssize_t row) noexcept nogil:
     """Step through most rows from `row` on, or through none if one needs care. Returns the next.
 
@@ -91,14 +92,15 @@ cdef Py_ssize_t in_chunks(Kind kind, const Rule *rule, State *state, const Job *
     # A chunk's summary starts sure of its x, and with a large f that error would cost digits.
     if kind == KALMAN and fabs(rule.f) > 1.1:
         return row
-    cdef Py_ssize_t after = chunks(kind, rule, new.x, &job.series, row, job.rows - 1)
+    cdef Py_ssize_t after = lanes.run_chunks(kind, rule, new.x, &job.series, row, job.rows - 1)
     if not all_finite(new.x, 3):
         return row
     state[0] = new
     return after
 
 
-cdef Status work(Kind kind, Rule rule, State *state, Job *given, Py_ssize_t stop) noexcept nogil:
+cdef Status work(Kind kind, Coefficients rule, State *state, Job *given,
+                 Py_ssize_t stop) noexcept nogil:
     """Step through the job's rows before `stop`, or up to the first bad one."""
     cdef Status status
     cdef Py_ssize_t row = given.row

@@ -4,23 +4,23 @@ cimport cython
 from libc.math cimport isfinite
 from libc.string cimport memset
 
-from kalmite._isa.recurrences cimport ALPHA_BETA, ALPHA_BETA_GAMMA, Rule
-from kalmite._simple.form cimport Form, control, reading, step_form
+from kalmite._isa.recurrences cimport ALPHA_BETA, ALPHA_BETA_GAMMA, Coefficients
+from kalmite._simple.form cimport ScalarFilter, control, reading, step_form
 from kalmite._simple.steps cimport FRESH, RUNNING, State
 
 from kalmite._base.inputs import as_floats, number
 from kalmite._simple.gains import check_tracker, time_step, tracker_gains, variance
 
 
-cdef class Tracker(Form):
+cdef class Tracker(ScalarFilter):
     """What the two trackers share."""
 
     cdef int set_up(self, tuple gains, dt, x0, tuple rates, h, b) except -1:
-        cdef Rule rule
+        cdef Coefficients rule
         cdef State state
         cdef int i
         cdef int n = len(gains)
-        memset(&rule, 0, sizeof(Rule))
+        memset(&rule, 0, sizeof(Coefficients))
         memset(&state, 0, sizeof(State))
         gains = tuple(map(number, gains, ("alpha", "beta", "gamma")))
         check_tracker(*gains)
@@ -123,9 +123,9 @@ cdef class AlphaBetaFilter(Tracker):
     def step(self, z, u=0.0):
         """Take in a reading, which may be missing, and return the new position."""
         cdef double value = reading(z)
-        cdef double push = control(u)
+        cdef double offset = control(u)
         with cython.critical_section(self):
-            return step_form(ALPHA_BETA, self, push, value)
+            return step_form(ALPHA_BETA, self, offset, value)
 
 
 cdef class AlphaBetaGammaFilter(Tracker):
@@ -169,9 +169,9 @@ cdef class AlphaBetaGammaFilter(Tracker):
     def step(self, z, u=0.0):
         """Take in a reading, which may be missing, and return the new position."""
         cdef double value = reading(z)
-        cdef double push = control(u)
+        cdef double offset = control(u)
         with cython.critical_section(self):
-            return step_form(ALPHA_BETA_GAMMA, self, push, value)
+            return step_form(ALPHA_BETA_GAMMA, self, offset, value)
 
     @property
     def a(self):

@@ -2,7 +2,7 @@
 # Checks for callers whose matrices nothing has validated, as in C, where the user owns them and
 # may write to them between any two steps. For plain rows only.
 
-from kalmite.kernels.algebra cimport add_product
+from kalmite.kernels.linalg cimport add_product
 from kalmite.kernels.target cimport SLACK, known_zero, real
 
 
@@ -38,7 +38,7 @@ cdef inline bint is_symmetric(int n, const real *C) noexcept nogil:
     return True
 
 
-cdef inline bint is_sound(int n, real danger, real limit, const real *x,
+cdef inline bint is_sound(int n, real error_gain, real limit, const real *x,
                           const real *P) noexcept nogil:
     """Whether danger is under the limit, x and P are finite, and no variance is negative."""
     cdef int i, j
@@ -49,19 +49,20 @@ cdef inline bint is_sound(int n, real danger, real limit, const real *x,
         for j in range(i + 1):
             row += P[i * n + j]
         everything += row
-    return danger + 0.0 * everything < limit and not has_negative(n, P)
+    return error_gain + 0.0 * everything < limit and not has_negative(n, P)
 
 
 cdef inline real exposure(int n, int m, const real *H, const real *r, const real *P) noexcept nogil:
-    """The `risk` of these readings, where there is nowhere to keep their `sensitivity`."""
+    """The `update_error_gain` of these readings, where there is nowhere to keep their `sensitivity`."""
     cdef int i, k
     cdef real precision
-    cdef real danger = -0.0
+    cdef real error_gain = -0.0
     for i in range(m):
         precision = 1.0 / (r[i] if r[i] > 0.0 else 0.0)
         for k in range(n):
-            danger = add_product(danger, precision * H[i * n + k] * H[i * n + k], P[k * n + k])
-    return danger
+            error_gain = add_product(error_gain, precision * H[i * n + k] * H[i * n + k],
+                                     P[k * n + k])
+    return error_gain
 
 
 cdef inline bint is_correlated(int m, const real *R) noexcept nogil:
@@ -91,21 +92,21 @@ cdef inline int count_terms(int count, int n, const real *A) noexcept nogil:
     return terms
 
 
-cdef inline void remember(int n, const real *P, real *low, real *U) noexcept nogil:
-    """Keep a copy of P: its diagonal in `low`, and the rest in the free half of U."""
+cdef inline void remember(int n, const real *P, real *lowest, real *U) noexcept nogil:
+    """Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U."""
     cdef int i, j
     for i in range(n):
-        low[i] = P[i * n + i]
+        lowest[i] = P[i * n + i]
         for j in range(i):
             U[j * n + i] = P[i * n + j]
 
 
-cdef inline bint is_remembered(int n, const real *P, const real *low,
+cdef inline bint is_remembered(int n, const real *P, const real *lowest,
                                const real *U) noexcept nogil:
     """Whether P is still what `remember` saw."""
     cdef int i, j
     for i in range(n):
-        if P[i * n + i] != low[i]:
+        if P[i * n + i] != lowest[i]:
             return False
         for j in range(i):
             if P[i * n + j] != U[j * n + i] or P[j * n + i] != U[j * n + i]:

@@ -2,8 +2,10 @@
 # Readings with correlated noise, turned into independent ones: with R = L diag(r) L', the
 # readings L^-1 z of the sensor L^-1 H have the variances r. Missing readings take no part.
 
-from kalmite.kernels.algebra cimport cancel, difference
-from kalmite.kernels.target cimport LEFTOVER, any_read, real, splat, stride, where_less, where_read
+from kalmite.kernels.linalg cimport cancel, difference
+from kalmite.kernels.target cimport (
+    LEFTOVER, is_present, real, splat, stride, where_less, where_present,
+)
 
 
 cdef inline void explain_by(int n, int m, int j, const real *z, real *L, real *H,
@@ -11,11 +13,11 @@ cdef inline void explain_by(int n, int m, int j, const real *z, real *L, real *H
     """Take from the readings after j what its noise, of variance r[j], explains of theirs."""
     cdef int i, k
     cdef real multiple
-    if not any_read(z[j]):
+    if not is_present(z[j]):
         return
     for i in range(m - 1, j, -1):
         multiple = where_less(splat(0.0), r[j], L[i * m + j] / r[j], splat(0.0))
-        multiple = where_read(z[j], multiple, splat(0.0))
+        multiple = where_present(z[j], multiple, splat(0.0))
         for k in range(j + 1, i + 1):
             L[i * m + k] = difference(L[i * m + k], multiple * L[k * m + j], splat(LEFTOVER))
         L[i * m + j] = multiple
@@ -26,12 +28,12 @@ cdef inline void decorrelate(int n, int m, const real *z, real *L, real *H, real
     """L comes in as R, m by m with no padding, and leaves with L below its diagonal.
 
     H becomes L^-1 H. Only the gaps in z matter, and where there is one, r is 1 and H is not valid.
-    This is for lanes, which leave an R that may be singular to mixtures.pxd.
+    This is for lanes, which leave an R that may be singular to singular_noise.pxd.
     """
     cdef int j
     for j in range(m):
-        r[j] = where_read(z[j], where_less(L[j * m + j], splat(0.0), splat(0.0), L[j * m + j]),
-                          splat(1.0))
+        r[j] = where_present(z[j], where_less(L[j * m + j], splat(0.0), splat(0.0), L[j * m + j]),
+                             splat(1.0))
         explain_by(n, m, j, z, L, H, r)
 
 
@@ -42,6 +44,6 @@ cdef inline void substitute(int m, const real *L, const real *z, real *out) noex
     for i in range(m):
         explained = splat(0.0)
         for j in range(i):
-            if any_read(z[j]):
-                explained += where_read(z[j], L[i * m + j] * out[j], splat(0.0))
+            if is_present(z[j]):
+                explained += where_present(z[j], L[i * m + j] * out[j], splat(0.0))
         out[i] = z[i] - explained

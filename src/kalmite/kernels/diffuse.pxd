@@ -4,10 +4,9 @@
 
 from libc.math cimport INFINITY, log
 
-from kalmite.kernels.algebra cimport clear, difference, inner, transform
 from kalmite.kernels.least_squares cimport FAINT, HEAD, SEEN, WEIGHT, equation_length, reveal_rank
+from kalmite.kernels.linalg cimport clear, difference, inner, transform
 from kalmite.kernels.target cimport GROWTH, PADDED, ROUNDING, magnitude, real, stride
-
 
 cdef extern from *:
     # E stays between this and its reciprocal, however long F shrinks or stretches a direction.

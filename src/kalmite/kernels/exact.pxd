@@ -3,13 +3,13 @@
 #
 # An exact reading gives all that it sees an infinite weight. Where h . x is known exactly, rounding
 # still leaves it a trace of variance, and to read that trace would wipe out a real uncertainty.
-# So each state carries the scales of its rounding errors: `peak` for x, and `high` for the factors.
+# So each state carries the scales of its rounding errors: `peak` for x, and `highest` for the factors.
 
-from kalmite.kernels.algebra cimport add_column_squares, clear, inner, subtract
-from kalmite.kernels.factored cimport update_factors
+from kalmite.kernels.linalg cimport add_column_squares, axpy, clear, inner
 from kalmite.kernels.target cimport (
     AGREEMENT, GLANCE, NOISE, PADDED, ROUNDING, TINY, magnitude, real, stride,
 )
+from kalmite.kernels.ud cimport update_factors
 
 
 cdef inline real squared(real v) noexcept nogil:
@@ -25,7 +25,7 @@ cdef inline void note_peaks(int n, const real *x, real *peak) noexcept nogil:
 
 
 cdef inline void note_scales(int n, const real *F, const real *q, int step, const real *x,
-                             const real *P, real *work, real *peak, real *high) noexcept nogil:
+                             const real *P, real *work, real *peak, real *highest) noexcept nogil:
     """Before a predict, keep the most that goes into each state before any of it cancels.
 
     A state with no variance has no error in its factors, so its high falls to what the states that
@@ -50,38 +50,39 @@ cdef inline void note_scales(int n, const real *F, const real *q, int step, cons
                 if a != 0.0:
                     size += magnitude(a * x[k])
                     if P[k * stride(n) + k] != 0.0:
-                        passed += a * high[k] * a
-            if P[i * stride(n) + i] == 0.0 and passed < high[i]:
-                high[i] = passed if passed > TINY else TINY
+                        passed += a * highest[k] * a
+            if P[i * stride(n) + i] == 0.0 and passed < highest[i]:
+                highest[i] = passed if passed > TINY else TINY
         if size > peak[i]:
             peak[i] = size
-        if work[i] + q[i * step] > high[i]:
-            high[i] = work[i] + q[i * step]
+        if work[i] + q[i * step] > highest[i]:
+            highest[i] = work[i] + q[i * step]
 
 
-cdef inline bint was_pinned(int n, const real *x, const real *P, const real *high) noexcept nogil:
+cdef inline bint was_pinned(int n, const real *x, const real *P,
+                            const real *highest) noexcept nogil:
     """Whether a state has lost all its variance. Plain P would forget the peaks that the next
     exact reading of it needs."""
     cdef int i
     for i in range(n):
-        if P[i * stride(n) + i] == 0.0 and high[i] > 0.0 and x[i] != 0.0:
+        if P[i * stride(n) + i] == 0.0 and highest[i] > 0.0 and x[i] != 0.0:
             return True
     return False
 
 
-cdef inline real error_scale(real peak, real high) noexcept nogil:
+cdef inline real error_scale(real peak, real highest) noexcept nogil:
     """The variance beside which a state's rounding errors are measured."""
-    return high + squared(1e-6 * peak)
+    return highest + squared(1e-6 * peak)
 
 
 cdef inline bint is_faint(int n, const real *h, real r, const real *U, const real *D,
-                          const real *peak, const real *high) noexcept nogil:
+                          const real *peak, const real *highest) noexcept nogil:
     """Whether rounding could explain all of h' P h + r."""
     cdef int k
     cdef real noise = 0.0
     for k in range(n):
         if h[k] != 0.0:
-            noise += squared(NOISE * h[k]) * error_scale(peak[k], high[k])
+            noise += squared(NOISE * h[k]) * error_scale(peak[k], highest[k])
     for k in range(n - 1, -1, -1):
         if D[k] != 0.0:
             r += D[k] * squared(inner(k + 1, h, U + k * stride(n), -0.0))
@@ -91,7 +92,7 @@ cdef inline bint is_faint(int n, const real *h, real r, const real *U, const rea
 
 
 cdef inline real keep_seen(int n, const real *h, real angle, const real *U, const real *D,
-                           const real *peak, const real *high, real *seen) noexcept nogil:
+                           const real *peak, const real *highest, real *seen) noexcept nogil:
     """seen = D, but zero for the rows of U that h meets at less than `angle`.
 
     The angle is taken with each state in its own scale. Returns h' P h for the rows that are seen.
@@ -103,7 +104,7 @@ cdef inline real keep_seen(int n, const real *h, real angle, const real *U, cons
     cdef const real *u
     for i in range(n):
         if h[i] != 0.0:
-            h_length += h[i] * error_scale(peak[i], high[i]) * h[i]
+            h_length += h[i] * error_scale(peak[i], highest[i]) * h[i]
     for k in range(n):
         u = U + k * stride(n)
         f = 0.0
@@ -111,14 +112,14 @@ cdef inline real keep_seen(int n, const real *h, real angle, const real *U, cons
         for i in range(k + 1):
             if u[i] != 0.0:
                 f += h[i] * u[i]
-                u_length += u[i] / error_scale(peak[i], high[i]) * u[i]
+                u_length += u[i] / error_scale(peak[i], highest[i]) * u[i]
         seen[k] = D[k] if squared(f / angle) > h_length * u_length else 0.0
         total += seen[k] * f * f
     return total
 
 
 cdef inline real ud_update_faint(int n, const real *h, real r, real z, real *work, real *x, real *U,
-                                 real *D, const real *peak, const real *high, real *gain,
+                                 real *D, const real *peak, const real *highest, real *gain,
                                  real *s) noexcept nogil:
     """`ud_update` where the variance `is_faint`. It may still be real, as after a vague prior.
 
@@ -134,7 +135,7 @@ cdef inline real ud_update_faint(int n, const real *h, real r, real z, real *wor
     cdef real variance
     cdef bint repeats
     clear(n, seen)
-    variance = r + keep_seen(n, h, NOISE, U, D, peak, high, seen)
+    variance = r + keep_seen(n, h, NOISE, U, D, peak, highest, seen)
     for k in range(n):
         size += magnitude(h[k]) * peak[k]
     repeats = magnitude(y) <= NOISE * size or variance <= squared(NOISE * size)
@@ -150,21 +151,21 @@ cdef inline real ud_update_faint(int n, const real *h, real r, real z, real *wor
                 clear(k + 1, U + k * stride(n))
                 U[k * stride(n) + k] = 1.0
                 D[k] = squared(ROUNDING * ROUNDING * peak[k])
-        keep_seen(n, h, GLANCE, U, D, peak, high, seen)
+        keep_seen(n, h, GLANCE, U, D, peak, highest, seen)
         r += squared(0.1 * ROUNDING * ROUNDING * size)
-    subtract(n, 1.0, seen, D)
+    axpy(n, -1.0, seen, D)
     s[0] = update_factors(n, n, 1, h, r, ROUNDING, work, U, seen, gain)
-    subtract(n, -1.0, seen, D)
+    axpy(n, 1.0, seen, D)
     if repeats:
         s[0] = 0.0
-    subtract(n, -y, gain, x)
+    axpy(n, y, gain, x)
     return y / s[0] * y if s[0] != 0.0 else 0.0
 
 
 cdef inline real ud_update(int n, const real *h, real r, real z, bint exact, real *work, real *x,
-                           real *U, real *D, real *peak, const real *high, real *gain,
+                           real *U, real *D, real *peak, const real *highest, real *gain,
                            real *s) noexcept nogil:
-    """`update_one` on factors, which also stores the gain. work holds two rows.
+    """`update_component` on factors, which also stores the gain. work holds two rows.
 
     `exact` says that r may be too small to cover rounding. An exact reading of what is known
     exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not.
@@ -172,9 +173,9 @@ cdef inline real ud_update(int n, const real *h, real r, real z, bint exact, rea
     cdef real y
     if exact:
         note_peaks(n, x, peak)
-        if is_faint(n, h, r, U, D, peak, high):
-            return ud_update_faint(n, h, r, z, work, x, U, D, peak, high, gain, s)
+        if is_faint(n, h, r, U, D, peak, highest):
+            return ud_update_faint(n, h, r, z, work, x, U, D, peak, highest, gain, s)
     y = z - inner(n, h, x, -0.0)
     s[0] = update_factors(n, n, 1, h, r, ROUNDING, work, U, D, gain)
-    subtract(n, -y, gain, x)
+    axpy(n, y, gain, x)
     return y / s[0] * y if s[0] != 0.0 else 0.0

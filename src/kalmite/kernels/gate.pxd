@@ -8,8 +8,8 @@
 #
 # Each component of each sensor has a run: `run_size` numbers, which start as zeros.
 
-from kalmite.kernels.algebra cimport clear, dot
-from kalmite.kernels.target cimport any_read, real
+from kalmite.kernels.linalg cimport clear, dot
+from kalmite.kernels.target cimport is_present, real
 
 cdef enum:
     GATE_REJECT
@@ -52,11 +52,11 @@ cdef inline int next_stamp(int stamp) noexcept nogil:
     return stamp + 1 if stamp < 32748 else 0
 
 
-cdef inline real count_read(int m, const real *z) noexcept nogil:
+cdef inline real count_present(int m, const real *z) noexcept nogil:
     cdef int i
     cdef real count = 0.0
     for i in range(m):
-        if any_read(z[i]):
+        if is_present(z[i]):
             count += 1.0
     return count
 
@@ -66,7 +66,7 @@ cdef inline void note_reads(int n, int m, const real *H, const real *z, int stam
     """Stamp each state that a measurement reads, when it is taken."""
     cdef int i, j
     for i in range(m):
-        if any_read(z[i]):
+        if is_present(z[i]):
             for j in range(n):
                 if H[i * n + j] != 0.0:
                     reads[j] = stamp
@@ -77,7 +77,7 @@ cdef inline bint is_poor(int m, const real *z, real distance) noexcept nogil:
 
     Outliers leave the passes between them good. Noise that exceeds R makes most of them poor.
     """
-    return distance > 1.5 * count_read(m, z)
+    return distance > 1.5 * count_present(m, z)
 
 
 cdef inline bint note_pass(int n, const real *h, real r, bint poor, real limit, real patience,
@@ -173,7 +173,7 @@ cdef inline void note_partners(int n, int m, int i, const real *H, const real *y
     for j in range(n):
         if H[i * n + j] == 0.0 and explains_much(Ph[j], hPh, variances[j]):
             for k in range(m):
-                if H[k * n + j] != 0.0 and any_read(y[k]):
+                if H[k * n + j] != 0.0 and is_present(y[k]):
                     run[RUN_COUPLED] = 1.0
 
 
@@ -232,7 +232,7 @@ cdef inline void add_jump(int n, const real *Ph, real hPh, real r, const real *v
 cdef inline bint is_off(int m, int i, const real *y, const real *hPh, const real *r,
                         real limit) noexcept nogil:
     """Whether component i alone takes more than its share of the limit."""
-    return y[i] * y[i] * count_read(m, y) > limit * (hPh[i] + r[i])
+    return y[i] * y[i] * count_present(m, y) > limit * (hPh[i] + r[i])
 
 
 cdef inline int judge(int n, int m, const real *H, const real *PH, const real *hPh, const real *r,
@@ -258,7 +258,7 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
     cdef real *run
     cdef int verdict = GATE_OPEN
     for i in range(m):
-        if any_read(y[i]) and y[i] * y[i] > furthest * (hPh[i] + r[i]) and hPh[i] + r[i] > 0.0:
+        if is_present(y[i]) and y[i] * y[i] > furthest * (hPh[i] + r[i]) and hPh[i] + r[i] > 0.0:
             furthest = y[i] * y[i] / (hPh[i] + r[i])
             worst = i
     if worst < 0:
@@ -268,7 +268,7 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
         run[RUN_WILD] += 1.0
         return GATE_REJECT
     for i in range(m):
-        if any_read(y[i]):
+        if is_present(y[i]):
             note_rivals(n, PH + i * n, hPh[i], variances, reads, runs + i * size)
             note_partners(n, m, i, H, y, PH + i * n, hPh[i], variances, runs + i * size)
             note_rejection(n, H + i * n, variances, y[i], hPh[i] + r[i], limit, runs + i * size)
@@ -288,7 +288,7 @@ cdef inline int judge(int n, int m, const real *H, const real *PH, const real *h
         run = runs + i * size
         if verdict == GATE_JUMP and (i == worst or is_off(m, i, y, hPh, r, limit)):
             add_jump(n, PH + i * n, hPh[i], r[i], variances, run, jump)
-        if any_read(y[i]):
+        if is_present(y[i]):
             if run[RUN_OPEN] == 0.0 or run[RUN_LENGTH] < <real>GATE_OPEN_RUN:
                 run[RUN_LENGTH] = <real>GATE_OPEN_RUN
             elif run[RUN_LENGTH] > <real>GATE_LONGEST_OPEN_RUN:

@@ -1,15 +1,15 @@
 # cython: cdivision=True
 # The Kalman filter on a plain covariance P, and the alarms that say when that loses digits.
 #
-# Try, then keep: step a copy of x and P, and keep it only if the sum of `update`'s risk, `growth`
-# and `overflow` is less than LIMIT. Otherwise redo the step with factored.pxd.
+# Try, then keep: step a copy of x and P, and keep it only if the sum of `update`'s risk, `growth_alarm`
+# and `overflow_alarm` is less than LIMIT. Otherwise redo the step with ud.pxd.
 
-from kalmite.kernels.algebra cimport (
-    add_squares, clear, dot, inner, joseph, propagate_covariance, scale, subtract, transform,
-    vecmat,
+from kalmite.kernels.linalg cimport (
+    add_squares, axpy, clear, copy, dot, inner, joseph_update, propagate_covariance, scale,
+    transform, vecmat,
 )
 from kalmite.kernels.target cimport (
-    GROWTH, LIMIT, any_read, real, splat, stride, where_less, where_read,
+    GROWTH, LIMIT, is_present, real, rounded, splat, stride, where_less, where_present,
 )
 
 
@@ -27,8 +27,8 @@ cdef inline void control(int n, int controls, const real *B, const real *u, real
         x[i] = dot(controls, B + i * controls, u, 1, x[i])
 
 
-cdef inline real update_one(int n, const real *h, real r, real z, real *work, real *x, real *P,
-                            real *s) noexcept nogil:
+cdef inline real update_component(int n, const real *h, real r, real z, real *work, real *x,
+                                  real *P, real *s) noexcept nogil:
     """Take in one reading z = h . x + noise of variance r, in place. work holds 3 rows.
 
     The gain is k = P h / s, with s = h' P h + r, and P changes in Joseph form.
@@ -36,32 +36,59 @@ cdef inline real update_one(int n, const real *h, real r, real z, real *work, re
     """
     cdef real *Ph = work
     cdef real *gain = work + stride(n)
-    cdef real y = where_read(z, z - inner(n, h, x, splat(-0.0)), splat(0.0))
+    cdef real y = where_present(z, z - inner(n, h, x, splat(-0.0)), splat(0.0))
     cdef real variance, precision
     vecmat(n, n, n, h, P, Ph)
     variance = inner(n, h, Ph, r)
-    precision = where_read(z, splat(1.0) / variance, splat(0.0))
+    precision = where_present(z, splat(1.0) / variance, splat(0.0))
     scale(n, precision, Ph, gain)
-    subtract(n, -y, gain, x)
-    joseph(n, h, r, Ph, gain, work + 2 * stride(n), P)
-    s[0] = where_read(z, variance, splat(1.0))
+    axpy(n, y, gain, x)
+    joseph_update(n, h, r, Ph, gain, work + 2 * stride(n), P)
+    s[0] = where_present(z, variance, splat(1.0))
     return y * precision * y
+
+
+cdef inline real update_components(int n, int m, const real *H, const real *r, const real *z,
+                                   const real *nominal, real *work, real *x, real *P, real *gains,
+                                   real *y, real *s, int *taken) noexcept nogil:
+    """Take in z = H (nominal + x) + N(0, diag(r)), in place, and return y' S^-1 y.
+
+    H has m rows, and NaN components of z are missing. `nominal` may be NULL for zeros. For each
+    component in turn it stores the variance of the innovation in s (1 if missing), the innovation
+    in y (NaN) and the gain as a row of `gains` (zeros). y and `gains` may be NULL. `taken` counts
+    the components that are present. work holds 3 rows.
+    With padded rows the two triangles of P come out different by rounding: mirror it.
+    """
+    cdef int i
+    cdef const real *h
+    cdef real value
+    cdef real nis = splat(0.0)
+    taken[0] = 0
+    for i in range(m):
+        h = H + i * stride(n)
+        value = z[i]
+        s[i] = splat(1.0)
+        if is_present(value):
+            if nominal:
+                value = rounded(value - inner(n, h, nominal, splat(-0.0)))
+            if y:
+                y[i] = value - inner(n, h, x, splat(-0.0))
+            nis += update_component(n, h, r[i], value, work, x, P, s + i)
+            taken[0] += 1
+            if gains:
+                copy(n, work + stride(n), gains + i * stride(n))
+        elif gains:
+            clear(n, gains + i * stride(n))
+        if y and not is_present(value):
+            y[i] = value
+    return nis
 
 
 cdef inline real update(int n, int m, const real *H, const real *r, const real *z, real *work,
                         real *x, real *P, real *s) noexcept nogil:
-    """Take in m independent readings, of which NaN ones are missing. work holds 3 rows.
-
-    Stores the variance of each innovation in s (1 where missing), and returns y' S^-1 y.
-    With padded rows the two triangles of P come out different by rounding: mirror it.
-    """
-    cdef int i
-    cdef real nis = splat(0.0)
-    for i in range(m):
-        s[i] = splat(1.0)
-        if any_read(z[i]):
-            nis += update_one(n, H + i * stride(n), r[i], z[i], work, x, P, s + i)
-    return nis
+    """`update_components` with nothing else to store."""
+    cdef int taken
+    return update_components(n, m, H, r, z, NULL, work, x, P, NULL, NULL, s, &taken)
 
 
 cdef inline void sensitivity(int n, int m, const real *H, const real *r,
@@ -74,31 +101,31 @@ cdef inline void sensitivity(int n, int m, const real *H, const real *r,
                     H + i * stride(n), weights)
 
 
-cdef inline real risk(int n, const real *weights, const real *P) noexcept nogil:
+cdef inline real update_error_gain(int n, const real *weights, const real *P) noexcept nogil:
     """How much readings of this `sensitivity` may magnify the rounding errors in P."""
     return dot(n, weights, P, stride(n) + 1, splat(-0.0))
 
 
-cdef inline real growth(int n, const real *low, const real *P, const real *P_next,
-                        real *low_next) noexcept nogil:
+cdef inline real growth_alarm(int n, const real *lowest, const real *P, const real *P_next,
+                              real *lowest_next) noexcept nogil:
     """LIMIT if a variance has grown to GROWTH times its lowest value or is negative, else 0.
 
     A state that goes unread becomes ever more correlated with the states that drive it, until
-    P no longer holds the difference. `low` keeps the lowest variances, and may be low_next.
+    P no longer holds the difference. `lowest` keeps the lowest variances, and may be low_next.
     """
     cdef int i
     cdef real alarm = splat(0.0)
-    cdef real before, after, lowest
+    cdef real before, after, least
     for i in range(n):
         before = P[i * stride(n) + i]
         after = P_next[i * stride(n) + i]
-        lowest = where_less(before, low[i], before, low[i])
-        low_next[i] = where_less(after, lowest, after, lowest)
-        alarm = where_less(splat(GROWTH) * low_next[i], after, splat(LIMIT), alarm)
+        least = where_less(before, lowest[i], before, lowest[i])
+        lowest_next[i] = where_less(after, least, after, least)
+        alarm = where_less(splat(GROWTH) * lowest_next[i], after, splat(LIMIT), alarm)
     return alarm
 
 
-cdef inline real overflow(int n, const real *x, const real *P) noexcept nogil:
+cdef inline real overflow_alarm(int n, const real *x, const real *P) noexcept nogil:
     """NaN unless x and the variances are all finite, else 0."""
     cdef int i
     cdef real everything = splat(-0.0)

@@ -9,9 +9,8 @@
 from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy
 
-from kalmite.kernels.algebra cimport difference
+from kalmite.kernels.linalg cimport difference
 from kalmite.kernels.target cimport ROUNDING
-
 
 cdef extern from *:
     # A sum under this fraction of its terms may be nothing but rounding noise.

@@ -114,18 +114,19 @@ static inline kalmite_vector kalmite_convert(const int *numbers)
 typedef kalmite_vector kalmite_real;
 #define kalmite_splat(c) kalmite_spread(c)
 #define kalmite_magnitude(v) kalmite_magnitudes(v)
-#define kalmite_any_read(z) 1
-#define kalmite_where_read(z, a, b) kalmite_choose((z) == (z), a, b)
+#define kalmite_is_present(z) 1
+#define kalmite_where_present(z, a, b) kalmite_choose((z) == (z), a, b)
 #define kalmite_where_less(u, v, a, b) kalmite_choose((u) < (v), a, b)
 #else
 typedef double kalmite_real;
 #define kalmite_splat(c) (c)
 #define kalmite_magnitude(v) fabs(v)
-#define kalmite_any_read(z) ((z) == (z))
-#define kalmite_where_read(z, a, b) (a)
+#define kalmite_is_present(z) ((z) == (z))
+#define kalmite_where_present(z, a, b) (a)
 #define kalmite_where_less(u, v, a, b) ((u) < (v) ? (a) : (b))
 #endif
 
 #define kalmite_known_zero(c) 0
+#define kalmite_rounded(v) (v)
 
 #endif

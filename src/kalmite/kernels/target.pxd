@@ -3,7 +3,7 @@
 cdef extern from "kalmite/kernels/target.h" nogil:
     ctypedef double real "kalmite_real"
 
-    # Rows of n entries lie stride(n) apart. Only algebra.pxd and vectors.pxd know why.
+    # Rows of n entries lie stride(n) apart. Only linalg.pxd and simd.pxd know why.
     int stride "kalmite_stride" (int n)
     const bint PADDED "KALMITE_PADDED"
 
@@ -12,11 +12,13 @@ cdef extern from "kalmite/kernels/target.h" nogil:
     real magnitude "kalmite_magnitude" (real v)
     # a if u < v, else b.
     real where_less "kalmite_where_less" (real u, real v, real a, real b)
-    # False if the reading z is missing. Under that test, where_read is a, but b in missing lanes.
-    bint any_read "kalmite_any_read" (real z)
-    real where_read "kalmite_where_read" (real z, real a, real b)
+    # False if the reading z is missing. Under that test, where_present is a, but b in missing lanes.
+    bint is_present "kalmite_is_present" (real z)
+    real where_present "kalmite_where_present" (real z, real a, real b)
     # True where the C compiler can see that c is zero, as in a `static const` model.
     bint known_zero "kalmite_known_zero" (real c)
+    # v, as a number that the compiler cannot regroup with others.
+    real rounded "kalmite_rounded" (real v)
 
     ctypedef double vector "kalmite_vector"
     const int WIDTH "KALMITE_WIDTH"
