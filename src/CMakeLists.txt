@@ -110,13 +110,11 @@ foreach(path IN LISTS modules)
 endforeach()
 
 # The Student-t update has its own loops over P, which -O2 leaves scalar.
-kalmite_options(_robust_student -O3)
+kalmite_options(_engine_core -ftree-vectorize)
 
 # The simple forms keep their state in registers only if their short loops are unrolled.
-foreach(target _simple_form _simple_scalar _simple_steps _simple_trackers)
-  kalmite_options(${target} -O3 -fno-tree-vectorize)
-  if(gnu)
-    target_compile_definitions(
-      ${target} PRIVATE "CYTHON_INLINE=inline __attribute__((always_inline))")
-  endif()
-endforeach()
+kalmite_options(_simple_forms -O3 -fno-tree-vectorize)
+if(gnu)
+  target_compile_definitions(
+    _simple_forms PRIVATE "CYTHON_INLINE=inline __attribute__((always_inline))")
+endif()

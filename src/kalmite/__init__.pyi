@@ -5,12 +5,12 @@ from kalmite._model import Model
 from kalmite._nonlinear.filters import ExtendedKalmanFilter, UnscentedKalmanFilter
 from kalmite._nonlinear.model import NonlinearModel
 from kalmite._online.linear import KalmanFilter
-from kalmite._robust.gating import Gate
-from kalmite._robust.noise import StudentT
+from kalmite._engine.robust import Gate
+from kalmite._engine.robust import StudentT
 from kalmite._series.calls import filter, log_likelihood, smooth
 from kalmite._series.fit import Fit, fit
 from kalmite._series.result import Result
-from kalmite._simple import (
+from kalmite._simple.forms import (
     AlphaBetaFilter,
     AlphaBetaGammaFilter,
     ExponentialFilter,

@@ -10,9 +10,7 @@ import numpy as np
 from kalmite import _storage
 from kalmite._base.counts import count, step_count
 from kalmite._base.inputs import MAX_SIZE, as_floats, covariance, number
-from kalmite._engine import dynamics, sensor
-from kalmite._engine.discretize import Discretizer
-from kalmite._engine.engine import checked_start
+from kalmite._engine.core import Discretizer, checked_start, matrix_dynamics, matrix_sensor, timed_dynamics
 from kalmite._timing import Noise, Timing
 from kalmite._types import Array, Numbers
 
@@ -265,8 +263,8 @@ class Model:
         """``replace(Q=Q, R=R)`` with less overhead, for `fit`."""
         model = object.__new__(Model)
         F, _, B = self._dynamics.matrices()
-        model._dynamics, model._timing = dynamics.from_matrices(F, Q, B), None
-        model._sensor = sensor.from_matrices(len(F), self._sensor.matrices()[0], R)
+        model._dynamics, model._timing = matrix_dynamics(F, Q, B), None
+        model._sensor = matrix_sensor(len(F), self._sensor.matrices()[0], R)
         model._prior, model._has_x0 = self._prior, self._has_x0
         return model
 
@@ -288,16 +286,16 @@ class Model:
     def _set_matrices(self, F: Numbers, Q: Numbers, B: Numbers) -> None:
         if F is None or Q is None:
             raise TypeError(f"{'F' if F is None else 'Q'} is required, got None")
-        self._dynamics = dynamics.from_matrices(F, Q, B)
+        self._dynamics = matrix_dynamics(F, Q, B)
         self._timing: Timing | None = None
 
     def _set_timing(self, timing: Timing) -> None:
-        self._dynamics, self._timing = dynamics.from_discretizer(Discretizer(timing)), timing
+        self._dynamics, self._timing = timed_dynamics(Discretizer(timing)), timing
 
     def _set_sensor(self, H: Numbers, R: Numbers) -> None:
         if H is None or R is None:
             raise TypeError(f"{'H' if H is None else 'R'} is required, got None")
-        self._sensor = sensor.from_matrices(self._dynamics.n, H, R)
+        self._sensor = matrix_sensor(self._dynamics.n, H, R)
 
     def _set_start(self, x0: Numbers, P0: Numbers) -> None:
         self._prior, self._has_x0 = checked_start(self._dynamics.n, x0, P0), x0 is not None
@@ -328,7 +326,7 @@ def _checked_timing(
 ) -> Timing:
     if noise not in get_args(Noise):
         raise ValueError(f"the pickled state is damaged: its noise is {noise!r}")
-    A, _, B = dynamics.from_matrices(A, 0.0, B, "A").matrices()
+    A, _, B = matrix_dynamics(A, 0.0, B, "A").matrices()
     return Timing(
         A, covariance(q, "q", len(A)), B, _checked_dt(dt), noise, bool(one_q), bool(one_r)
     )

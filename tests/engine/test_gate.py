@@ -13,7 +13,7 @@ from problems import CV, L, W, problems, seeds
 from scipy.stats import chi2
 
 import kalmite as km
-from kalmite._robust.gate import limit
+from kalmite._engine.core import limit
 
 
 def rejections(kf, readings, **keywords):

@@ -1,34 +1,47 @@
-"""Many filters of one model, stepped together."""
+"""Many filters of one model, stepped together. __init__.py lists the parts."""
 
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject_GenericSetAttr
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN, isnan
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
 
-from kalmite._bank.tracks cimport Tracks, as_ids, lane_of
-from kalmite._bank.workers cimport BankWorkers
 from kalmite._base.inputs cimport (
     Entry, all_finite, as_covariance, as_vector, at, data_of, fail, floats, frozen, is_clean,
     left_out, new_array,
 )
 from kalmite._base.labelled cimport may_have_labels
-from kalmite._base.lock cimport Lock, acquire, release
-from kalmite._engine.dynamics cimport Overrides
-from kalmite._isa.pack cimport copy_lane, unpack_P
-from kalmite._isa.table cimport INFINITE_Z, NOT_FINITE
+from kalmite._base.lock cimport Lock, acquire, unlock
+from kalmite._base.memory cimport allocate, release
+from kalmite._engine.core cimport (
+    Arguments, Factors, FilterBatch, Source, load_belief, save_belief, set_P,
+)
+from kalmite._engine.filter cimport Given
+from kalmite._engine.step cimport advance, load_linear, step_cost
+from kalmite._isa.pack cimport Ellipsoid, P_at, Pack, copy_lane, lowest_at, state_size, unpack_P
+from kalmite._isa.table cimport INFINITE_Z, NOT_FINITE, OK, Components, Status, Step
+from kalmite.kernels.linalg cimport dot
+from kalmite.kernels.target cimport LIMIT
 
 import copy
+from contextlib import suppress
 
 import numpy as np
 
 from kalmite import _storage
-from kalmite._bank.arguments import as_rows, by_gaps, first_row
+from kalmite._bank.arguments import as_rows, by_gaps, first_row, whole_numbers
 from kalmite._base.inputs import as_floats
-from kalmite._base.threads import checked_threads
+from kalmite._base.threads import checked_threads, plan, share
 from kalmite._labels.alignment import check_alignment, tables_of
 from kalmite._model import require_model
 
 cnp.import_array()
+
+include "tracks.pxi"
+include "distances.pxi"
+include "workers.pxi"
 
 
 cdef class Bank:
@@ -115,18 +128,18 @@ cdef class Bank:
         `u` is (tracks, k). `dt` is a scalar or (tracks,). `Q` is a scalar for all, or has a
         variance, diagonal or matrix for each track. Keywords hold for this call only.
         """
-        advance(self, True, None, ids, u, dt, Q, None)
+        run(self, True, None, ids, u, dt, Q, None)
 
     def update(self, z, ids=None, *, R=None):
         """Give all tracks, or those in `ids`, their row of `z`, (tracks, m). NaN marks a gap.
 
         `R` is a scalar for all, or has a variance, diagonal or matrix for each track.
         """
-        advance(self, False, NAN if z is None else z, ids, None, None, None, R)
+        run(self, False, NAN if z is None else z, ids, None, None, None, R)
 
     def step(self, z, u=None, *, ids=None, dt=None, Q=None, R=None):
         """`predict`, then `update`, with the arguments of both, in one pass over the tracks."""
-        advance(self, True, NAN if z is None else z, ids, u, dt, Q, R)
+        run(self, True, NAN if z is None else z, ids, u, dt, Q, R)
 
     def distance(self, z, ids=None, *, R=None):
         """The squared Mahalanobis distance of each detection from each track, (tracks, detections).
@@ -276,7 +289,7 @@ cdef class Bank:
 
 
 cdef BankWorkers new_workers(model, threads):
-    return BankWorkers(require_model(model)._dynamics, model._sensor, checked_threads(threads))
+    return BankWorkers(require_model(model), checked_threads(threads))
 
 
 cdef int replace(Bank bank, model, BankWorkers workers) except -1:
@@ -305,21 +318,20 @@ cdef inline BankWorkers enter(Bank bank):
 
 cdef inline void leave(Bank bank, BankWorkers workers) noexcept:
     workers.tracks.unselect()
-    release(bank.lock)
+    unlock(bank.lock)
 
 
 cdef int drop_call(BankWorkers workers) except -1:
     """Forget a call that a fork cut short. It has changed no track, but its batches are in use."""
-    cdef BankWorkers fresh = BankWorkers(workers.filters.dynamics.base, workers.filters.sensor.base,
-                                         workers.threads)
+    cdef BankWorkers fresh = BankWorkers(workers.model, workers.threads)
     workers.tracks.unselect()
     workers.filters, workers.batches = fresh.filters, fresh.batches
     return 0
 
 
-cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
+cdef int run(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
     """Predict if `moves`, and update unless z is None."""
-    cdef Overrides overrides
+    cdef Arguments given
     cdef Entry z_entry = left_out()
     cdef Entry R_entry = left_out()
     cdef Py_ssize_t count
@@ -337,15 +349,15 @@ cdef int advance(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
     try:
         count = workers.tracks.select(ids)
         if moves:
-            workers.filters.dynamics.describe(dt, None, Q, None, 0.0 if is_empty(u, count) else u,
-                                              count, &overrides)
+            workers.filters.source.describe(dt, None, Q, None, 0.0 if is_empty(u, count) else u,
+                                            count, &given)
         if z is not None:
             z = as_table(z, "z", m, count)
             if not count:  # idle lanes read the first row, so there has to be one
                 z = floats([[NAN] * m], "z")
             z_entry = Entry(data_of(z), m, m)
             as_covariance(R, "R", m, count, &R_entry)
-        return workers.step(&overrides if moves else NULL, z_entry, R_entry)
+        return workers.step(&given if moves else NULL, z_entry, R_entry)
     finally:
         leave(bank, workers)
 

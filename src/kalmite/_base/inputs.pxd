@@ -71,6 +71,10 @@ cdef inline double *data_of(object array) noexcept:
     return <double *>cnp.PyArray_DATA(<cnp.ndarray>array)
 
 
+cdef inline double *wanted(dict arrays, str name) except? NULL:
+    return data_of(arrays[name]) if name in arrays else NULL
+
+
 cdef inline object new_array(int ndim, cnp.npy_intp rows, cnp.npy_intp columns):
     """An unfilled array of shape (rows,) or (rows, columns)."""
     cdef cnp.npy_intp[2] shape = [rows, columns]

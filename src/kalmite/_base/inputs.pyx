@@ -9,8 +9,8 @@ from libc.string cimport memcmp, memcpy
 
 from kalmite._isa.dispatch cimport table_for
 from kalmite._isa.table cimport (
-    ASYMMETRIC, BACKWARDS, CONTRADICTION, INDEFINITE, INFINITE_Z, NEGATIVE, NO_MEMORY, NOT_FINITE,
-    OVERFLOW, Table, padded,
+    ASYMMETRIC, BACKWARDS, CONTRADICTION, CORRELATED, INDEFINITE, INFINITE_Z, NEGATIVE, NO_MEMORY,
+    NOT_FINITE, OVERFLOW, UNKNOWN_SCALE, Table, padded,
 )
 from kalmite.kernels.target cimport SLACK
 
@@ -37,6 +37,12 @@ cdef dict COMPLAINTS = {
     INFINITE_Z: "z must be finite, or NaN where missing, got an infinite reading",
     CONTRADICTION: "z contradicts what is already known exactly: its variance S is zero, as R is",
     OVERFLOW: "overflow: this step would take x or P past the range of float64",
+    CORRELATED: (
+        "R must be diagonal with StudentT noise, which gives each component an independent error"
+    ),
+    UNKNOWN_SCALE: (
+        "the state that log_scale names must have a finite variance: give P0, with about 4 for it"
+    ),
 }
 
 
@@ -371,3 +377,16 @@ def covariance(value, str name, int n):
     if status != OK:
         fail(status, name.encode())
     return unpadded(C, n, n, stride, 1)
+
+
+def add_note(error, str note):
+    """`error.add_note(note)`, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def locate(error, str where):
+    """Say where an error arose: in its message if it is ours, and else in a note."""
+    if type(error) in (ValueError, TypeError) and not hasattr(error, "__notes__"):
+        error.args = (f"{where}{error}",)
+    else:
+        add_note(error, f"in {where.rstrip(':, ')}")

@@ -25,6 +25,6 @@ cdef inline int acquire(Lock lock, str refusal) except -1:
     return 0
 
 
-cdef inline void release(Lock lock) noexcept:
+cdef inline void unlock(Lock lock) noexcept:
     lock.holder = 0
     lock.mutex.native.release()

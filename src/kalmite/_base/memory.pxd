@@ -21,3 +21,8 @@ cdef inline double *carve(double **cursor, size_t count) noexcept nogil:
     """The next `count` doubles of a block."""
     cursor[0] += count
     return cursor[0] - count
+
+
+cdef inline size_t doubles_in(size_t size) noexcept nogil:
+    """How many doubles hold `size` bytes."""
+    return (size + sizeof(double) - 1) // sizeof(double)

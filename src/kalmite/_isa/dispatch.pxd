@@ -1,6 +1,5 @@
 from kalmite._isa.pack cimport Lanes
 from kalmite._isa.table cimport Table
 
-cdef void *load(str kernels, int widest) except NULL
 cdef const Table *table_for(int n) noexcept nogil
 cdef const Lanes *lanes_for(int n, int m) except NULL

@@ -19,7 +19,7 @@ if chosen not in available:
     raise ImportError(f"KALMITE_ISA must be one of {available} on this machine, got {chosen!r}")
 
 
-cdef void *load(str kernels, int widest) except NULL:
+cdef void *load_table(str kernels, int widest) except NULL:
     """The table of the widest build of a module that is allowed, and no wider than this."""
     name = [name for name in available if WIDTHS[name] <= min(widest, WIDTHS[chosen])].pop()
     module = import_module(f"kalmite.{kernels}_{name}")
@@ -27,9 +27,9 @@ cdef void *load(str kernels, int widest) except NULL:
 
 
 # A vector that is mostly padding costs more than it saves. CMakeLists.txt unrolls to match.
-cdef const Table *tiny = <const Table *>load("_isa.rows", 1)
-cdef const Table *small = <const Table *>load("_isa.rows", 4)
-cdef const Table *large = <const Table *>load("_isa.rows", 8)
+cdef const Table *tiny = <const Table *>load_table("_isa.rows", 1)
+cdef const Table *small = <const Table *>load_table("_isa.rows", 4)
+cdef const Table *large = <const Table *>load_table("_isa.rows", 8)
 
 
 cdef const Table *table_for(int n) noexcept nogil:
@@ -43,7 +43,7 @@ cdef const Lanes *lanes_for(int n, int m) except NULL:
     """The lanes for filters of this size. Large ones get one lane, which wastes no memory."""
     global widest_lanes
     if widest_lanes == NULL:  # loaded on first use, to keep `import kalmite` cheap
-        widest_lanes = <const Lanes *>load("_isa.lanes", 8)
+        widest_lanes = <const Lanes *>load_table("_isa.lanes", 8)
     if widest_lanes.kernel_for(n) and m <= 64:
         return widest_lanes
-    return <const Lanes *>load("_isa.lanes", 1)
+    return <const Lanes *>load_table("_isa.lanes", 1)

@@ -4,19 +4,18 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, NAN, fabs, isnan
 from libc.string cimport memcpy
 
-from kalmite._isa.lane_sensors cimport broadcast, expect, separate_lanes, sweep
 from kalmite._isa.pack cimport (
-    MOST_LANES, Independent, Kernel, Lanes, P_at, Pack, lowest_at, state_size,
+    MOST_LANES, Ellipsoid, Independent, Kernel, Lanes, P_at, Pack, lowest_at, state_size,
 )
 from kalmite._isa.recurrences cimport (
     ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Coefficients, Column, Kind, Series,
     recurrence_predict, recurrence_update, size_of,
 )
-from kalmite.kernels.decorrelate cimport substitute
+from kalmite.kernels.decorrelate cimport decorrelate, substitute
 from kalmite.kernels.fixed_gain cimport innovation, scalar_update
 from kalmite.kernels.joseph_step cimport joseph_step
-from kalmite.kernels.kalman cimport growth_alarm, overflow_alarm
-from kalmite.kernels.linalg cimport copy_rows
+from kalmite.kernels.kalman cimport growth_alarm, overflow_alarm, sensitivity
+from kalmite.kernels.linalg cimport axpy, copy_rows, dot
 from kalmite.kernels.smoother cimport adjoint_step
 from kalmite.kernels.sparse cimport MOST_STATES
 from kalmite.kernels.target cimport (
@@ -32,6 +31,7 @@ cdef extern from "kalmite/_isa/transpose.h" nogil:
     void prefetch "kalmite_prefetch" (const double *address)
 
 include "chunks.pxi"
+include "lane_sensors.pxi"
 
 
 cdef const Independent *whiten(Pack *pack) noexcept nogil:
@@ -139,11 +139,13 @@ cdef inline bint finish(int n, Pack *pack, const real *x, const real *P,
     (<real *>pack.error_gain)[0] = error_gain
     if pack.reported:
         for lane in range(WIDTH):
-            rows[lane] = pack.rows[lane] * pack.steps if lane < pack.reported else -1
-        if pack.x_out:
-            report_lanes(n, x, rows, pack.x_out)
-        if pack.P_out:
-            report_lanes(n * n, P, rows, pack.P_out)
+            rows[lane] = pack.rows[lane] * pack.steps + pack.row
+            if lane >= pack.reported or pack.rows[lane] < 0:
+                rows[lane] = -1
+        if pack.out.x:
+            report_lanes(n, x, rows, pack.out.x)
+        if pack.out.P:
+            report_lanes(n * n, P, rows, pack.out.P)
     return total(where_less(error_gain, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
 
 
@@ -178,6 +180,10 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
         idle |= pack.rows[i]
     if idle < 0:
         keep_idle(pack)
+    if pack.gated:
+        error_gain += gate_alarm(pack, nis)
+    if pack.out.updates:
+        report_updates(pack, sensor, nis)
     if pack.scores:
         add_score(pack, z, s, nis, error_gain)
     return finish(n, pack, x, P, error_gain)

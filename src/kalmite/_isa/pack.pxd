@@ -3,6 +3,7 @@
 # This is what the code that is compiled once shares with lanes.pyx. Its matrices have no padding.
 
 from kalmite._isa.recurrences cimport Coefficients, Kind, Series
+from kalmite._isa.table cimport Outputs
 from kalmite.kernels.sparse cimport Pattern
 
 cdef enum:
@@ -16,7 +17,7 @@ cdef struct Independent:  # the sensor after `decorrelate`
     double *L
 
 
-cdef struct Score:  # the parts of a log-likelihood, summed over the steps that passed
+cdef struct LaneScore:  # the parts of a log-likelihood, summed over the steps that passed
     double *nis
     double *scored
     # The product of the innovations' variances, which needs no logarithm until the end.
@@ -48,15 +49,19 @@ cdef struct Pack:
     Independent own  # for this step
     double *work  # 5 m vectors
 
-    # Series only. x and P are plain numbers, with rows `steps` entries apart; either may be NULL.
-    bint scores
-    Score score
-    int reported  # how many lanes, from the first, write them if they take part
-    double *x_out
-    double *P_out
-    Py_ssize_t steps
+    bint gated  # whether a lane fails if y' S^-1 y is over its limit
+    double *limits  # plain numbers, by how many components are present
+    double *gate_alarm  # it also fails while this is LIMIT or more
 
-    # Smoothing only. If `noted`, a step writes its gains, y and s after the new state.
+    # Series only. A lane's entry in the outputs is rows[lane] * steps + row.
+    bint scores
+    LaneScore score
+    int reported  # how many lanes, from the first, write x, P, y, S, nis and `rejected`
+    Outputs out
+    Py_ssize_t steps, row
+    double *factor  # m by m, for y and S
+
+    # If `noted`, as smoothing, y and S need, a step writes its gains, y and s after the new state.
     bint noted
     # Given a row's notes, the kernel goes back: `old` is the filtered row before, `new` smoothed.
     const double *notes
@@ -124,8 +129,8 @@ cdef inline void unpack_P(int n, const double *lane, int width, int stride,
 
 cdef inline void report(int n, int width, const Pack *pack, int lane) noexcept nogil:
     """Write one lane's new x and P where the pack asks for them."""
-    cdef Py_ssize_t row = pack.rows[lane] * pack.steps
-    if pack.x_out:
-        copy_lane(n, pack.new + lane, width, pack.x_out + row * n, 1)
-    if pack.P_out:
-        unpack_P(n, pack.new + lane, width, n, pack.P_out + row * n * n)
+    cdef Py_ssize_t row = pack.rows[lane] * pack.steps + pack.row
+    if pack.out.x:
+        copy_lane(n, pack.new + lane, width, pack.out.x + row * n, 1)
+    if pack.out.P:
+        unpack_P(n, pack.new + lane, width, n, pack.out.P + row * n * n)

@@ -11,7 +11,10 @@ cdef enum Status:
     INFINITE_Z
     CONTRADICTION
     OVERFLOW
+    CORRELATED
+    UNKNOWN_SCALE
     NO_MEMORY
+    RAISED  # a Python exception
 
 
 cdef enum:
@@ -50,7 +53,7 @@ cdef struct Belief:
 
 
 cdef struct Transition:
-    const double *F  # transposed, unless the table's width is 1
+    const double *F  # see `F_down`
     const double *Q
     const double *offset  # B u, or NULL
     int rank  # of the `pivoted_ldl` of Q in G and w, or -1 if none has been made
@@ -86,6 +89,28 @@ cdef struct Step:
     double nis  # out
     double log_excess  # out: the logarithm of a factor on the product of s, where s cannot hold it
     int scored  # out: how many of the readings had a finite, positive variance
+
+
+cdef struct Outputs:  # arrays with an entry for each row of a series. Each is NULL unless wanted
+    double *x
+    double *P
+    double *z_mean
+    double *z_variance
+    double *z_spread  # z_variance without R
+    bint updates  # whether any of the following is wanted
+    double *x_prior
+    double *P_prior
+    double *K
+    double *y
+    double *S
+    double *nis
+    unsigned char *rejected
+    double *waited  # it and `jump` start as zeros, and change only where a gate gave way
+    double *jump
+    double *Q
+    double *scales  # the diagonal of R as it was given
+    double *R  # and as the update had it
+    double *work  # 2 m + 2 rows
 
 
 cdef struct BackwardInformation:  # what later rows say about a row's state: m <= n readings
@@ -176,6 +201,15 @@ cdef struct Table:
 cdef inline int padded(const Table *table, int n) noexcept nogil:
     """The length of a row of n."""
     return (n + table.width - 1) & -table.width
+
+
+cdef inline int F_down(const Table *table, int n) noexcept nogil:
+    """Entry (i, j) of a transition's F lies at i * F_down + j * F_across."""
+    return n if table.width == 1 else 1
+
+
+cdef inline int F_across(const Table *table, int n) noexcept nogil:
+    return 1 if table.width == 1 else padded(table, n)
 
 
 cdef inline int belief_rows(int n) noexcept nogil:

@@ -4,8 +4,10 @@ from typing import Any
 from typing_extensions import disjoint_base
 
 from kalmite._nonlinear.model import Angles, NonlinearModel
-from kalmite._online.base import OnlineFilter
-from kalmite._robust.gating import Gate
+from kalmite._nonlinear.series import Run
+from kalmite._online.linear import OnlineFilter
+from kalmite._engine.core import Source
+from kalmite._engine.robust import Gate, StudentT
 from kalmite._series.result import Result
 from kalmite._types import Array, Numbers
 
@@ -46,7 +48,7 @@ class ExtendedKalmanFilter(NonlinearFilter):
         x0: Numbers = None,
         P0: Numbers = None,
         gate: float | Gate | None = None,
-        noise: None = None,
+        noise: StudentT | None = None,
     ) -> None: ...
     def __setstate__(self, state: object) -> None: ...
 
@@ -71,3 +73,7 @@ class UnscentedKalmanFilter(NonlinearFilter):
     def beta(self) -> float: ...
     @property
     def kappa(self) -> float: ...
+
+def source_for(run: Run, arrays: dict[str, Array]) -> Source: ...
+def measurement_size(run: Run) -> int: ...
+def implied_measurements(run: Run, x: Array, P: Array) -> dict[str, Array]: ...

@@ -1,26 +1,50 @@
-"""The extended and unscented Kalman filters."""
+"""The extended and unscented Kalman filters. __init__.py lists the parts."""
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport sqrt
+from cpython.exc cimport PyErr_CheckSignals
+from libc.float cimport DBL_EPSILON
+from libc.math cimport (
+    INFINITY, M_PI, copysign, exp, fabs, floor, isfinite, isinf, isnan, log10, pow, remainder, sqrt,
+)
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
-from kalmite._base.inputs cimport Entry, as_covariance, as_number, floats, is_clean
-from kalmite._base.lock cimport Lock, acquire, release
+from kalmite._base.inputs cimport (
+    LARGEST, Entry, all_finite, as_covariance, as_matrix, as_measurement, as_number, as_vector, at,
+    check, data_of, fail, floats, is_clean, left_out, new_array, wanted,
+)
+from kalmite._base.lock cimport Lock, acquire, unlock
+from kalmite._base.memory cimport allocate, carve, release
 from kalmite._base.snapshots cimport snapshot
-from kalmite._engine.engine cimport Engine
-from kalmite._isa.table cimport Transition
-from kalmite._nonlinear.function cimport Function, route
-from kalmite._nonlinear.linearize cimport Linearizer
-from kalmite._online.base cimport OnlineFilter, advance, ready, restored, started
-from kalmite._robust.gate cimport GatedUpdate
+from kalmite._engine.core cimport (
+    Arguments, Sensor, Source, copy_belief, filter_for, free_filter, read_P, save_estimate,
+)
+from kalmite._engine.filter cimport Filter, Given, attempt, interrupt_refit
+from kalmite._engine.step cimport hold, load_linear, step
+from kalmite._isa.table cimport INFINITE_Z, NOT_FINITE, OK, OVERFLOW, RAISED, Belief, Status
+from kalmite._online.linear cimport OnlineFilter, noise_of, ready, restored, started, take_step
+from kalmite.kernels.linalg cimport difference, dot, mirror
+from kalmite.kernels.target cimport EXACT, LIMIT, NOISE, ROUNDING, TINY
+from kalmite.kernels.ud cimport pivoted_ldl, take_column
 
 from zlib import crc32
 
+import numpy as np
+
 from kalmite import _storage
-from kalmite._nonlinear.model import refuse_noise, require_nonlinear
+from kalmite._base.inputs import add_note, locate
+from kalmite._nonlinear.keywords import keywords_of
+from kalmite._nonlinear.model import angle_indices, require_nonlinear
 
 cnp.import_array()
+
+include "function.pxi"
+include "search.pxi"
+include "tangent.pxi"
+include "unscented.pxi"
+include "linearize.pxi"
+include "series.pxi"
 
 
 cdef class NonlinearFilter(OnlineFilter):
@@ -30,8 +54,6 @@ cdef class NonlinearFilter(OnlineFilter):
     its outcome only once the last of them has returned.
     """
 
-    cdef Linearizer linearizer
-    cdef Engine ahead  # where `step` works
     cdef Lock lock
 
     def __cinit__(self):
@@ -42,15 +64,12 @@ cdef class NonlinearFilter(OnlineFilter):
 
         `Q` holds for this call only. Other keywords reach f and F; they do not scale Q.
         """
-        cdef const Transition *transition
         Q = floats(Q, "Q")
         cdef Linearizer linearizer = enter(self)
         try:
             if arguments:
                 route(arguments, linearizer.f, None)
-            transition = linearizer.transition(self.engine, covariance_entry(Q, self.engine.n))
-            with cython.critical_section(self):
-                linearizer.predict(self.engine, transition)
+            run(self, linearizer, True, Q, False, None, None, None)
         finally:
             leave(self)
 
@@ -68,8 +87,7 @@ cdef class NonlinearFilter(OnlineFilter):
             linearizer.choose(h, H)
             if arguments:
                 route(arguments, None, linearizer.h)
-            linearizer.measure(z, R, reading_angles, self.engine.now.x)
-            conclude(self, self.engine)
+            run(self, linearizer, False, None, True, z, R, reading_angles)
         finally:
             leave(self)
 
@@ -78,7 +96,6 @@ cdef class NonlinearFilter(OnlineFilter):
 
         Each of f, F, h and H gets those of the other keywords that it takes.
         """
-        cdef Engine ahead
         if not (is_clean(z) and Q is None and R is None):
             z, Q, R = floats(z, "z"), floats(Q, "Q"), floats(R, "R")
         cdef Linearizer linearizer = enter(self)
@@ -86,12 +103,8 @@ cdef class NonlinearFilter(OnlineFilter):
             linearizer.choose(h, H)
             if arguments:
                 route(arguments, linearizer.f, linearizer.h)
-            linearizer.measure(z, R, reading_angles, self.engine.now.x)
-            ahead = self.ahead
-            ahead.copy_belief(self.engine.now, ahead.now)
-            linearizer.predict(ahead, linearizer.transition(ahead, covariance_entry(Q, ahead.n)))
-            conclude(self, ahead)
-            return snapshot(self.snapshots, ahead.now.x, ahead.n)
+            run(self, linearizer, True, Q, True, z, R, reading_angles)
+            return snapshot(self.snapshots, linearizer.estimate, self.filter.n)
         finally:
             leave(self)
 
@@ -103,9 +116,10 @@ cdef class NonlinearFilter(OnlineFilter):
         from kalmite._nonlinear.series import Run, future
 
         with cython.critical_section(self):
-            start = ready(self).save(self.engine.now)
-            run = Run(self.model, arguments, (self.linearizer.reach, self.linearizer.excess))
-        return future(run, start, steps, u, Q)
+            start = save_estimate(self.source, ready(self))
+            points = (<Linearizer>self.source).reach, (<Linearizer>self.source).excess
+            ahead = Run(self.model, arguments, points, noise=noise_of(self))
+        return future(ahead, start, steps, u, Q)
 
     cdef int assign(self, name, value) except -1:
         if name in ("f", "h", "state_angles", "reading_angles"):
@@ -121,13 +135,10 @@ cdef class NonlinearFilter(OnlineFilter):
         finally:
             leave(self)
 
-    cdef int restart(self, OnlineFilter new, Linearizer linearizer) except -1:
-        cdef Engine ahead = Engine(new.engine.n)
+    cdef int restart(self, OnlineFilter new) except -1:
         lock(self)
-        with cython.critical_section(self):
-            linearizer, self.linearizer, self.ahead = self.linearizer, linearizer, ahead
-            self.adopt(new)
-        release(self.lock)
+        self.adopt(new)
+        unlock(self.lock)
         return 0
 
 
@@ -139,7 +150,7 @@ cdef class ExtendedKalmanFilter(NonlinearFilter):
     model : NonlinearModel
     x0, P0 : optional
         The state before the first predict and its variance, in place of the model's.
-    gate : float or Gate, optional
+    gate, noise : optional
         As for `KalmanFilter`.
 
     Examples
@@ -153,14 +164,13 @@ cdef class ExtendedKalmanFilter(NonlinearFilter):
     """
 
     def __init__(self, model, x0=None, P0=None, gate=None, noise=None):
-        refuse_noise(noise)
-        self.restart(started(model, require_nonlinear(model)._linear, x0, P0, gate, None),
-                     Linearizer(model))
+        linear = require_nonlinear(model)._linear
+        self.restart(started(model, linear, Linearizer(model), x0, P0, gate, noise))
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
         model = require_nonlinear(saved["model"])
-        self.restart(restored(saved, model._linear), Linearizer(model))
+        self.restart(restored(saved, model._linear, Linearizer(model)))
 
 
 cdef class UnscentedKalmanFilter(NonlinearFilter):
@@ -192,9 +202,14 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
 
     def __init__(self, model, x0=None, P0=None, gate=None, noise=None, *, alpha=1.0, beta=2.0,
                  kappa=0.0):
-        refuse_noise(noise)
-        self.spread(started(model, require_nonlinear(model)._linear, x0, P0, gate, None), alpha,
-                    beta, kappa)
+        if noise is not None:
+            raise ValueError(
+                "noise needs components with independent errors, but sigma points add a correlated "
+                "one to R: use ExtendedKalmanFilter, or gate= against outliers"
+            )
+        linear = require_nonlinear(model)._linear
+        self.spread(started(model, linear, Linearizer(model), x0, P0, gate, None), alpha, beta,
+                    kappa)
 
     def __reduce__(self):
         make, arguments, state = OnlineFilter.__reduce__(self)
@@ -203,7 +218,8 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
-        self.spread(restored(saved, require_nonlinear(saved["model"])._linear), saved["alpha"],
+        model = require_nonlinear(saved["model"])
+        self.spread(restored(saved, model._linear, Linearizer(model)), saved["alpha"],
                     saved["beta"], saved["kappa"])
 
     cdef int spread(self, OnlineFilter new, alpha, beta, kappa) except -1:
@@ -214,9 +230,11 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
         as_number(kappa, "kappa", &k)
         if not 1e-8 <= a <= 1e8:
             raise ValueError(f"alpha must be positive, from 1e-8 to 1e8, got {a}")
-        if not new.engine.n + k > 0.0:
-            raise ValueError(f"kappa must be greater than -n, which is {-new.engine.n}, got {k}")
-        self.restart(new, Linearizer(new.model, a * sqrt(new.engine.n + k), b - a * a))
+        if not new.filter.n + k > 0.0:
+            raise ValueError(f"kappa must be greater than -n, which is {-new.filter.n}, got {k}")
+        (<Linearizer>new.source).reach = a * sqrt(new.filter.n + k)
+        (<Linearizer>new.source).excess = b - a * a
+        self.restart(new)
         self.alpha, self.beta, self.kappa = a, b, k
         return 0
 
@@ -230,13 +248,13 @@ cdef inline Linearizer enter(NonlinearFilter kf):
     lock(kf)
     if kf.lock.abandoned:
         kf.lock.abandoned = False
-        forget_arguments(kf.linearizer)
-    return kf.linearizer
+        forget_arguments(<Linearizer>kf.source)
+    return <Linearizer>kf.source
 
 
 cdef inline void leave(NonlinearFilter kf) noexcept:
-    forget_arguments(kf.linearizer)
-    release(kf.lock)
+    forget_arguments(<Linearizer>kf.source)
+    unlock(kf.lock)
 
 
 cdef inline void forget_arguments(Linearizer linearizer) noexcept:
@@ -244,27 +262,23 @@ cdef inline void forget_arguments(Linearizer linearizer) noexcept:
     linearizer.h.forget_arguments()
 
 
-cdef inline Entry covariance_entry(Q, int n) except *:
-    cdef Entry entry
-    as_covariance(Q, "Q", n, -1, &entry)
-    return entry
-
-
-cdef int conclude(NonlinearFilter kf, Engine engine) except -1:
-    """Update an engine with the reading that the linearizer expects, and make it the filter's."""
-    cdef Linearizer linearizer = kf.linearizer
-    linearizer.observe(kf, engine)
-    if kf.robust is not None:
-        (<GatedUpdate?>kf.robust).tag = tag_of(linearizer.h, linearizer.model_h)
+cdef int run(NonlinearFilter kf, Linearizer source, bint predict, Q, bint update, z, R,
+             angles) except -1:
+    """Check the shapes of arguments that `floats` has made, load them, step and correct."""
+    cdef Arguments given
+    cdef const double *values = source.describe_update(z, R, angles, &given) if update else NULL
+    given.moves = Q is not None
+    as_covariance(Q, "Q", kf.filter.n, -1, &given.Q)
+    if update and kf.filter.gate:
+        source.sensor_number = number_of(source.h, source.model_h)
+    source.linearize(kf.filter, &given, 0, predict, values)
     with cython.critical_section(kf):
-        advance(kf, engine, NULL, True)
-        linearizer.wrap_state(engine)
-        if engine is not kf.engine:
-            kf.engine, kf.ahead = engine, kf.engine
+        take_step(kf, update)
+        source.correct(kf.filter)
     return 0
 
 
-cdef uint64_t tag_of(Function h, model_h) except? 0:
+cdef uint64_t number_of(Function h, model_h) except? 0:
     """The number by which the gate knows a sensor. It outlasts a pickle, and a lambda made anew."""
     target = h.callee.target
     if not h.callee.is_function or target is model_h:

@@ -157,11 +157,6 @@ def require_nonlinear(model: object) -> NonlinearModel:
     return model
 
 
-def refuse_noise(noise: object) -> None:
-    if noise is not None:
-        raise ValueError("noise is not supported with a NonlinearModel: use gate= against outliers")
-
-
 def angle_indices(angles: Any, name: str, size: int) -> tuple[int, ...]:
     """Return `angles` as distinct indices into `size` components."""
     if angles is None:

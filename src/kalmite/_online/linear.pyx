@@ -1,18 +1,32 @@
-"""The Kalman filter that takes one reading at a time."""
+"""The Kalman filter that takes one measurement at a time."""
 
 cimport cython
 cimport numpy as cnp
+from cpython.object cimport PyObject_GenericSetAttr
+from libc.math cimport NAN
+from libc.string cimport memcpy, memset
 
-from kalmite._base.inputs cimport check, floats, is_clean
+from kalmite._base.inputs cimport (
+    Entry, all_finite, as_covariance, as_measurement, as_vector, data_of, fail, floats, frozen,
+    is_clean, left_out, new_array,
+)
 from kalmite._base.snapshots cimport snapshot
-from kalmite._engine.dynamics cimport Overrides
-from kalmite._isa.table cimport Status, Transition
-from kalmite._online.base cimport OnlineFilter, advance, read, ready, restored, started
+from kalmite._engine.core cimport (
+    Arguments, filter_for, free_filter, load_belief, load_robust, make_robust, read_P,
+    record_update, save_belief, save_estimate, save_robust, set_P, start_filter,
+)
+from kalmite._engine.filter cimport Score, interrupt_refit, score_update, total_of
+from kalmite._engine.step cimport estimate_of, hold, load_linear
+from kalmite._isa.table cimport NOT_FINITE, Outputs, Status
+
+import copy
 
 from kalmite import _storage
 from kalmite._model import require_model
 
 cnp.import_array()
+
+include "base.pxi"
 
 
 cdef class KalmanFilter(OnlineFilter):
@@ -40,7 +54,7 @@ cdef class KalmanFilter(OnlineFilter):
     """
 
     def __init__(self, model, x0=None, P0=None, gate=None, noise=None):
-        self.adopt(started(model, require_model(model), x0, P0, gate, noise))
+        self.adopt(started(model, model, Source(require_model(model)), x0, P0, gate, noise))
 
     def predict(self, u=None, *, dt=None, F=None, Q=None, B=None):
         """Move the estimate one step on: ``x = F x + B u``, ``P = F P F' + Q``.
@@ -51,7 +65,7 @@ cdef class KalmanFilter(OnlineFilter):
             u, dt = floats(u, "u"), floats(dt, "dt")
             F, Q, B = floats(F, "F"), floats(Q, "Q"), floats(B, "B")
         with cython.critical_section(self):
-            advance(self, self.engine, transition_for(self, u, dt, F, Q, B), False)
+            run(self, True, u, dt, F, Q, B, False, None, None, None)
 
     def update(self, z, *, H=None, R=None):
         """Take in a reading. NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
@@ -61,8 +75,7 @@ cdef class KalmanFilter(OnlineFilter):
         if not (is_clean(z) and H is None and R is None):
             z, H, R = floats(z, "z"), floats(H, "H"), floats(R, "R")
         with cython.critical_section(self):
-            read(self, z, H, R)
-            advance(self, self.engine, NULL, True)
+            run(self, False, None, None, None, None, None, True, z, H, R)
 
     def step(self, z, u=None, *, dt=None, F=None, Q=None, B=None, H=None, R=None):
         """`predict`, then `update`, with the arguments of both. Returns the new x."""
@@ -74,37 +87,38 @@ cdef class KalmanFilter(OnlineFilter):
         if not (H is None and R is None):
             H, R = floats(H, "H"), floats(R, "R")
         with cython.critical_section(self):
-            read(self, z, H, R)
-            advance(self, self.engine, transition_for(self, u, dt, F, Q, B), True)
-            return snapshot(self.snapshots, self.engine.now.x, self.engine.n)
+            run(self, True, u, dt, F, Q, B, True, z, H, R)
+            return snapshot(self.snapshots, self.filter.now.x, self.filter.n)
 
     def forecast(self, steps, *, u=None, t=None, H=None, R=None):
         """The next steps with no readings, as a series Result; the filter is unchanged."""
         from kalmite._series.calls import forecast
 
         with cython.critical_section(self):
-            model, saved, fresh = self.model, ready(self).save(self.engine.now), self.engine.fresh
-            noise = None if self.robust is None else self.robust.noise
+            saved, fresh = save_estimate(self.source, ready(self)), self.filter.fresh
+            model, noise = self.model, noise_of(self)
         return forecast(model, saved, fresh, steps, u, t, H, R, noise)
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
-        self.adopt(restored(saved, require_model(saved["model"])))
+        self.adopt(restored(saved, saved["model"], Source(require_model(saved["model"]))))
 
 
 # No Python code runs in the helpers of a step until they fail, so another thread never meets
 # one that is half made. That is why the methods convert every argument first.
 
-cdef inline const Transition *transition_for(KalmanFilter kf, u, dt, F, Q, B) except NULL:
-    cdef Overrides overrides
-    if kf.engine is None:
+cdef inline int run(KalmanFilter kf, bint predict, u, dt, F, Q, B, bint update, z, H, R) except -1:
+    """Check the shapes of arguments that `floats` has made, load them, and step."""
+    cdef Arguments given
+    if not kf.filter:
         ready(kf)
-    if u is None and dt is None and F is None and Q is None and B is None:
-        if not kf.dynamics.controls:
-            return &kf.dynamics.transition
-    if kf.varied is None:
-        kf.varied = kf.dynamics.variation()
-    kf.varied.describe(dt, F, Q, B, u, -1, &overrides)
-    cdef Status status = kf.varied.vary(&overrides, 0)
-    check(status, kf.varied.culprit)
-    return &kf.varied.transition
+    given.moves, given.m, given.H, given.R = False, kf.source.sensor.m, left_out(), left_out()
+    if not (H is None and R is None):
+        kf.source.sensor.describe(H, R, -1, &given)
+    cdef const double *values = as_measurement(z, given.m) if update else NULL
+    if predict and (kf.source.dynamics.controls
+                    or not (u is None and dt is None and F is None and Q is None and B is None)):
+        kf.source.describe(dt, F, Q, B, u, -1, &given)
+    cdef Status status = load_linear(kf.source, &given, 0, predict, values)
+    check(status, kf.source.culprit)
+    return take_step(kf, update)

@@ -20,8 +20,8 @@ from kalmite._types import Numbers
 if TYPE_CHECKING:
     from kalmite._nonlinear.model import NonlinearModel
     from kalmite._nonlinear.series import Run
-    from kalmite._robust.gating import Gate
-    from kalmite._robust.noise import StudentT
+    from kalmite._engine.robust import Gate
+    from kalmite._engine.robust import StudentT
 
 _NO_LABELS = Labels(0)
 

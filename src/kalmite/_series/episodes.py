@@ -10,18 +10,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kalmite._robust.gate import limit
-from kalmite._robust.gating import Gate
+from kalmite._engine.core import limit
+from kalmite._engine.robust import Gate
 from kalmite._series.job import Job
-from kalmite._series.smoother import Smoother
-from kalmite._types import Array
-
-Mask: TypeAlias = NDArray[np.bool_]
+from kalmite._series.loops import Backward
+from kalmite._types import Array, Mask
 
 _MEDIAN_STEP = 0.91  # of the squared difference of two standard normal numbers
 _TRUST_IN_R = 8  # steps as R predicts them, so that a few outliers are not taken for more noise
@@ -60,19 +57,19 @@ class _Account(NamedTuple):
     residuals: Array
 
 
-def as_filtered(job: Job, verdicts: Verdicts) -> Job:
-    """The job with which a filter with no gate takes the gated one's steps. Q must be by row."""
-    rows = np.flatnonzero(verdicts.jump.any(axis=1)).tolist()
-    jumps = [_Jump(row, row + 1, verdicts.jump[row]) for row in rows]
-    return _amended(job, jumps, verdicts.rejected)
+def needs_hindsight(verdicts: Verdicts, gate: float | Gate) -> Any:
+    """For each series, whether there is more to do than to leave its rejected rows out."""
+    rejected = verdicts.rejected
+    if isinstance(gate, Gate) and gate.patience == math.inf:
+        return np.zeros(rejected.shape[:-1], bool)
+    return verdicts.waited.any(axis=-1) | (rejected[..., 1:] & rejected[..., :-1]).any(axis=-1)
 
 
 def in_hindsight(job: Job, verdicts: Verdicts, gate: float | Gate) -> Job:
     """The job to smooth. Q must be by row if there are jumps."""
     rejected = verdicts.rejected
     patience = gate.patience if isinstance(gate, Gate) else None
-    lone = _lone(rejected)
-    if patience == math.inf or not (verdicts.waited.any() or (rejected != lone).any()):
+    if not needs_hindsight(verdicts, gate):
         return _amended(job, [], rejected)
 
     episodes = _episodes(verdicts.waited, rejected, margin=2)
@@ -81,7 +78,7 @@ def in_hindsight(job: Job, verdicts: Verdicts, gate: float | Gate) -> Job:
     jumps = [_Jump(run.start, run.start + 1, verdicts.jump[run.stop - 1]) for run in runs]
     steady = _account(job, [], rejected | glitches)
     jumping = _account(job, jumps, rejected) if verdicts.jump.any() else steady
-    fit = _Fit(job.z, gate, episodes, lone, [steady, jumping])
+    fit = _Fit(job.z, gate, episodes, _lone(rejected), [steady, jumping])
 
     outliers = fit.misfits(steady)
     for run in runs:  # the sensor stood by these, so only the odd one out is an outlier
@@ -202,7 +199,7 @@ def _account(job: Job, jumps: list[_Jump], outliers: Mask) -> _Account:
     """
     mean, spread, variance = np.empty((3, *job.z.shape))
     arrays = {"z_mean": mean, "z_spread": spread, "z_variance": variance}
-    Smoother(_amended(job, jumps, outliers), arrays).finish()
+    Backward(_amended(job, jumps, outliers), arrays).finish()
     with np.errstate(all="ignore"):
         taken = variance - 2 * spread
         taken[~(taken > _RESOLUTION * variance)] = np.nan

@@ -9,12 +9,25 @@ from kalmite._base.inputs import as_floats, clean
 from kalmite._model import Model
 from kalmite._types import Array, Numbers
 
-# A belief as `Engine.save` gives it, and whether nothing at all is known yet.
+# A belief as `save_belief` gives it, and whether nothing at all is known yet.
 Start: TypeAlias = tuple[dict[str, Array], bool]
 
 
+class Starts(NamedTuple):
+    """The beliefs of many series."""
+
+    plain: Array  # (series, n + 2, n): x, P and the lowest variances
+    factored: dict[int, Start]  # those that this cannot hold, by series
+
+    def of(self, index: int) -> Start:
+        if index in self.factored:
+            return self.factored[index]
+        rows = self.plain[index]
+        return {"x": rows[0], "P": rows[1:-1], "low": rows[-1]}, False
+
+
 class Job(NamedTuple):
-    """Shapes are checked when a `Log` is made of it. `u` to `R` are None, a float or by row."""
+    """Shapes are checked when `SeriesRows` are made of it. `u` to `R` are None, a float or by row."""
 
     model: Model
     z: Array  # (rows, m), or (series, rows, m)
@@ -30,6 +43,10 @@ class Job(NamedTuple):
     start: Start | None = None  # in place of the model's x0 and P0
     gate: Any = None
     noise: Any = None
+    starts: "Starts | None" = None  # in place of `start`, one for each of many series
+    # A nonlinear model's job is about the error from a nominal state, (rows, n).
+    nominal: Any = None
+    sensor: int = 0  # what a gate knows the sensor by, as in a `Measurement`
 
     def frozen(self) -> "Job":
         """This job with copies of its arrays, which the user may go on to change."""

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from kalmite._base.threads import LONGEST_PIECE, plan, share
-from kalmite._series.batch import SeriesBatch, lanes_of, tape_size
-from kalmite._series.forward import Forward
 from kalmite._series.job import Job
-from kalmite._series.smoother import Smoother
+from kalmite._series.loops import Backward, Forward, SeriesBatch, lane_row_size, lanes_of
 from kalmite._types import Array
 
-# Smoothing in lanes keeps a tape of every row. Past this many numbers, the result must dwarf it.
-_SMALL_TAPE = 1 << 22
+# Smoothing in lanes keeps every row. Past this many numbers, the result must dwarf it.
+_SMALL_HISTORY = 1 << 22
+_IN_LANES = {"x", "P", "y", "S", "nis", "rejected", "waited", "jump", "end"}
 _LONG = 1000  # rows
 # In nanoseconds. A series that takes less holds the GIL for most of it, so threads cannot help.
 _MOSTLY_PYTHON = 4e4
@@ -23,7 +22,11 @@ def one_series(job: Job, index: int) -> Job:
     """The job of one of the series."""
     u, t = _own_controls(job), _own_times(job)
     return job._replace(
-        z=job.z[index], u=job.u if u is None else u[index], t=job.t if t is None else t[index]
+        z=job.z[index],
+        u=job.u if u is None else u[index],
+        t=job.t if t is None else t[index],
+        start=job.starts.of(index) if job.starts else job.start,
+        starts=None,
     )
 
 
@@ -38,11 +41,15 @@ def run_one(
         raise ValueError(f"series {index}, {error}") from None
 
 
-def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | None) -> Array:
-    """Fill `arrays`, whose first axis is the series, and return each series' log-likelihood.
+def run_pass(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | None) -> Any:
+    """Filter or smooth into `arrays`, and return the log-likelihood of each series."""
+    if job.z.ndim == 2:
+        return (Backward if smooth else Forward)(job, arrays).finish()
+    return _run_many(job, smooth, arrays, threads)
 
-    Which way a series goes never depends on the threads, so neither does its result.
-    """
+
+def _run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | None) -> Array:
+    """Which way a series goes never depends on the threads, so neither does its result."""
     series, rows, m = job.z.shape
     n = len(job.model.F)
     log_likelihoods = np.empty(series)
@@ -50,7 +57,7 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
     batches: dict[int, SeriesBatch] = {}
 
     def alone(one: Job, own: dict[str, Array]) -> float:
-        return (Smoother if smooth else Forward)(one, own).finish()
+        return (Backward if smooth else Forward)(one, own).finish()
 
     def singly(thread: int, first: int, last: int) -> Iterator[None]:
         for index in range(first, last):
@@ -59,8 +66,9 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
 
     def in_lanes(thread: int, first_pack: int, last_pack: int) -> Iterator[None]:
         if thread not in batches:
+            starts = job.starts.plain if job.starts else None
             batches[thread] = SeriesBatch(
-                one_series(job, 0), job.z, _own_controls(job), arrays, smooth
+                one_series(job, 0), job.z, _own_controls(job), starts, arrays, smooth
             )
         first, last = first_pack * width, min(last_pack * width, series)
         stretch = rows if last - first > width else 1 + int(LONGEST_PIECE / (row_cost * width))
@@ -87,14 +95,16 @@ def run_many(job: Job, smooth: bool, arrays: dict[str, Array], threads: int | No
 
 def _suits_lanes(job: Job, smooth: bool, arrays: dict[str, Array], width: int) -> bool:
     series, rows, m = job.z.shape
-    if not (width and rows and series > 1 and arrays.keys() <= {"x", "P"}):
+    if not (width and rows and series > 1 and arrays.keys() <= _IN_LANES):
         return False
-    if not (job.gate is None and job.noise is None and _own_times(job) is None):
+    if job.noise is not None or _own_times(job) is not None or (job.starts and job.starts.factored):
+        return False
+    if job.gate is not None and job.H is not None:  # it must see each row to tell the sensors apart
         return False
     if 2 * series <= width and rows > _LONG:  # most lanes would idle, while threads could help
         return False
-    room = max(_SMALL_TAPE, sum(array.size for array in arrays.values()) // 4)
-    return not smooth or width * rows * tape_size(len(job.model.F), m) <= room
+    room = max(_SMALL_HISTORY, sum(array.size for array in arrays.values()) // 4)
+    return not smooth or width * rows * lane_row_size(len(job.model.F), m) <= room
 
 
 def _own_controls(job: Job) -> Any:
@@ -109,4 +119,5 @@ def _own_controls(job: Job) -> Any:
 
 def _own_times(job: Job) -> Any:
     """t as (series, rows) if each series has its own, or else None."""
-    return job.t if job.t is not None and job.t.shape == job.z.shape[:2] else None
+    shape = len(job.z), job.z.shape[1] + (job.starts is not None)
+    return job.t if job.t is not None and job.t.shape == shape else None

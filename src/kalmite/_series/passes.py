@@ -7,10 +7,9 @@ import numpy as np
 
 from kalmite._labels.times import as_ticks
 from kalmite._model import Model
-from kalmite._series.forward import Forward
-from kalmite._series.job import Job, Start, by_row, readings_in
-from kalmite._series.many import one_series, run_many
-from kalmite._series.smoother import Smoother
+from kalmite._series.job import Job, Start, Starts, by_row, readings_in
+from kalmite._series.loops import Forward
+from kalmite._series.many import one_series, run_pass
 from kalmite._types import Array, Numbers
 
 # The axes of one row of each array that a pass can fill. The smoother changes the first four.
@@ -19,6 +18,8 @@ AXES = {
     "x_prior": "n", "P_prior": "nn", "K": "nm", "y": "m", "S": "mm", "nis": "", "rejected": "",
 }  # fmt: skip
 SMOOTHED = ("x", "P", "z_mean", "z_variance")
+_INNOVATIONS = ("y", "S", "nis")  # whoever reads one tends to read the others
+_SHORT = 200  # numbers in z. To filter so few again for a forecast costs less than to keep the end
 
 
 class Passes(NamedTuple):
@@ -37,39 +38,45 @@ class Passes(NamedTuple):
         job = self.job
         if "rejected" in names and job.gate is None:
             return {"rejected": np.zeros(job.z.shape[:-1], bool)}
-        lead = job.z.shape[:-1]
+        n, m, lead = job.model._dynamics.n, job.z.shape[-1], job.z.shape[:-1]
+        smooth = self.smooth and names[0] in SMOOTHED
+        if job.gate is not None and "x" in names and not smooth:
+            names = (*names, "rejected")
+        elif names and names[0] in _INNOVATIONS and m <= n:  # then S is no larger than P
+            names = _INNOVATIONS
         arrays: dict[str, Any] = {}
         for name in names:
-            sizes = [
-                job.model._dynamics.n if axis == "n" else job.z.shape[-1] for axis in AXES[name]
-            ]
+            sizes = [n if axis == "n" else m for axis in AXES[name]]
             arrays[name] = np.empty((*lead, *sizes), bool if name == "rejected" else float)
-        smooth = self.smooth and names[0] in SMOOTHED
         if smooth and not (job.gate is None and job.noise is None):
             from kalmite._series.robust import smooth_robustly
 
-            return arrays | {"log_likelihood": smooth_robustly(job, arrays)}
-        if len(lead) == 2:
-            return arrays | {"log_likelihood": run_many(job, smooth, arrays, self.threads)}
-        return arrays | {"log_likelihood": (Smoother if smooth else Forward)(job, arrays).finish()}
+            return arrays | {"log_likelihood": smooth_robustly(job, arrays, self.threads)}
+        if job.z.size > _SHORT and "x" in names:
+            arrays["end"] = np.empty((*lead[:-1], n + 2, n))
+        return arrays | {"log_likelihood": run_pass(job, smooth, arrays, self.threads)}
 
-    def ahead(self, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Passes | Stack":
-        """The passes over `steps` rows with no readings, after the last of these."""
-        job = self.job
-        jobs = [job] if job.z.ndim == 2 else [one_series(job, k) for k in range(len(job.z))]
-        futures = []
-        for index, past in enumerate(jobs):
-            forward = Forward(past, {})
-            forward.finish()
-            own = _times_of(times, index)
-            futures.append(future(job.model, forward.state(), steps, own, unit, rows, job.noise))
-        return futures[0] if job.z.ndim == 2 else Stack(futures)
+    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Passes":
+        """The passes over `steps` rows with no measurements, after the last of these."""
+        job, n = self.job, self.job.model._dynamics.n
+        if job.z.ndim == 2:
+            plain = end is not None and not np.isnan(end[0, 0])
+            start = Starts(end[None], {}).of(0) if plain else _end_of(job)
+            return future(job.model, start, steps, times, unit, rows, job.noise)
+        if end is None:
+            end = np.empty((len(job.z), n + 2, n))
+            run_pass(job, False, {"end": end}, self.threads)
+        factored = np.flatnonzero(np.isnan(end[:, 0, 0])).tolist()
+        starts = Starts(end, {index: _end_of(one_series(job, index)) for index in factored})
+        one = future(job.model, None, steps, times, unit, rows, job.noise).job
+        z = np.full((len(end), *one.z.shape), np.nan)
+        return Passes(one._replace(z=z, starts=starts), False, self.threads)
 
 
 class Stack(NamedTuple):
-    """Forecasts of many series, each from its own start."""
+    """Many series that each have passes of their own."""
 
-    parts: list[Passes]
+    parts: list[Any]
 
     @property
     def z(self) -> Array:
@@ -77,14 +84,20 @@ class Stack(NamedTuple):
 
     def compute(self, names: Sequence[str]) -> dict[str, Any]:
         found = [part.compute(names) for part in self.parts]
-        return {name: np.array([one[name] for one in found]) for name in found[0]}
+        return {name: np.array([one[name] for one in found]) for name in (*names, "log_likelihood")}
 
-    def ahead(self, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Stack":
+    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Stack":
         futures: list[Any] = [
-            part.ahead(steps, _times_of(times, index), unit, **rows)
+            part.ahead(None, steps, _times_of(times, index), unit, **rows)
             for index, part in enumerate(self.parts)
         ]
         return Stack(futures)
+
+
+def _end_of(job: Job) -> Start:
+    forward = Forward(job, {})
+    forward.finish()
+    return forward.state()
 
 
 def _times_of(times: Any, series: int) -> Any:
@@ -93,7 +106,7 @@ def _times_of(times: Any, series: int) -> Any:
 
 def future(
     model: Model,
-    start: Start,
+    start: Start | None,
     steps: int,
     times: Any,
     unit: str | None,

@@ -27,8 +27,11 @@ class Source(Protocol):
     def compute(self, names: Sequence[str]) -> dict[str, Any]:
         """At least the named arrays, each with its axis of m, and the "log_likelihood"."""
 
-    def ahead(self, steps: int, times: Any, unit: str | None, **rows: Numbers) -> Source:
-        """The pass over rows with no readings. `times`, if any, begin with the last row's."""
+    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> Source:
+        """The pass over rows with no measurements. `times`, if any, begin with the last row's.
+
+        `end` is what `compute` gave under that name, or None.
+        """
 
 
 class Result:
@@ -146,7 +149,9 @@ class Result:
         labels = self._labels.ahead(steps, t, unit, given)
         rows, inherited = by_row(**given), self._carried or {}
         arguments = with_carried(rows, inherited)
-        source = self._source.ahead(steps, labels.times, labels.unit, **arguments)
+        source = self._source.ahead(
+            self._known.get("end"), steps, labels.times, labels.unit, **arguments
+        )
         labels = labels.for_readings(source.z.shape[-1], self._source.z.shape[-1])
         return Result(source, labels, True, carried(inherited, rows, steps))
 

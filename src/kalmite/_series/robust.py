@@ -3,39 +3,58 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 import numpy as np
 
-from kalmite._series.episodes import Verdicts, in_hindsight
-from kalmite._series.forward import Forward
+from kalmite._series.episodes import Verdicts, in_hindsight, needs_hindsight
 from kalmite._series.job import Job
-from kalmite._series.many import run_one
-from kalmite._series.pseudo_measurements import reweigh
-from kalmite._series.smoother import Smoother
+from kalmite._series.loops import Backward, Forward, reweigh
+from kalmite._series.many import one_series, run_one, run_pass
 from kalmite._types import Array
 
 _PASSES = 500
 _UNDAMPED = 10  # most series settle in these, and sooner than with damping
 
 
-def smooth_robustly(job: Job, arrays: dict[str, Array]) -> float | Array:
+def smooth_robustly(job: Job, arrays: dict[str, Array], threads: int | None) -> Any:
     """Smooth into `arrays`, and return the filter's log-likelihood of each series."""
-    smooth = _gated if job.noise is None else _heavy_tailed
+    if job.noise is None:
+        return _gated(job, arrays, threads)
     if job.z.ndim == 2:
-        return smooth(job, arrays)
-    return np.array([run_one(smooth, job, arrays, index) for index in range(len(job.z))])
+        return _heavy_tailed(job, arrays)
+    return np.array([run_one(_heavy_tailed, job, arrays, index) for index in range(len(job.z))])
 
 
-def _gated(job: Job, arrays: dict[str, Array]) -> float:
-    rows, n = len(job.z), len(job.model.F)
-    verdicts = Verdicts(np.empty(rows, bool), np.zeros(rows), np.zeros((rows, n)))
-    log_likelihood = Forward(job, verdicts._asdict()).finish()
+def _gated(job: Job, arrays: dict[str, Array], threads: int | None) -> Any:
+    lead, n = job.z.shape[:-1], len(job.model.F)
+    verdicts = Verdicts(np.empty(lead, bool), np.zeros(lead), np.zeros((*lead, n)))
+    log_likelihood = run_pass(job, False, verdicts._asdict(), threads)
+    if job.z.ndim == 2:
+        Backward(_in_hindsight(job, verdicts), arrays).finish()
+        return log_likelihood
+
+    # Series with no jump differ only in their gaps, so they are smoothed together.
+    z, jumping = np.where(verdicts.rejected[..., None], np.nan, job.z), {}
+    for index in np.flatnonzero(needs_hindsight(verdicts, job.gate)).tolist():
+        own = Verdicts._make(verdict[index] for verdict in verdicts)
+        amended = _in_hindsight(one_series(job, index), own)
+        if own.jump.any():
+            jumping[index] = amended
+        else:
+            z[index] = amended.z
+    run_pass(job._replace(z=z, gate=None), True, arrays, threads)
+    for index, amended in jumping.items():
+        Backward(amended, {name: array[index] for name, array in arrays.items()}).finish()
+    return log_likelihood
+
+
+def _in_hindsight(job: Job, verdicts: Verdicts) -> Job:
     plain = job._replace(gate=None)
     if verdicts.jump.any():
-        plain = plain._replace(Q=np.empty((rows, n, n)))
+        plain = plain._replace(Q=np.empty((len(job.z), *job.model.F.shape)))
         Forward(job, {"Q": plain.Q}).finish()
-    Smoother(in_hindsight(plain, verdicts, job.gate), arrays).finish()
-    return log_likelihood
+    return in_hindsight(plain, verdicts, job.gate)
 
 
 def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
@@ -60,7 +79,7 @@ def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
     for count in range(_PASSES):
         if count < _UNDAMPED:
             steps[:] = 0
-        Smoother(plain, {"z_mean": mean, "z_spread": spread}).finish()
+        Backward(plain, {"z_mean": mean, "z_spread": spread}).finish()
         change = reweigh(job.noise.dof, job.z, scales, mean, spread, plain.z, R, steps)
         if change < 0.01:
             break
@@ -71,7 +90,7 @@ def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
             RuntimeWarning,
             stacklevel=2,
         )
-    Smoother(plain, arrays | {"z_spread": spread}).finish()
+    Backward(plain, arrays | {"z_spread": spread}).finish()
     if "z_variance" in arrays:
         np.add(spread, scales, out=arrays["z_variance"])
     for name, end in ends.items():

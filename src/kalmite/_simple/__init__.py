@@ -9,15 +9,3 @@ steady.pyx       `SteadyStateFilter`
 start.py         which states its first readings set, and by what gain
 plan.pyx         its model and gain, first readings and errors
 """
-
-from kalmite._simple.scalar import ExponentialFilter, ScalarKalmanFilter
-from kalmite._simple.steady import SteadyStateFilter
-from kalmite._simple.trackers import AlphaBetaFilter, AlphaBetaGammaFilter
-
-__all__ = [
-    "AlphaBetaFilter",
-    "AlphaBetaGammaFilter",
-    "ExponentialFilter",
-    "ScalarKalmanFilter",
-    "SteadyStateFilter",
-]

@@ -10,7 +10,7 @@ import numpy as np
 from kalmite._blocks import Block, block_model, find_blocks
 from kalmite._model import Model, require_model
 from kalmite._online.linear import KalmanFilter
-from kalmite._simple import (
+from kalmite._simple.forms import (
     AlphaBetaFilter,
     AlphaBetaGammaFilter,
     ExponentialFilter,
