@@ -20,7 +20,7 @@ CASES = [("CV", 2, 1), ("CV", 4, 2), ("dense", 4, 2), ("CA", 6, 2), ("CV", 8, 4)
 
 
 def fleet(model, series, steps):
-    """Readings of shape (series, steps, m). Their values do not affect anyone's speed."""
+    """Measurements of shape (series, steps, m). Their values do not affect anyone's speed."""
     rng = np.random.default_rng(series)
     z = rng.normal(size=(series, steps, len(model.H)))
     z[rng.random((series, steps)) < 0.05] = np.nan
@@ -84,7 +84,7 @@ def numba_loop():
 
     @numba.njit(fastmath={"contract", "reassoc"}, error_model="numpy")
     def step(x, P, z, F, Q, H, r):
-        """Explicit loops, with one reading at a time and the short form of the update."""
+        """Explicit loops, with one component at a time and the short form of the update."""
         n, m = F.shape[0], H.shape[0]
         moved, FP, Ph = np.empty(n), np.empty((n, n)), np.empty(n)
         for t in range(len(x)):
@@ -206,7 +206,7 @@ def jax_pass(model, smooth):
     F, Q, H, r = model.F, model.Q, model.H, model.R.diagonal()
 
     def forward(belief, z):
-        """One reading at a time, which JAX runs several times faster than a solve."""
+        """One component at a time, which JAX runs several times faster than a solve."""
         x, P = F @ belief[0], F @ belief[1] @ F.T + Q
         for a in range(len(H)):
             Ph, read = P @ H[a], ~jnp.isnan(z[a])

@@ -18,7 +18,7 @@ for column, name in enumerate(heads[1:-1], 1):
     times = [np.nan if row[column] == "-" else float(row[column].replace(",", "")) for row in rows]
     axes.plot(times, "o-", label=name, lw=2.5 if name == "kalmite" else 1.2, ms=4)
 axes.set_xticks(range(len(rows)), [row[0] for row in rows], rotation=40, ha="right")
-axes.set(yscale="log", ylabel="ns a step (lower is better)", xlabel="model, states and readings")
+axes.set(yscale="log", ylabel="ns a step (lower is better)", xlabel="model, states and components")
 axes.spines[["top", "right"]].set_visible(False)
 axes.grid(axis="y", color="0.9")
 axes.legend(frameon=False, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))

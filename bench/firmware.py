@@ -39,16 +39,16 @@ def measure(name, model):
     else:
         source = programs.header(model) if name == "kalmite.h" else programs.export(model)
     chip, costs = Chip(source, "m4f", flags, language), []
-    readings = harness.readings(model, 12, missing=0)
-    for row, z in enumerate(readings):
-        costs.append(chip.cost(z) if row in (0, len(readings) - 1) else chip.step(z))
+    measurements = harness.readings(model, 12, missing=0)
+    for row, z in enumerate(measurements):
+        costs.append(chip.cost(z) if row in (0, len(measurements) - 1) else chip.step(z))
         x = want.step(z)
     np.testing.assert_allclose(chip.state(len(x)), x, atol=1e-4 * np.abs(x).max())
     return costs[-1], costs[0], chip.flash
 
 
 def factored(name, model):
-    """The cost of a step that is already on factors, where exact sensors keep it."""
+    """The cost of a step that is already in factored form, where exact sensors keep it."""
     model = model.replace(R=0)
     source = programs.header(model) if name == "kalmite.h" else programs.export(model)
     chip, want = Chip(source, "m4f", ["-O2", f"-I{km.get_include()}"]), km.KalmanFilter(model)
@@ -78,7 +78,7 @@ def main():
         name: [measure(name, harness.model(*job)) for job in JOBS]
         for name in (EIGEN, "kalmite.h", "export_c", "steady=True")
     }
-    careful = {name: results[name] for name in ("kalmite.h", "export_c")}
+    with_ud = {name: results[name] for name in ("kalmite.h", "export_c")}
 
     def show(title, measured, pick, recorded=None):
         rows = (recorded or {}) | {k: [pick(*each) for each in v] for k, v in measured.items()}
@@ -87,12 +87,12 @@ def main():
     show("Instructions in a step", results, lambda step, *_: step.instructions, RECORDED)
     show("Flash, bytes", results, lambda _, __, flash: flash, RECORDED_FLASH)
     show("Stack in a step, bytes", results, lambda step, *_: step.stack)
-    exact = {name: [[factored(name, harness.model(*job))] for job in JOBS] for name in careful}
-    title = "on the careful path, already factored (R = 0)"
+    exact = {name: [[factored(name, harness.model(*job))] for job in JOBS] for name in with_ud}
+    title = "in a UD step, already in factored form (R = 0)"
     show(f"Instructions {title}", exact, lambda step: step.instructions)
-    title = "on the careful path at worst, with P to factor"
-    show(f"Instructions {title}", careful, lambda _, first, __: first.instructions)
-    show(f"Stack {title}, bytes", careful, lambda _, first, __: first.stack)
+    title = "in a UD step at worst, with P to factor"
+    show(f"Instructions {title}", with_ud, lambda _, first, __: first.instructions)
+    show(f"Stack {title}, bytes", with_ud, lambda _, first, __: first.stack)
     rows = ([form, *map(str, simple_form(form, given))] for form, given in SIMPLE_FORMS.items())
     harness.table("The simple forms", ["", "Instructions", "Flash, bytes"], rows)
 

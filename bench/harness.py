@@ -1,4 +1,4 @@
-"""What every benchmark shares: the models, the readings, the clock and the table."""
+"""What every benchmark shares: the models, the measurements, the clock and the table."""
 
 import os
 
@@ -30,7 +30,7 @@ def model(kind, n, m):
 
 
 def readings(model, steps, missing=0.05, seed=0):
-    """Simulated readings, with a share of whole rows missing: every peer can skip those."""
+    """Simulated measurements, with a share of whole rows missing: every peer can skip those."""
     z = model.simulate(steps, seed)[1]
     z[np.random.default_rng(seed + 1).random(steps) < missing] = np.nan
     return z

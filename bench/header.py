@@ -2,7 +2,7 @@
 
     python bench/header.py [compiler flags, by default -O2]
 
-Eigen gets the short form of the update and makes no checks. 5% of the readings are missing.
+Eigen gets the short form of the update and makes no checks. 5% of the measurements are missing.
 """
 
 import ctypes

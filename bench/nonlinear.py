@@ -26,7 +26,7 @@ def radar_jacobian(x):
 
 
 def radar_problem(seed=0):
-    """A model and its readings. The bearing stays clear of pi, so no peer has to wrap it."""
+    """A model and its measurements. The bearing stays clear of pi, so no peer has to wrap it."""
     motion = km.Model.constant_velocity(q=0.1, r=0, axes=2, x0=[900, 400, 8, 3], P0=25.0)
     model = km.NonlinearModel(
         motion.F, radar, motion.Q, [25.0, 1e-4], motion.x0, motion.P0, H=radar_jacobian

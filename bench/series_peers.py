@@ -1,4 +1,4 @@
-"""Other ways to filter a series. Each takes a model and readings, and returns a job for x and P."""
+"""Other ways to filter a series. Each takes a model and z, and returns a job for x and P."""
 
 import functools
 import os
@@ -45,7 +45,7 @@ def statsmodels_smooth(model, z):
 
 
 @jax.jit
-def _scan(F, H, Q, R, x0, P0, readings):
+def _scan(F, H, Q, R, x0, P0, measurements):
     def step(belief, z):
         x, P = F @ belief[0], F @ belief[1] @ F.T + Q
         read = ~jnp.isnan(z[0])
@@ -55,7 +55,7 @@ def _scan(F, H, Q, R, x0, P0, readings):
         belief = x + K @ jnp.where(read, z - H @ x, 0.0), (P + P.T) / 2
         return belief, belief
 
-    return jax.lax.scan(step, (x0, P0), readings)[1]
+    return jax.lax.scan(step, (x0, P0), measurements)[1]
 
 
 def jax_filter(model, z):
@@ -65,7 +65,7 @@ def jax_filter(model, z):
 
 @functools.cache
 def _numba_loop(n, m):
-    """Fixed sizes, one reading at a time, the short form, one triangle, and no checks."""
+    """Fixed sizes, one component at a time, the short form, one triangle, and no checks."""
 
     @numba.njit(fastmath={"contract", "reassoc", "arcp"}, error_model="numpy")
     def loop(F, H, Q, r, x0, P0, z, xs, Ps):

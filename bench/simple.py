@@ -213,7 +213,7 @@ def runs():
         for rows in (100, 1000, 30_000, 1_000_000):
             for missing in (0, 0.05):
                 z = harness.readings(harness.model("RW", 1, 1), rows, missing)[:, 0].copy()
-                z[0] = 0.0  # pandas starts from the first reading
+                z[0] = 0.0  # pandas starts from the first measurement
                 jobs = {"kalmite": partial(ours().run, z), "Numba": partial(loop, z, *arguments)}
                 if gains and not missing:
                     jobs["lfilter"] = partial(scipy.signal.lfilter, *transfer(*gains), z)

@@ -134,7 +134,7 @@ def ways_in(model, z):
         loop = "z, dt in zip(inputs, steps)" if name == "dt=" else "z in inputs"
         exec(f"def job():\n kf = km.KalmanFilter(model)\n for {loop}: {statement}", scope)
         jobs[name] = scope["job"] if inputs else None
-    return jobs | {"careful path (R = 0)": ours(model.replace(R=0.0), z)}
+    return jobs | {"UD step (R = 0)": ours(model.replace(R=0.0), z)}
 
 
 def other_ways():

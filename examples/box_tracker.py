@@ -12,7 +12,7 @@ CONFIRM_AFTER, DROP_AFTER = 3, 6  # detections, and frames without one
 
 # A box is its centre, width and height. Near objects are larger, and so is all their noise, so
 # these standard deviations are in box heights.
-READING = np.full(4, 0.04)
+MEASUREMENT = np.full(4, 0.04)
 MOTION = np.repeat([0.005, 0.003], 4)
 BIRTH = np.repeat([0.04, 0.1], 4)
 
@@ -31,7 +31,7 @@ def detect(rng):
         boxes[:, :2] += (here * speed)[:, None] * np.c_[np.cos(heading), np.sin(heading)]
         in_view = (np.abs(boxes[:, :2] - [640, 360]) < [640, 360]).all(axis=1)
         seen = np.flatnonzero(here & in_view & (rng.random(OBJECTS) < 0.9))
-        true = boxes[seen] + rng.normal(size=(len(seen), 4)) * READING * heights[seen, None]
+        true = boxes[seen] + rng.normal(size=(len(seen), 4)) * MEASUREMENT * heights[seen, None]
         false = rng.uniform([0, 0, 15, 40], [1280, 720, 45, 110], (rng.poisson(1), 4))
         yield np.vstack([true, false]), np.r_[seen, np.full(len(false), -1)]
 
@@ -46,7 +46,7 @@ class Tracker:
         """Take one frame. Return the confirmed tracks that it saw: ids, boxes and detections."""
         bank = self.bank
         heights = bank.x[:, 3:4]
-        R = (heights * READING) ** 2
+        R = (heights * MEASUREMENT) ** 2
         bank.predict(Q=(heights * MOTION) ** 2)
 
         distances = bank.distance(boxes, R=R)

@@ -15,7 +15,7 @@ MODEL = km.Model.constant_velocity(q=0.05, r=25.0, axes=2)
 
 
 def drive(vehicles):
-    """Each vehicle's true positions, then its fixes, with a tunnel. It stands for reading files."""
+    """Each vehicle's true positions, then its fixes, with a tunnel. It stands in for files."""
     logs = np.empty((len(vehicles), ROWS, 4))
     for log, vehicle in zip(logs, vehicles, strict=True):
         x, z = MODEL.simulate(ROWS, seed=vehicle)
@@ -30,7 +30,7 @@ def smooth_chunk(z, model):
 
 
 def smooth_fleet(model, z):
-    """The smoothed states, (series, rows, n), of a Dask array of readings, (series, rows, m)."""
+    """The smoothed states, (series, rows, n), of measurements in Dask, (series, rows, m)."""
     z = z.rechunk({1: -1, 2: -1})  # a chunk must hold whole series
     chunks = (*z.chunks[:2], len(model.F))
     return z.map_blocks(smooth_chunk, model, chunks=chunks, meta=np.empty((0, 0, 0)))

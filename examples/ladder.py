@@ -10,7 +10,7 @@ SPEED = 0.5
 
 
 def drive(steps, wobble):
-    """The true positions, and readings of them with variance 1."""
+    """The true positions, and measurements of them with variance 1."""
     truth = np.cumsum(SPEED + wobble * rng.normal(size=steps))
     return truth, truth + rng.normal(size=steps)
 
@@ -23,17 +23,17 @@ def exponential(kf, z, u=0.0):
 
 
 def pass_through():
-    """Believe every reading, noise and all."""
-    truth, readings = drive(40, wobble=0)
+    """Believe every measurement, noise and all."""
+    truth, measurements = drive(40, wobble=0)
     kf = km.ExponentialFilter(gain=1, x0=0)
-    return truth, readings, [exponential(kf, z) for z in readings]
+    return truth, measurements, [exponential(kf, z) for z in measurements]
 
 
 def dead_reckoning(wobble=0.0):
-    """Ignore the readings: position += speed. Perfect, while the speed is."""
-    truth, readings = drive(40, wobble)
+    """Ignore the measurements: position += speed. Perfect, while the speed is."""
+    truth, measurements = drive(40, wobble)
     kf = km.ExponentialFilter(gain=0, x0=0)
-    return truth, readings, [exponential(kf, z, SPEED) for z in readings]
+    return truth, measurements, [exponential(kf, z, SPEED) for z in measurements]
 
 
 def noisy_dead_reckoning():
@@ -42,27 +42,27 @@ def noisy_dead_reckoning():
 
 
 def alpha_beta():
-    """Learn the speed from the readings. Gains this small are slow to learn, and very smooth."""
-    truth, readings = drive(1200, wobble=0)
+    """Learn the speed from the measurements. Gains this small learn slowly, and are very smooth."""
+    truth, measurements = drive(1200, wobble=0)
     kf = km.AlphaBetaFilter(alpha=0.01, beta=0.0001, x0=0)
     rows = []
-    for z in readings:
+    for z in measurements:
         prediction = kf.x + kf.v * kf.dt
         estimate = kf.step(z)
         rows.append((prediction, kf.y, kf.alpha, estimate))
-    return truth, readings, rows
+    return truth, measurements, rows
 
 
 def scalar_kalman():
     """Parked at 2, but believed to be at 0. The gain starts high, and falls as doubt does."""
     truth = np.full(40, 2.0)
-    readings = truth + rng.normal(size=40)
+    measurements = truth + rng.normal(size=40)
     kf = km.ScalarKalmanFilter(q=0, r=1, x0=0, P0=10)
     rows = []
-    for z in readings:
+    for z in measurements:
         estimate = kf.step(z)
         rows.append((kf.x_prior, kf.y, kf.K, estimate))
-    return truth, readings, rows
+    return truth, measurements, rows
 
 
 def main():
@@ -76,18 +76,18 @@ def main():
     figure, axes = plt.subplots(len(ladder), 3, figsize=(12, 12), layout="constrained")
     print("Each filter is: estimate = prediction + gain * innovation")
     for (name, rung), (position, error, gain) in zip(ladder.items(), axes, strict=True):
-        truth, readings, rows = rung()
+        truth, measurements, rows = rung()
         predictions, innovations, gains, estimates = np.transpose(rows)
 
         print(f"\n{name}. {rung.__doc__}")
-        print("  step     truth   reading  prediction  innovation   gain  estimate")
+        print("  step     truth  measurement  prediction  innovation   gain  estimate")
         for k in (0, 1, 2, len(rows) - 1):
             print(
-                f"{k + 1:6} {truth[k]:9.2f} {readings[k]:9.2f} {predictions[k]:11.2f} "
+                f"{k + 1:6} {truth[k]:9.2f} {measurements[k]:12.2f} {predictions[k]:11.2f} "
                 f"{innovations[k]:11.2f} {gains[k]:6.3f} {estimates[k]:9.2f}"
             )
 
-        position.plot(readings, ".", color="0.7", label="reading")
+        position.plot(measurements, ".", color="0.7", label="measurement")
         position.plot(truth, "k", linewidth=1, label="truth")
         position.plot(predictions, "C1:", label="prediction")
         position.plot(estimates, "C0", label="estimate")

@@ -12,7 +12,7 @@ KALMITE_DEFINE(level, double, 1, 1)
 
 static const level_model model = {.F = {{1}}, .H = {{1}}, .Q = {{1469.1}}, .R = {{15099}}};
 
-/* Whether a line is a whole "year,flow". An empty flow is NaN, which marks a missing reading. */
+/* Whether a line is a whole "year,flow". An empty flow is NaN, a missing measurement. */
 static int parse(const char *line, int *year, double *flow)
 {
     int comma = 0, end = 0;
@@ -36,7 +36,7 @@ int main(int argc, char **argv)
     char line[256];
     int number = 1, year, last = 0;
     double flow;
-    level_filter kf = {.x = {0}, .P = {{1e30}}}; /* nothing is known before the first reading */
+    level_filter kf = {.x = {0}, .P = {{1e30}}}; /* nothing is known before the first measurement */
     if (!file) {
         perror(path);
         return 1;

@@ -28,7 +28,7 @@ MODEL = km.NonlinearModel(
 
 
 def simulate(steps=60, seed=0):
-    """The true states and the radar's readings."""
+    """The true states and the radar's measurements."""
     rng = np.random.default_rng(seed)
     x = MOTION.simulate(steps, rng)[0]
     return x, radar(x.T).T + rng.normal(size=(steps, 2)) * [RANGE_STD, BEARING_STD]
@@ -40,9 +40,9 @@ def main():
     x, z = simulate()
     ekf, ukf = km.ExtendedKalmanFilter(MODEL), km.UnscentedKalmanFilter(MODEL)
     tracks = {
-        "readings": z[:, :1] * np.column_stack([np.cos(z[:, 1]), np.sin(z[:, 1])]),
-        "extended": np.array([ekf.step(reading) for reading in z]),
-        "unscented": np.array([ukf.step(reading) for reading in z]),
+        "measurements": z[:, :1] * np.column_stack([np.cos(z[:, 1]), np.sin(z[:, 1])]),
+        "extended": np.array([ekf.step(row) for row in z]),
+        "unscented": np.array([ukf.step(row) for row in z]),
         "smoothed": km.smooth(MODEL, z).x,
     }
 
@@ -50,7 +50,7 @@ def main():
     chart.plot(x[:, 0], x[:, 1], color="0.8", linewidth=5, label="truth")
     for (name, track), style in zip(tracks.items(), ["k.", "C0-", "C1--", "C2-"], strict=True):
         error = np.hypot(*(track[:, :2] - x[:, :2]).T)
-        print(f"{name:>9}: RMS position error {np.sqrt(np.mean(error**2)):5.1f} m")
+        print(f"{name:>12}: RMS position error {np.sqrt(np.mean(error**2)):5.1f} m")
         chart.plot(track[:, 0], track[:, 1], style, markersize=3, label=name)
         errors.plot(2.0 * np.arange(1, len(z) + 1), error, style, markersize=3)
     chart.plot(0, 0, "k^", label="radar")

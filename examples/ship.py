@@ -1,8 +1,8 @@
 """A ship sails along a coast, and flashes a lamp in random directions.
 
-Only where each flash hits the shore is known, so the readings are Cauchy distributed: their centre
-is the ship's position along the coast, and their scale is its distance out. They have no mean, and
-a plain Kalman filter is thrown off by them. Bayes on a grid is right but slow.
+Only where each flash hits the shore is known, so the measurements are Cauchy distributed: their
+centre is the ship's position along the coast, and their scale is its distance out. They have no
+mean, and a plain Kalman filter is thrown off by them. Bayes on a grid is right but slow.
 """
 
 import time

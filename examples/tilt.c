@@ -2,7 +2,7 @@
 
    The gyro is smooth, but its bias makes the angle drift. The accelerometer's angle never drifts,
    but it is noisy. The state is (angle, gyro bias), the gyro is the control, and the accelerometer
-   is the reading. `tilt_sample` is the firmware; the rest stands in for the sensors.
+   gives the measurement. `tilt_sample` is the firmware; the rest stands in for the sensors.
 
        cc -Iinclude examples/tilt.c -lm -o tilt && ./tilt */
 #include <kalmite.h>
@@ -14,7 +14,7 @@ KALMITE_DEFINE_CONTROLLED(tilt, float, 2, 1, 1)
 
 static const float angle_noise = 1e-5f; /* rad^2 / s, from the gyro's white noise */
 static const float bias_noise = 1e-8f;  /* (rad/s)^2 / s, how fast its bias wanders */
-static const float reading_noise = 9e-4f; /* rad^2 */
+static const float measurement_noise = 9e-4f; /* rad^2 */
 
 /* Take in one sample: the rate in rad/s, two axes of acceleration, and the seconds since the last. */
 static kalmite_status tilt_sample(tilt_filter *kf, float rate, float ay, float az, float dt)
@@ -23,7 +23,7 @@ static kalmite_status tilt_sample(tilt_filter *kf, float rate, float ay, float a
         .F = {{1, -dt}, {0, 1}},
         .H = {{1, 0}},
         .Q = {{angle_noise * dt, 0}, {0, bias_noise * dt}},
-        .R = {{reading_noise}},
+        .R = {{measurement_noise}},
         .B = {{dt}, {0}},
     };
     /* Away from 1 g the board is being shaken, and gravity's direction is unknown. */

@@ -49,7 +49,7 @@ class Model:
     H : (m, n)
         What the sensors read. A vector is one sensor.
     Q, R : scalar, diagonal or matrix
-        Variances of the motion in one step, and of a reading. Zero and singular are valid.
+        Variances of the motion in one step, and of a measurement. Zero and singular are valid.
     B : (n, k), optional
         How a control ``u`` moves the state.
     x0 : (n,), optional
@@ -183,7 +183,7 @@ class Model:
         return model
 
     def simulate(self, steps: int, seed: Any = None, *, u: Numbers = None) -> tuple[Array, Array]:
-        """Draw the true states, ``(steps, n)``, and the readings, ``(steps, m)``.
+        """Draw the true states, ``(steps, n)``, and the measurements, ``(steps, m)``.
 
         The start is drawn from x0 and P0; states that P0 leaves unknown start at x0. `u` is one
         control for each step, and zero if left out. `seed` goes to `numpy.random.default_rng`.

@@ -22,7 +22,7 @@ _OVERFLOW = "overflow: the steady state lies past the range of float64"
 
 
 class SteadyState(NamedTuple):
-    """What a filter settles to, when no reading is missing.
+    """What a filter settles to, when no component is missing.
 
     Attributes
     ----------
@@ -53,14 +53,14 @@ def steady_state(model: Model) -> SteadyState:
     K, P, P_prior, radius = np.zeros((n, m)), np.zeros((n, n)), np.zeros((n, n)), 0.0
     solved = {}  # the axes of a tracker are often alike
     with np.errstate(all="ignore"):
-        for states, readings in find_blocks(model, start=False):
-            rows, columns = states[:, None], readings[:, None]
+        for states, components in find_blocks(model, start=False):
+            rows, columns = states[:, None], components[:, None]
             F, Q = model.F[rows, states], model.Q[rows, states]
-            H, R = model.H[columns, states], model.R[columns, readings]
+            H, R = model.H[columns, states], model.R[columns, components]
             key = F.tobytes(), H.tobytes(), Q.tobytes(), R.tobytes()
             if key not in solved:
                 solved[key] = _solve(F, H, Q, R, states)
-            K[rows, readings], P[rows, states], P_prior[rows, states], slowest = solved[key]
+            K[rows, components], P[rows, states], P_prior[rows, states], slowest = solved[key]
             radius = max(radius, slowest)
         S = _symmetric(model.H @ P_prior @ model.H.T + model.R)
     for matrix in (K, P, P_prior, S):
@@ -88,7 +88,7 @@ def _solve(
 
 
 def natural_units(F: Array, H: Array, Q: Array, R: Array) -> tuple[Array, Array]:
-    """Powers of two for each state and reading, in which the model's entries are nearest to 1."""
+    """Powers of two for each state and component, in which the model's entries are nearest to 1."""
     n, size = len(F), len(F) + len(H)
     entries = np.zeros((size + 1, size + 1))  # the last column is the noise, whose unit is 1
     entries[:n, :n], entries[n:size, :n] = F, H
@@ -112,8 +112,8 @@ def _stable_gain(F: Array, H: Array, Q: Array, R: Array, states: Indices) -> tup
             if _margin(F, H, K) > _FADED:
                 return K, P
     raise NoSteadyState(
-        f"no steady state: the readings never reveal an error in {_names(states, growing)} that F "
-        "does not shrink, so the filter cannot correct it. Add a sensor that sees it"
+        f"no steady state: the measurements never reveal an error in {_names(states, growing)} "
+        "that F does not shrink, so the filter cannot correct it. Add a sensor that sees it"
     )
 
 

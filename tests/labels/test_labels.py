@@ -47,7 +47,7 @@ def drawn(*results):
     for result in results:
         axes = result.plot(ax=axes)
     matplotlib.pyplot.close("all")
-    return [line.get_xydata()[:, 0] for line in axes.lines if line.get_label() != "readings"]
+    return [line.get_xydata()[:, 0] for line in axes.lines if line.get_label() != "measurements"]
 
 
 HOURS = dates("2025-03-05", 24 * 12, "h")

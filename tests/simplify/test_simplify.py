@@ -94,7 +94,7 @@ def executed(simple, rows):
         space["z"], space["u"] = (a if a is None or len(a) > 1 else a[0] for a in (z, u))
         if row == 0:
             exec(setup, space)
-        if row or "later reading" not in after:
+        if row or "later measurement" not in after:
             exec(step, space)
         states.append(np.array(eval(letters or "x", space), ndmin=1))
     return np.array(states)

@@ -21,9 +21,9 @@ void setup()
 
 void loop()
 {
-    float reading = analogRead(A0);
-    if (trend_step(&kf, &model, &reading) == KALMITE_OK) {
-        Serial.print(reading);
+    float measurement = analogRead(A0);
+    if (trend_step(&kf, &model, &measurement) == KALMITE_OK) {
+        Serial.print(measurement);
         Serial.print(' ');
         Serial.println(kf.x[0]);
     }

@@ -36,11 +36,14 @@ def check_alignment(tables: dict[str, Table], by_row: Collection[str] | None = N
     for part in tables["z"].parts if "z" in tables else ():
         if part.columns is not None:
             _check_rows([("z", part.index), *rows[:1]])
-    readings = [
-        (name, names) for name in ("z", "R") if name in tables for names in _readings(name, tables)
+    axes = [
+        (name, names)
+        for name in ("z", "R")
+        if name in tables
+        for names in _component_axes(name, tables)
     ]
-    for name, names in readings[1:]:
-        check_order(name, names, *readings[0])
+    for name, names in axes[1:]:
+        check_order(name, names, *axes[0])
 
 
 def check_order(name: str, names: Any, other: str, wanted: Any) -> None:
@@ -107,8 +110,8 @@ def _table(value: Any) -> Table | None:
     return None
 
 
-def _readings(name: str, tables: dict[str, Table]) -> list[Any]:
-    """Each of an argument's axes that is labelled by reading."""
+def _component_axes(name: str, tables: dict[str, Table]) -> list[Any]:
+    """Each of an argument's axes that is labelled by component."""
     table = tables[name]
     found = [table.columns]
     for part in table.parts:  # a series in z, or else one row's entry

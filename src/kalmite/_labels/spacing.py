@@ -15,7 +15,7 @@ from kalmite._labels.times import from_local, to_local
 Move: TypeAlias = Callable[[Any, Any], Any]
 
 _DAY = np.timedelta64(1, "D")
-_JITTER = np.timedelta64(2, "h")  # of readings that are taken at about the same time each day
+_JITTER = np.timedelta64(2, "h")  # of measurements that are taken at about the same time each day
 _HABIT = 60  # days or weeks: a time that most of so many lack is not missing by chance
 
 
@@ -35,7 +35,7 @@ def spacing_of(times: Any, zone: datetime.tzinfo | None) -> Move:
 
     if len(slots := _slots(local, gap, "D")):
         move = _timetable(slots, _calendar(np.unique(local.astype("M8[D]"))), "D")
-        # In a tie, daily readings keep their hour when clocks change, and others their gap.
+        # In a tie, daily rows keep their hour when clocks change, and others their gap.
         if np.count_nonzero(errors(move)) - (len(slots) == 1) < misses:
             best, daily = in_zone(move, zone), move
     if gap < _DAY - _JITTER and len(slots := _slots(local, gap, "W")):
@@ -79,7 +79,7 @@ def _weekday(days: Any) -> Any:
 
 
 def _slots(local: Any, gap: Any, unit: str) -> Any:
-    """The times into a day, or a week, that most have a reading at, if most readings keep them."""
+    """The times into a day, or a week, at which most have a row, if most rows keep to them."""
     periods = local.astype(f"M8[{unit}]")
     clock, count = local - periods, len(np.unique(periods))
     if count == len(local) and clock.max() - clock.min() <= _JITTER:
@@ -90,7 +90,7 @@ def _slots(local: Any, gap: Any, unit: str) -> Any:
         return slots[:0]
     slots, period = slots[kept], np.ones(1, f"m8[{unit}]")[0]
     if count < _HABIT and not (period % gap or (np.diff(slots) % gap).any()):
-        # If the slots lack as many readings as the other times do, those lack them by chance.
+        # If the slots lack as many rows as the other times do, those lack them by chance.
         inside = np.searchsorted(slots, clock[-1], "right") - np.searchsorted(slots, clock[0])
         lacking = (count - 1) * len(slots) + inside - counts[kept].sum()
         in_all = ((count - 1) * period + clock[-1] - clock[0]) // gap + 1 - len(local)
@@ -200,7 +200,7 @@ def _weekly(days: Any) -> Iterator[tuple[float, Move]]:
         if any(mask):
             move = _by_weekdays(mask)
             explained = np.count_nonzero(move(days[:-1], 1) == days[1:])
-            # Against every day, it wins a tie if its days off have come and gone with no reading.
+            # Against every day, it wins a tie if its days off have come and gone with no row.
             off = (days[-1] - days[0]) // _DAY - np.busday_count(days[0], days[-1], mask)
             seen = off and np.is_busday(days, mask).all() and (np.diff(days) == _DAY).any()
             yield explained + 0.5 * seen, move

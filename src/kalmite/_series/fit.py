@@ -55,7 +55,7 @@ def fit(
     noise: Any = None,
     threads: int | None = None,
 ) -> Fit:
-    """Find the parameters that make the readings most likely, or warn why there are none.
+    """Find the parameters that make the measurements most likely, or warn why there are none.
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ def fit(
     threads = checked_threads(threads)
     if gate is not None:
         raise ValueError(
-            "fit cannot take a gate, since rejecting readings would raise the likelihood: "
+            "fit cannot take a gate, since rejecting measurements would raise the likelihood: "
             "fit with noise=StudentT(4), which outliers do not mislead"
         )
     if isinstance(model, Model):
@@ -100,7 +100,7 @@ def fit(
 
         def build(point: Array) -> Model:
             built = require_model(model(point.copy()))
-            # It would score fewer measurements, and so seem likelier: as when tanh rounds to 1.
+            # It would score fewer components, and so seem likelier: as when tanh rounds to 1.
             if np.count_nonzero(unknown(built)) > starts:
                 raise ValueError("P0 is infinite, but was finite at the first guess")
             return built
@@ -136,5 +136,5 @@ def _check(job: Job, parameters: int, threads: int | None) -> None:
     if parameters > MAX_PARAMETERS:
         raise ValueError(f"there are {parameters} parameters, but the limit is {MAX_PARAMETERS}")
     if np.count_nonzero(job.z == job.z) < 2:
-        raise ValueError("z must hold at least two readings to fit anything")
+        raise ValueError("z must hold at least two values that are not missing to fit anything")
     log_likelihood(job, threads)

@@ -1,4 +1,4 @@
-"""What a series' rows and readings are called, for tables, plots and forecasts."""
+"""What a series' rows and components are called, for tables, plots and forecasts."""
 
 import datetime
 from typing import Any, NamedTuple
@@ -29,8 +29,8 @@ class Labels(NamedTuple):
     """Pickles hold these fields by position, so a new one goes last and has a default."""
 
     rows: int
-    flat: bool = False  # whether the one reading came without an axis of its own
-    names: list[Any] | None = None  # of the readings
+    flat: bool = False  # whether the one component came without an axis of its own
+    names: list[Any] | None = None  # of the components
     index: Any = None  # the pandas index of z
     times: Any = None  # t, from `as_times`. A forecast's are led by that of the row before it.
     unit: str | None = None
@@ -105,7 +105,7 @@ class Labels(NamedTuple):
         return self.axis().to_pandas() if self.index is None else self.index
 
     def for_readings(self, m: int, before: int) -> "Labels":
-        """These labels, once there are m readings in a row where there were `before`."""
+        """These labels, once there are m components in a row where there were `before`."""
         return self if m == before else self._replace(flat=False, names=None)
 
     def ahead(self, steps: int, t: Any, unit: str | None, given: dict[str, Any]) -> "Labels":

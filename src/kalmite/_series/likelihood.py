@@ -36,7 +36,7 @@ class Likelihood:
     def __init__(self, job: Job, build: Callable[[Array], Model], threads: int | None) -> None:
         self.job, self.build, self.threads = job, build, threads
         starts = np.count_nonzero(unknown(job.model))
-        # How many measurements are left, at least, when they have fixed the unknown states.
+        # How many components are left, at least, when others have fixed the unknown states.
         self.scored = int(np.maximum((job.z == job.z).sum((-2, -1)) - starts, 0).sum())
         self.arguments = job[2:]
         self.error = ""  # the last
@@ -87,8 +87,8 @@ class Likelihood:
             doubt = NO_NOISE
         elif self.scored < len(found.point) and np.isnan(found.errors).any():
             doubt = (
-                f"there are too few measurements: {self.scored} beyond those that fix the unknown "
-                f"start, for {len(found.point)} parameters"
+                f"there are too few measurements: fixing the unknown start leaves {self.scored} "
+                f"of their components, for {len(found.point)} parameters"
             )
         elif found.obstacle is not None and not math.isfinite(self.cost(found.obstacle)):
             doubt = f"{found.doubt}, where {self.error}"

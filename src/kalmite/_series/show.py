@@ -34,9 +34,9 @@ def table(result: Result, labels: Labels) -> DataFrame:
         for state in range(0 if values is None else values.shape[-1]):
             columns[f"{prefix}{state}"] = values[..., state].ravel()
     means, stds = (_with_m(values, labels) for values in (result.z_mean, result.z_std))
-    for reading, name in enumerate(_names(labels, means.shape[-1])):
-        columns[f"{name}_mean"] = means[..., reading].ravel()
-        columns[f"{name}_std"] = stds[..., reading].ravel()
+    for component, name in enumerate(_names(labels, means.shape[-1])):
+        columns[f"{name}_mean"] = means[..., component].ravel()
+        columns[f"{name}_std"] = stds[..., component].ravel()
     frame: DataFrame = pd.DataFrame(columns, index)
     return frame
 
@@ -63,14 +63,16 @@ def plot(
         ax = pyplot.subplots(len(panels), sharex=True, figsize=size, layout="constrained")[1]
     axes = np.ravel(ax)
     if len(axes) != len(panels):
-        raise ValueError(f"ax must hold {len(panels)} axes, one for each reading, got {len(axes)}")
+        raise ValueError(
+            f"ax must hold {len(panels)} axes, one for each component, got {len(axes)}"
+        )
     axis = labels.axis()
     along = axis.values
     if along.dtype.kind == "m":
         along = since(np.timedelta64(0, "s"), along, (labels.data or labels).unit or "s")
-    band = "95% of readings" if state is None else "95% band"
-    for panel, (name, readings, mean, std) in zip(axes, panels, strict=True):
-        _draw(panel, along, readings, mean, std, "forecast" if labels.later else "estimate", band)
+    band = "95% of measurements" if state is None else "95% band"
+    for panel, (name, measured, mean, std) in zip(axes, panels, strict=True):
+        _draw(panel, along, measured, mean, std, "forecast" if labels.later else "estimate", band)
         panel.set_ylabel(name)
         if along.dtype.kind == "M":
             _mark_dates(panel, axis.zone)
@@ -86,15 +88,15 @@ def plot(
 
 
 def _draw(
-    ax: Any, along: Any, readings: Array, mean: Array, std: Array, label: str, band: str
+    ax: Any, along: Any, measured: Array, mean: Array, std: Array, label: str, band: str
 ) -> None:
     # An unknown state's mean is a placeholder, and its band has no edge.
     mean, std = np.where(np.isinf(std), np.nan, (mean, std))
     many = len(mean) > 5000
     earlier = ax.dataLim.intervaly.copy()
-    if not np.isnan(readings).all():
+    if not np.isnan(measured).all():
         size = np.clip(45 / np.sqrt(len(mean)), 1, 5)
-        ax.plot(along, readings, ".", color="0.3", ms=size, label="readings", rasterized=many)
+        ax.plot(along, measured, ".", color="0.3", ms=size, label="measurements", rasterized=many)
     lone = len(mean) == 1  # a line and a band through one row would not show
     (line,) = ax.plot(along, mean, lw=1.8, marker="o" if lone else "", ms=4, label=label)
     low, high = mean - _BAND * std, mean + _BAND * std
@@ -102,8 +104,8 @@ def _draw(
         along, low, high, color=line.get_color(), alpha=0.16, lw=6 * lone, label=band,
         rasterized=many,
     )  # fmt: skip
-    if (hidden := _barely_known(readings, low, high)).any():
-        shown = np.concatenate([readings, low[~hidden], high[~hidden], earlier])
+    if (hidden := _barely_known(measured, low, high)).any():
+        shown = np.concatenate([measured, low[~hidden], high[~hidden], earlier])
         shown = shown[np.isfinite(shown)]
         ax.dataLim.intervaly = shown.min(), shown.max()
     ax.spines[["top", "right"]].set_visible(False)
@@ -112,13 +114,13 @@ def _draw(
     ax.margins(x=0.01)
 
 
-def _barely_known(readings: Array, low: Array, high: Array) -> Any:
+def _barely_known(measured: Array, low: Array, high: Array) -> Any:
     """The rows whose band is far wider than most, and than all else that is drawn."""
     width = high - low
     if not (width > 0).any():
         return np.zeros(len(width), bool)
     wide = width > _BARELY * np.quantile(width[width > 0], 0.5, method="lower")
-    rest = np.concatenate([readings, low[~wide], high[~wide]])
+    rest = np.concatenate([measured, low[~wide], high[~wide]])
     return wide & (width > np.nanmax(rest) - np.nanmin(rest))
 
 
@@ -136,7 +138,7 @@ def _with_m(values: Array, labels: Labels) -> Array:
 def _names(labels: Labels, m: int) -> list[Any]:
     if labels.names is not None and len(set(labels.names)) == m:
         return [name if isinstance(name, str) else f"z{name}" for name in labels.names]
-    return ["z"] if m == 1 else [f"z{reading}" for reading in range(m)]
+    return ["z"] if m == 1 else [f"z{component}" for component in range(m)]
 
 
 def _below(value: Any, name: str, size: int) -> int:

@@ -53,7 +53,7 @@ def scalar_gain(q: float, r: float, f: float, h: float) -> float:
         return 0.0
     if not (q or r):
         raise ValueError("q and r are both 0, so no gain is better than another")
-    # Deviations of the motion and of the reading, as shares of the larger.
+    # Deviations of the motion and of the measurement, as shares of the larger.
     moved, read = sqrt(q) * abs(h), sqrt(r)
     moved, read = (1.0, read / moved) if moved > read else (moved / read, 1.0)
     b = read * read * (1 - f) * (1 + f) - moved * moved

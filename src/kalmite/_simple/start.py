@@ -1,7 +1,7 @@
 """How a filter with a fixed gain starts.
 
 A steady gain takes x0 to be as good as a settled estimate, and would only crawl away from one that
-is not. So states with no prior, or a vague one, are set outright by their first readings.
+is not. So states with no prior, or a vague one, are set outright by their first measurements.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _LEVEL_FIRST = 1e4
 
 
 def unknown_states(model: Model, steady: SteadyState | None) -> Mask:
-    """The states that first readings set. `steady` is None for a gain that is exact at once."""
+    """The states that first measurements set. `steady` is None for a gain that is exact at once."""
     if model.P0 is None:
         return np.full(len(model.F), not model._has_x0)
     unknown: Mask = np.isinf(model.P0.diagonal())
@@ -34,7 +34,7 @@ def unknown_states(model: Model, steady: SteadyState | None) -> Mask:
         excess = np.nan_to_num(predicted - steady.P_prior.diagonal())
         seen = model.H / np.sqrt(np.where(limits > 0, limits, np.inf))[:, None]
         weights = np.where((np.eye(len(F)) == F).all(0), _LEVEL_FIRST, 1.0)
-        # Of states that the readings cannot tell apart, only the vaguest is set (pivoted QR).
+        # Of states that the measurements cannot tell apart, only the vaguest is set (pivoted QR).
         rounding = 1e-20 * (seen**2).sum(0)
         while True:
             left = (seen**2).sum(0)
@@ -55,15 +55,15 @@ def first_gain(model: Model, unknown: Mask, read: "Mask | bool" = True) -> Array
 
 
 class Waiting(NamedTuple):
-    """A start that is under way, since the sensors' first readings may come in different rows."""
+    """A start that is under way, since each component may first be read in a different row."""
 
-    unknown: Mask  # the states that first readings set
+    unknown: Mask  # the states that first measurements set
     heard: Mask  # the sensors that have been read
     awaited: Mask  # those that see more of the unknown states than these have
 
     @classmethod
     def of(cls, model: Model, unknown: Mask, heard: Mask | None = None) -> "Waiting | None":
-        """None if no reading could tell more of the unknown states."""
+        """None if no component could tell more of the unknown states."""
         heard = np.full(len(model.H), False) if heard is None else heard
         seen = unheard = model.H * unknown
         if heard.any():
@@ -72,7 +72,7 @@ class Waiting(NamedTuple):
         return cls(unknown, heard, awaited) if awaited.any() else None
 
     def take(self, model: Model, K: Array, x: Array, z: Array) -> "tuple[Array, Waiting | None]":
-        """Correct x to fit the awaited readings in z, and leave what the others have set."""
+        """Correct x to fit the awaited components of z, and leave what the others have set."""
         H, read = model.H, ~np.isnan(z)
         new, knows = read & self.awaited, self.heard.any() or not self.unknown.all()
         with np.errstate(all="ignore"):

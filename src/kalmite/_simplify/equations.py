@@ -11,16 +11,16 @@ from kalmite._simplify.recognise import Form
 from kalmite._steady import natural_units, whitener
 from kalmite._types import Array, Mask
 
-_SPELLED_OUT = 6  # the most states or readings that get a line each, in place of matrices
+_SPELLED_OUT = 6  # the most states or components that get a line each, in place of matrices
 _GAIN_DIGITS = 12
 _VAGUE = 1e8
 
 
 class Names(NamedTuple):
-    """What the lines call a block's states and readings, one by one and as vectors."""
+    """What the lines call a block's states and components, one by one and as vectors."""
 
     states: list[str]
-    readings: list[str]
+    components: list[str]
     x: str = "x"
     z: str = "z"
     suffix: str = ""  # keeps one block's own variables apart from another's
@@ -47,7 +47,7 @@ def needs_numpy(model: Model, form: Form) -> bool:
 
 
 def unknown_in(model: Model, form: Form) -> Mask:
-    """The states for which the first reading has to stand in for x0."""
+    """The states for which the first measurement has to stand in for x0."""
     if model.P0 is None and form.K is None:
         return np.full(len(model.F), True)
     has_prior = model.P0 is not None
@@ -78,11 +78,11 @@ def write(model: Model, form: Form, names: Names) -> Code:
             1.0 if gain.any() or model.P0 is None else model.R.item() / h / h / model.P0.item()
         )
         targets, start = [*targets, count], [*start, _number(earlier)]
-        y = _sum([(1 / h, names.readings[0]), (-1.0, targets[0])])
+        y = _sum([(1 / h, names.components[0]), (-1.0, targets[0])])
         step += [f"{count} += 1", f"{targets[0]} += ({y}) / {count}"]
     elif form.kind == "pass-through":
         step = [
-            f"{state} = {_sum(zip(row, names.readings, strict=True))}"
+            f"{state} = {_sum(zip(row, names.components, strict=True))}"
             for state, row in zip(names.states, form.K, strict=True)
         ]
     else:
@@ -98,7 +98,7 @@ def write(model: Model, form: Form, names: Names) -> Code:
 
 
 def _start(model: Model, form: Form, names: Names, unknown: Mask, gain: Array) -> list[str]:
-    """Each state's first value: x0, or what it is after a reading that sets the unknown ones."""
+    """Each state's first value: x0, or its value once a measurement has set the unknown ones."""
     n = len(model.F)
     prior, B = model.x0, np.zeros((n, 0))
     if form.K is not None and unknown.any() and not unknown.all():  # the others take their step
@@ -107,7 +107,7 @@ def _start(model: Model, form: Form, names: Names, unknown: Mask, gain: Array) -
             B = model.B
         gain = gain + form.K @ _complement(model.H, gain)
     kept = _complement(gain, model.H)
-    sources = [*names.readings, *_controls(B.shape[1]), ""]
+    sources = [*names.components, *_controls(B.shape[1]), ""]
     rows = np.column_stack([gain, kept @ B, kept @ prior])
     return [_sum(zip(row, sources, strict=True)) for row in rows]
 
@@ -146,7 +146,7 @@ def _update(H: Array, K: Array, names: Names, order: list[int]) -> list[str]:
     """x += K (z - H x)."""
     used = np.flatnonzero(K.any(0))
     surprises = [
-        _sum([(1.0, names.readings[j]), *zip(-H[j], names.states, strict=True)]) for j in used
+        _sum([(1.0, names.components[j]), *zip(-H[j], names.states, strict=True)]) for j in used
     ]
     if np.count_nonzero(K) == 1:
         ys, lines = [f"({surprises[0]})"], []
@@ -198,7 +198,7 @@ def _with_matrices(model: Model, form: Form, names: Names, start: list[str], gai
 
 
 def _first_covariance(model: Model, gain: Array) -> Array:
-    """P0, made finite, and after the reading that sets the unknown states."""
+    """P0, made finite, and after the measurement that sets the unknown states."""
     n = len(model.F)
     P0 = np.diag(np.full(n, np.inf)) if model.P0 is None else model.P0
     units = natural_units(model.F, model.H, model.Q, model.R)[0]

@@ -62,23 +62,23 @@ def recognise(model: Model, states: Indices) -> Form:
         return Form("dead-reckoning", reason, np.zeros((n, m)))
     if not model.R.any() and (inverse := _inverse(model)) is not None:
         reason = (
-            "The readings have no noise (R = 0) and fix the whole state, so a prediction has "
+            "The measurements have no noise (R = 0) and fix the whole state, so a prediction has "
             "nothing to add."
         )
         return Form("pass-through", reason, inverse)
     if not model.Q.any() and model.P0 is not None and not model.P0.any():
         reason = (
             "The start is known exactly (P0 = 0) and the motion has no noise (Q = 0), so a "
-            "reading has nothing to add."
+            "measurement has nothing to add."
         )
         return Form("dead-reckoning", reason, np.zeros((n, m)))
     if m == n == 1 and model.F.item() == 1 and not model.Q.any():
         reason = (
-            "One state never drifts (F = 1, Q = 0), so every reading counts alike, and the gain "
-            "is one over their number."
+            "One state never drifts (F = 1, Q = 0), so every measurement counts alike, and the "
+            "gain is one over their number."
         )
         if model.P0 is not None and np.isfinite(model.P0.item()):
-            reason += " The start counts as so many earlier readings."
+            reason += " The start counts as so many earlier measurements."
         return Form("running-mean", reason)
 
     chain = _chain(model)
@@ -110,11 +110,11 @@ def _scalar(model: Model, K: Array) -> Form:
     if model.B is not None and model.B.any():
         reason = (
             f"One state follows a control, and drifts (F = 1, Q > 0). {_SETTLES} one number: the "
-            "control gives the quick changes, and the readings take out the drift."
+            "control gives the quick changes, and the measurements take out the drift."
         )
         return Form("complementary", reason, K)
     reason = (
-        f"One state drifts at random (F = 1, Q > 0). {_SETTLES} one number, and old readings "
+        f"One state drifts at random (F = 1, Q > 0). {_SETTLES} one number, and old measurements "
         "fade by the same share at every step."
     )
     return Form("moving-average", reason, K)
@@ -181,7 +181,10 @@ def _consolation(model: Model, chain: Chain | None) -> str:
         return ""
     if chain is not None:
         curve = "line" if len(chain.order) == 2 else "parabola"
-        return f" As it stands, it fits one {curve} to all the readings: the growing-memory filter."
+        return (
+            f" As it stands, it fits one {curve} to all the measurements: the growing-memory "
+            "filter."
+        )
     if (np.eye(len(model.F)) == model.F).all():
         return " As it stands, it is recursive least squares."
     return ""

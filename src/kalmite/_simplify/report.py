@@ -41,11 +41,11 @@ def report(simple: Simplified) -> str:
     paragraphs.append(_wrap(f"Why: {simple.reason} {_legend(simple)}"))
     if simple.kind == "decoupled":
         paragraphs += _parts(simple)
-    from_reading = simple._starts_from_reading()
+    from_measurement = simple._starts_from_measurement()
     paragraphs += [
-        "Start from the first reading z:" if from_reading else "Start with:",
+        "Start from the first measurement z:" if from_measurement else "Start with:",
         _listing(simple.setup, "setup"),
-        f"Then, for each {'later ' * from_reading}reading z"
+        f"Then, for each {'later ' * from_measurement}measurement z"
         f"{'' if simple.model.B is None else ' and its control u'}:",
         _listing(simple.equations, "equations"),
         f"{_wrap(_match(simple))}\n{_wrap(_cost(simple))}",

@@ -60,7 +60,7 @@ def settling_steps(model: Model) -> int | None:
 
     far = (np.abs(np.array(gains) - K) > slack).any((1, 2)).nonzero()[0]
     step, last_far = len(gains), int(far[-1]) + 1 if len(far) else 0
-    # A state that is still unknown is one that no reading sees, so it has no say in the gain.
+    # A state that is still unknown is one that no component sees, so it has no say in the gain.
     excess = np.where(np.isfinite(prior), prior - P, 0.0)
     seen = H.T @ whitener(S)
     leaps = [_Leap(1, model.F - model.F @ K @ H, seen @ seen.T)]

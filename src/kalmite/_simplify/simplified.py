@@ -57,8 +57,8 @@ def simplify(model: Model) -> Simplified:
             return Simplified(model, whole, recognise(model, whole.states))
         useful = model.H.any(1) | (np.count_nonzero(model.R, axis=1) > 1)
         parts = []
-        for states, readings in blocks:
-            block = Block(states, readings[useful[readings]])
+        for states, components in blocks:
+            block = Block(states, components[useful[components]])
             part = block_model(model, block)
             parts.append(Simplified(part, block, recognise(part, states)))
     reason = "Nothing in F, H, Q, R or P0 links these blocks, so each can be filtered alone."
@@ -91,7 +91,7 @@ class Simplified:
     model : Model
         For a part, the model of that block alone.
     states, readings : tuple of int
-        Where a part lies in the whole model's x and z.
+        Where a part's states and components lie in the whole model's x and z.
     """
 
     def __init__(
@@ -129,12 +129,12 @@ class Simplified:
 
     @property
     def setup(self) -> str:
-        """Lines of Python to run once. With no prior or a vague one, z is the first reading."""
+        """Lines of Python to run once. With no prior or a vague one, z is the first measurement."""
         return "\n".join(self._code.setup)
 
     @property
     def equations(self) -> str:
-        """Lines of Python to run for each reading z and control u. A lone one is a float."""
+        """Lines of Python to run for each measurement z and control u. A lone one is a float."""
         return "\n".join(self._code.step)
 
     @property
@@ -150,7 +150,7 @@ class Simplified:
     def filter(self) -> Any:
         """A fresh filter of the cheapest class that fits.
 
-        With one reading and at most one control, the scalar and alpha-beta kinds give a filter of
+        With one component and at most one control, the scalar and alpha-beta kinds give a filter of
         floats. The others give a `SteadyStateFilter` if the gain is fixed, or a `KalmanFilter`.
         """
         model, K, chain = self.model, self.K, self._form.chain
@@ -159,9 +159,9 @@ class Simplified:
             if K is None:
                 return KalmanFilter(model)
             return SteadyStateFilter._with_gain(model, K, self._unknown())
-        unknown = self._starts_from_reading()
+        unknown = self._starts_from_measurement()
         if chain is not None and K is not None:
-            moves = unknown and not self._unknown().all()  # a first reading skips the predict
+            moves = unknown and not self._unknown().all()  # a first measurement skips the predict
             x0, *rates = chain.rates @ (model.F @ model.x0 if moves else model.x0)
             b = None if model.B is None else chain.rates @ model.B
             tracker: Any = AlphaBetaFilter if n == 2 else AlphaBetaGammaFilter
@@ -198,7 +198,7 @@ class Simplified:
             unknown[list(part.states)] = part._unknown()
         return unknown
 
-    def _starts_from_reading(self) -> bool:
+    def _starts_from_measurement(self) -> bool:
         return bool(self.model.H.any() and self._unknown().any())
 
     def _parameters(self) -> dict[str, float]:
@@ -223,20 +223,20 @@ class Simplified:
             return code._replace(setup=setup + code.setup)
         m, n = self.model.H.shape
         setup.append(f"x = np.zeros({n})" if with_numpy else f"x = [0.0] * {n}")
-        from_reading = self._starts_from_reading()
+        from_measurement = self._starts_from_measurement()
         for index, part in enumerate(self._parts):
-            readings = ["z" if m == 1 else f"z[{j}]" for j in part.readings] or ["z"]
+            components = ["z" if m == 1 else f"z[{j}]" for j in part.readings] or ["z"]
             names = Names(
                 [f"x[{i}]" for i in part.states],
-                readings,
+                components,
                 f"x[{list(part.states)}]",
                 "z" if m == 1 else f"np.take(z, {list(part.readings)})",
                 str(index),
             )
             code = write(part.model, part._form, names)
             setup += code.setup
-            if from_reading and not part._unknown().any():
-                setup += code.step  # the first reading is its first step
+            if from_measurement and not part._unknown().any():
+                setup += code.step  # the first measurement is its first step
             step += ["", f"# {part.kind}", *code.step]
             cost += code.multiplications
         return Code(setup, step[1:], cost)
