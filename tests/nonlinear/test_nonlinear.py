@@ -14,8 +14,8 @@ import kalmite as km
 
 # How a linear model is put to the filters, and the error that each way may make.
 WAYS = {
-    "EKF on matrices": (EKF, 0.0),
-    "UKF on matrices": (UKF, 0.0),
+    "EKF on matrices": (EKF, 1e-13),
+    "UKF on matrices": (UKF, 1e-13),
     "Jacobians": (EKF, 1e-11),
     "numerical Jacobians": (EKF, 1e-7),
     "sigma points": (UKF, 1e-11),

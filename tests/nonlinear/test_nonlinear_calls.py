@@ -339,8 +339,6 @@ def test_what_is_not_supported_is_refused(kind):
         kind(L)
     with pytest.raises(TypeError, match="got NonlinearModel"):
         km.KalmanFilter(MODEL)
-    with pytest.raises(ValueError, match="noise is not supported"):
-        kind(MODEL, noise=km.StudentT(4))
     for name in ("R", "h"):
         with pytest.raises(AttributeError, match="replace"):
             setattr(kind(MODEL), name, 1)

@@ -173,7 +173,6 @@ def test_a_filters_forecast(kind):
         ([1, 2], {"t": [0, 1]}, ValueError, "t and unit need"),
         ([1, 2], {"F": 1}, ValueError, "F by row is not supported"),
         ([1, 2], {"H": 1}, ValueError, "H by row is not supported"),
-        ([1, 2], {"noise": km.StudentT(3)}, ValueError, "noise is not supported"),
         ([1, 2], {"u": [1, 2]}, TypeError, "f takes no keyword 'u'"),
         ([1, 2], {"u": [1, 2, 3]}, ValueError, "u must have one entry for each of the 2 rows"),
         ([1, 2], {"R": [1, -1]}, ValueError, "row 1: R must be positive"),

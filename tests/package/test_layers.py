@@ -13,7 +13,6 @@ LAYERS = [
     "_base",
     "_labels _timing",
     "_engine",
-    "_robust",
     "_model _steady _blocks",
     "_series",
     "_online",
@@ -25,7 +24,7 @@ LAYERS = [
     "__init__ __main__",
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer.split()}
-FILES = sorted(path for suffix in ("py", "pyx", "pxd") for path in SOURCE.rglob(f"*.{suffix}"))
+FILES = sorted(path for suffix in ("py", "pyx", "pxd", "pxi") for path in SOURCE.rglob(f"*.{suffix}"))
 
 
 def parts_imported(text):

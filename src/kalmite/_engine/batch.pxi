@@ -281,7 +281,7 @@ cdef class FilterBatch:
             copy_augmented(augmented_in(factors) if factors.augmented else NULL, out)
         else:
             unpack_P(n, lane, self.width, self.filter.stride, out.P)
-            copy_lane(n, lane + lowest_at(n) * self.width, self.width, out.lowest, 1)
+            copy_lane(n, lane + lowest_at(n) * self.width, self.width, lowest_of(out), 1)
 
     cdef void show(self, const Belief *belief, double *lane) noexcept nogil:
         """Write x and P to a lane as users see them, even if the factors are what counts."""
@@ -300,7 +300,7 @@ cdef class FilterBatch:
         """The inverse of `fetch`."""
         cdef int n = self.pack.n
         self.show(belief, lane)
-        copy_lane(n, belief.lowest, 1, lane + lowest_at(n) * self.width, self.width)
+        copy_lane(n, lowest_of(belief), 1, lane + lowest_at(n) * self.width, self.width)
         if belief.factored:  # so that `growth` fails the lane, and the kernel needs no other test
             lane[lowest_at(n) * self.width] = -INFINITY
         return not (belief.factored or home[0]) or self.store_factors(belief, home)

@@ -98,7 +98,7 @@ cdef Status set_P(Filter *filter, Entry P) noexcept nogil:
     cdef bint full = P.size > n
     cdef Belief *given = filter.trial.prior
     cdef Belief *new = filter.trial.new
-    cdef double *gaps = given.lowest  # NaN for unknown states, whose rows of P say nothing
+    cdef double *gaps = lowest_of(given)  # NaN for unknown states, whose rows of P say nothing
     if shows(filter, filter.now, P):
         return OK
     for i in range(n):

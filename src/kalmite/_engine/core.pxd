@@ -84,7 +84,6 @@ cdef class Dynamics:
 cdef class Sensor:
     cdef Measurement measurement
     cdef const char *culprit  # the argument behind the last bad status
-    cdef const Table *table
     cdef readonly int n, m
     cdef int stride
     cdef int capacity  # of z, in components
@@ -99,6 +98,7 @@ cdef class Sensor:
     cdef Status vary(self, int m, Entry H, Entry R, const double *z) noexcept nogil
 
 
+@cython.no_gc
 cdef class Source:
     cdef Dynamics dynamics  # the model's
     cdef Dynamics varied  # for predicts with arguments; None until there is one

@@ -26,7 +26,7 @@ from kalmite._isa.pack cimport Independent, P_at, copy_lane, lowest_at, report, 
 from kalmite._isa.table cimport (
     BACKWARDS, CORRELATED, INDEFINITE, INFINITE_Z, NEGATIVE, NO_MEMORY, NOT_FINITE, OK, OVERFLOW,
     UNKNOWN_SCALE, AdjointStep, Augmented, BackwardInformation, F_across, F_down, Step, belief_rows,
-    lay_belief, padded, work_rows,
+    lay_belief, lowest_of, padded, work_rows,
 )
 from kalmite.kernels.chi_squared cimport quantile
 from kalmite.kernels.diffuse cimport error_size, find_largest
@@ -64,6 +64,7 @@ include "student.pxi"
 include "batch.pxi"
 
 
+@cython.no_gc
 cdef class Source:
     """Supplies one filter's steps from a model, and from arguments that take the place of its own.
 

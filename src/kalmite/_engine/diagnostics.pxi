@@ -99,7 +99,7 @@ cdef inline void joint_gain(Filter *filter, Belief *prior, const Measurement *me
     # A prior's lowest variances are not kept up, and must not choose the form, or a copy's K would
     # differ. Nor is the error gain of a measurement with heavy tails, so zeros raise its alarm.
     for i in range(0 if prior.factored else n):
-        prior.lowest[i] = 0.0 if filter.student else prior.P[i * stride + i]
+        lowest_of(prior)[i] = 0.0 if filter.student else prior.P[i * stride + i]
     own_gains(filter, prior, NULL, &measurement.components, work)
     for i in range(m):  # each gain is worn down by the readings after it
         gain = work + i * stride

@@ -97,7 +97,7 @@ cdef bint remember_transition(History *history, Filter *work,
     # The offset and Q move as x and P do.
     copy(n, offset, work.now.x)
     copy(n * stride, Q, work.now.P)
-    clear(n, work.now.lowest)
+    clear(n, lowest_of(work.now))
     work.now.factored = False
     if attempt(work, transition, NULL) != OK:
         return False
@@ -106,8 +106,8 @@ cdef bint remember_transition(History *history, Filter *work,
     cdef int down = F_down(work.table, n)
     for i in range(n):  # and so does each column of F
         copy_lane(n, F + i * F_across(work.table, n), down, work.now.x, 1)
-        times_F(work, transition.F, work.now.x, work.now.lowest)
-        copy_lane(n, work.now.lowest, 1, F + i * F_across(work.table, n), down)
+        times_F(work, transition.F, work.now.x, lowest_of(work.now))
+        copy_lane(n, lowest_of(work.now), 1, F + i * F_across(work.table, n), down)
     return True
 
 

@@ -2,8 +2,7 @@
 
 cdef Sensor blank_sensor(int n):
     cdef Sensor self = Sensor.__new__(Sensor)
-    self.n, self.table = n, table_for(n)
-    self.stride = padded(self.table, n)
+    self.n, self.stride = n, padded(table_for(n), n)
     return self
 
 
@@ -93,7 +92,7 @@ cdef class Sensor:
             self.measurement.components.s = block + 2 * m
             self.capacity, self.own, self.measurement.varied = m, NULL, True
         if matrices and not self.own:
-            side = padded(self.table, self.capacity)
+            side = padded(table_for(self.n), self.capacity)
             self.own = allocate((2 * self.capacity + 1) * self.stride + 4 * (side + 1) * side)
         return 0
 
@@ -118,7 +117,8 @@ cdef class Sensor:
         cdef Status status
         cdef Measurement *held = &self.measurement
         cdef double *s = held.components.s
-        cdef int side = padded(self.table, self.capacity)
+        cdef const Table *table = table_for(self.n)
+        cdef int side = padded(table, self.capacity)
         if self.base is not None:
             held.given = self.base.measurement.given
             held.components = self.base.measurement.components
@@ -150,16 +150,16 @@ cdef class Sensor:
                 status = load_covariance(R, m, m, z, own_R, &diagonal)
                 if status == OK and not diagonal:
                     held.given.R = own_R
-                    status = check_definite(self.table, m, own_R, L, r, cursor)
+                    status = check_definite(table, m, own_R, L, r, cursor)
             if status != OK:
                 return status
 
         held.components.H, held.components.r, held.components.z = held.given.H, held.given.variances, z
         if held.given.R:
-            self.table.separate(self.n, m, z, held.given.R, held.given.H, L, independent_H, r)
+            table.separate(self.n, m, z, held.given.R, held.given.H, L, independent_H, r)
             held.given.L = L
             held.components.H, held.components.r, held.components.z = independent_H, r, held.whitened
-        self.table.sensitivity(self.n, m, held.components.H, held.components.r, weights)
+        table.sensitivity(self.n, m, held.components.H, held.components.r, weights)
         held.components.weights = weights
         return OK
 

@@ -7,7 +7,7 @@ cdef dict save_belief(Filter *filter, const Belief *belief):
     if belief == filter.now or not belief.factored:
         saved["P"] = unpadded(belief.P, n, n, filter.stride, 1)
     if belief == filter.now or belief.factored:
-        saved["low"] = unpadded(belief.lowest, 1, n, 0, 1)
+        saved["low"] = unpadded(lowest_of(belief), 1, n, 0, 1)
     if belief.factored:
         saved["U"] = unpadded(belief.U, n, n, filter.stride, 1)
         saved["D"] = unpadded(belief.D, 1, n, 0, 1)
@@ -32,7 +32,7 @@ cdef int load_belief(Filter *filter, object saved, Belief *belief) except -1:
     if belief == filter.now or not belief.factored:
         load_rows(saved, "P", n, n, filter.stride, belief.P)
     if belief == filter.now or belief.factored:
-        load_rows(saved, "low", 1, n, filter.stride, belief.lowest)
+        load_rows(saved, "low", 1, n, filter.stride, lowest_of(belief))
     if belief.factored:
         load_rows(saved, "U", n, n, filter.stride, belief.U)
         load_rows(saved, "D", 1, n, filter.stride, belief.D)

@@ -10,7 +10,7 @@ from kalmite._isa.augmented_step cimport (
 )
 from kalmite._isa.table cimport (
     CONTRADICTION, INFINITE_Z, NO_MEMORY, OK, OVERFLOW, Belief, Components, Status, Step,
-    Transition,
+    Transition, lowest_of,
 )
 from kalmite.kernels.diffuse cimport clear_stretched, predict_directions, rebase, to_echelon
 from kalmite.kernels.kalman cimport update_error_gain
@@ -163,5 +163,5 @@ cdef inline Status factored_step(int n, Step *step, double *work) noexcept nogil
         if new.factored:
             new.highest[i] = min(max(variance, new.highest[i]), DBL_MAX)
         else:
-            new.lowest[i] = variance
+            lowest_of(new)[i] = variance
     return OK

@@ -33,12 +33,11 @@ cdef struct Augmented:  # the start of a block that augmented.pxd describes
 
 
 cdef struct Belief:
-    # x, then the n rows of P, then `lowest` (see `growth_alarm`), in one block. P's lower triangle counts.
+    # x, then the n rows of P, then `lowest_of`, in one block. P's lower triangle counts.
     double *x
     double *P
-    double *lowest
     # If it is `factored` these count, and P is only their picture. See kernels/exact.pxd.
-    double *highest  # in the place of `lowest`
+    double *highest
     double *U
     double *D
     double *peak
@@ -72,6 +71,7 @@ cdef struct Components:  # independent of each other
 
 cdef struct Step:
     int n
+    int undetermined  # how many unknown directions the components are known not to see
     const Transition *transition  # NULL: no predict
     const Components *components  # NULL: no update
     const Belief *old
@@ -83,12 +83,11 @@ cdef struct Step:
     const double *weights  # the `sensitivity` of the model's own sensor, or NULL
     const double *Q  # the model's own, or NULL
     const double *nominal  # NULL, or the state of which x is the error. It sets rounding's scale
-    bint hindsight  # the readings stand for later exact ones, so they cannot contradict the belief
     const double *reach  # in hindsight; see `find_reach`
-    int undetermined  # how many unknown directions the readings are known not to see
     double nis  # out
     double log_excess  # out: the logarithm of a factor on the product of s, where s cannot hold it
     int scored  # out: how many of the readings had a finite, positive variance
+    bint hindsight  # the readings stand for later exact ones, so they cannot contradict the belief
 
 
 cdef struct Outputs:  # arrays with an entry for each row of a series. Each is NULL unless wanted
@@ -220,12 +219,17 @@ cdef inline void lay_belief(int n, int stride, double *block, Belief *belief) no
     """Point a belief into a zeroed block of `belief_rows` rows."""
     belief.x = block
     belief.P = belief.x + stride
-    belief.lowest = belief.highest = belief.P + n * stride
-    belief.U = belief.lowest + stride  # a lane's `Factors` copy from `lowest` on in one piece
+    belief.highest = belief.P + n * stride
+    belief.U = belief.highest + stride  # a lane's `Factors` copy from `highest` on in one piece
     belief.D = belief.U + n * stride
     belief.peak = belief.D + stride
     belief.A = belief.peak + stride
     belief.E = belief.A + n * stride
+
+
+cdef inline double *lowest_of(const Belief *belief) noexcept nogil:
+    """A plain belief's lowest variances, for `growth_alarm`. They share a row with `highest`."""
+    return belief.highest
 
 
 cdef inline int work_rows(int n) noexcept nogil:

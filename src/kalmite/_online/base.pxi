@@ -123,8 +123,7 @@ cdef class OnlineFilter:
             now, fresh = save_estimate(self.source, ready(self)), self.filter.fresh
             if self.filter.gate:
                 robust = save_robust(self.filter) | {"gate": self.setting, "noise": None}
-                stored = self.stored_runs
-                robust["migrated"] = stored and stored.save()
+                robust["migrated"] = saved_runs(self.stored_runs)
             elif self.filter.student:
                 robust = save_robust(self.filter) | {"gate": None, "noise": self.setting}
             if self.updated:
@@ -173,6 +172,10 @@ cdef OnlineFilter started(model, linear, Source source, x0, P0, gate, noise):
     start_filter(new.filter, x0, P0)
     set_robust(new, gate, noise)
     return new
+
+
+cdef object saved_runs(stored):
+    return stored and stored.save()
 
 
 cdef int set_robust(OnlineFilter kf, gate, noise) except -1:

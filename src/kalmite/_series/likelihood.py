@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmite._model import Model
-from kalmite._series.forward import Forward
 from kalmite._series.job import Job
+from kalmite._series.loops import Forward
 from kalmite._series.newton import Minimum
 from kalmite._series.passes import Passes
 from kalmite._types import Array

@@ -26,7 +26,7 @@ from kalmite._isa.pack cimport (
     MOST_LANES, Lanes, LaneScore, P_at, Pack, copy_lane, report, state_size,
 )
 from kalmite._isa.table cimport (
-    BACKWARDS, NOT_FINITE, OK, RAISED, Belief, Components, Outputs, Status, Transition,
+    BACKWARDS, NOT_FINITE, OK, RAISED, Belief, Components, Outputs, Status, Transition, lowest_of,
 )
 from kalmite.kernels.linalg cimport copy, dot
 from kalmite.kernels.student_t cimport Lattice, Mixed, lattice_for, mix_updates

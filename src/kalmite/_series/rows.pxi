@@ -177,4 +177,4 @@ cdef void record_end(Filter *filter, const Belief *belief, double *end) noexcept
     elif end:
         copy(n, belief.x, end)
         read_P(filter, belief, end + n)
-        copy(n, belief.lowest, end + (n + 1) * n)
+        copy(n, lowest_of(belief), end + (n + 1) * n)
