@@ -43,6 +43,16 @@ typedef enum {
 /* A filter starts unchecked, steps on plain P while that is safe, and else on factors of P. */
 enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
+/* How a UD step ends. */
+enum {
+    KALMITE_UD_PLAIN, /* done, and plain P will do from here on */
+    KALMITE_UD_FACTORED, /* done, and the factors must be kept */
+    KALMITE_UD_STOPPED, /* at a component that needs the augmented form */
+    KALMITE_UD_INFINITE_Z,
+    KALMITE_UD_CONTRADICTION,
+    KALMITE_UD_OVERFLOW
+};
+
 /* On a Cortex-M the careful path is compiled for size, and its loops never become calls to libc. */
 #if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
 #define KALMITE_RARE
@@ -85,7 +95,7 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_MAGNITUDE_double(v) ((v) < 0 ? -(v) : (v))
 #endif
 
-#define KALMITE_IS_READ(z) KALMITE_LIKELY((z) == (z))
+#define KALMITE_IS_PRESENT(z) KALMITE_LIKELY((z) == (z))
 
 /* Whether every step carries the rounding errors of x. On AVR a double is only a float. */
 #define KALMITE_IS_NARROW(T) (sizeof(T) <= 4)
@@ -188,8 +198,8 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
-#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + (m))
-#define KALMITE_CAREFUL_WORK(n, m) ((n) * (2 * (n) + 3) + 2 * (m))
+#define KALMITE_JOSEPH_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 2) + KALMITE_MAX(n, m) + (m))
+#define KALMITE_UD_WORK(n, m) ((n) * (2 * (n) + 3) + 2 * (m))
 
 #endif /* KALMITE_PRELUDE_H */
 
@@ -199,6 +209,15 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
    filter with a small gain would stop short of its readings, and a slow target would stand still.
    So each entry of x has a carry, which takes its rounding error on to the next sum (Kahan 1965). */
 
+/* v, where the compiler cannot see how it was made, if that costs nothing. */
+KALMITE_INLINE float kalmite_opaque_float(float v)
+{
+#ifdef KALMITE_REGISTER_float
+    __asm__("" : KALMITE_REGISTER_float(v));
+#endif
+    return v;
+}
+
 /* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
 KALMITE_INLINE float kalmite_rounded_float(float v)
 {
@@ -206,8 +225,7 @@ KALMITE_INLINE float kalmite_rounded_float(float v)
     !defined(__ASSOCIATIVE_MATH__) && __FLT_EVAL_METHOD__ == 0
     return v; /* this compiler would say so if it regrouped sums */
 #elif defined(KALMITE_REGISTER_float)
-    __asm__("" : KALMITE_REGISTER_float(v));
-    return v;
+    return kalmite_opaque_float(v);
 #else
     volatile float stored = v;
     return stored;
@@ -234,6 +252,15 @@ KALMITE_INLINE int kalmite_persists_float(float f)
     return KALMITE_MAGNITUDE_float(f - 1) < (float)0.5;
 }
 
+/* v, where the compiler cannot see how it was made, if that costs nothing. */
+KALMITE_INLINE double kalmite_opaque_double(double v)
+{
+#ifdef KALMITE_REGISTER_double
+    __asm__("" : KALMITE_REGISTER_double(v));
+#endif
+    return v;
+}
+
 /* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
 KALMITE_INLINE double kalmite_rounded_double(double v)
 {
@@ -241,8 +268,7 @@ KALMITE_INLINE double kalmite_rounded_double(double v)
     !defined(__ASSOCIATIVE_MATH__) && __FLT_EVAL_METHOD__ == 0
     return v; /* this compiler would say so if it regrouped sums */
 #elif defined(KALMITE_REGISTER_double)
-    __asm__("" : KALMITE_REGISTER_double(v));
-    return v;
+    return kalmite_opaque_double(v);
 #else
     volatile double stored = v;
     return stored;
@@ -408,333 +434,56 @@ KALMITE_SHARED void kalmite_cancel_float(int length, float a, const float *u, fl
     }
 }
 
-/* base + change + carry, which leaves the next carry. */
-KALMITE_APART float kalmite_add_float(float base, float change, float *carry)
-{
-    return kalmite_add_change_float(base, change + kalmite_carried_float(base, *carry), carry);
-}
-
-/* x = before + gain (y - h . carry), where y is the innovation of `before`. */
-KALMITE_APART void kalmite_correct_carried_float(int n, const float *h, float y, const float *gain,
-                                                 const float *before, float *x, float *carry)
+/* v += a times the squares of F's column k. */
+KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float *F, int k,
+                                                     float *v)
 {
     for (int i = 0; i < n; i++) {
-        y -= h[i] * kalmite_carried_float(before[i], carry[i]);
-    }
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_float(before[i], gain[i] * y, carry + i);
+        v[i] += a * F[i * n + k] * F[i * n + k];
     }
 }
 
-/* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
-KALMITE_APART void kalmite_advance_float(int n, const float *F, const float *v, int length,
-                                         float *carry, int carried, float *out)
+/* Before a predict, keep the most that goes into each state before any of it cancels.
+
+   A state with no variance has no error in its factors, so its high falls to what the states
+   that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
+   `step` apart. work holds one row. */
+KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *q, int step,
+                                              const float *x, const float *P, float *work,
+                                              float *peak, float *highest)
 {
-    for (int j = 0; j < length; j++) {
-        if (v[j] != 0) {
-            for (int i = 0; i < n; i++) {
-                if (i != j || j >= carried) {
-                    out[i] += F[i * n + j] * v[j];
+    float a, size, passed;
+    kalmite_clear_float(n, work);
+    for (int k = 0; k < n; k++) {
+        if (P[k * n + k] != 0.0f) {
+            kalmite_add_column_squares_float(n, P[k * n + k], F, k, work);
+        }
+    }
+    for (int i = 0; i < n; i++) {
+        size = KALMITE_MAGNITUDE_float(x[i]);
+        if (P[i * n + i] == 0.0f || q[i * step] == 0.0f) {
+            passed = 0.0f;
+            for (int k = 0; k < n; k++) {
+                a = F[i * n + k];
+                if (a != 0.0f) {
+                    size += KALMITE_MAGNITUDE_float(a * x[k]);
+                    if (P[k * n + k] != 0.0f) {
+                        passed += a * highest[k] * a;
+                    }
                 }
             }
-        }
-    }
-    for (int i = 0; i < carried; i++, F += n + 1) {
-        if (KALMITE_IS_NARROW(float) && *F != 1 && kalmite_persists_float(*F)) {
-            out[i] = kalmite_add_float(v[i], out[i] + (*F - 1) * v[i], carry + i);
-        } else {
-            out[i] = kalmite_add_float(*F * v[i], out[i], carry + i);
-        }
-    }
-}
-
-/* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
-   to them, which comes in u. Where that is little, it is added as a change. */
-KALMITE_INLINE float kalmite_merge_float(int j, const float *own, float weight, float *carry,
-                                         float *u)
-{
-    const int gentle = own[j] == 1 && u[j] < weight;
-    const float share = weight * own[j];
-    float D = gentle ? kalmite_add_float(weight, u[j], carry + j) : u[j] + share * own[j];
-    if (D < KALMITE_TINY_float) {
-        D = 0;
-    }
-    for (int i = 0; i < j; i++) {
-        const float part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
-        u[i] = gentle ? kalmite_add_float(own[i], part, carry + i) : part;
-    }
-    u[j] = 1;
-    return D;
-}
-
-/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), and say
-   whether C is positive semidefinite. If D is zero, F is not read. work holds 2 n + 3 rows. */
-KALMITE_SHARED int kalmite_refactor_float(int n, const float *F, const float *C, float *work,
-                                          float *U, float *D, float *carry)
-{
-    float *w = work, *A = w + 2 * n, *rest = A + n * n;
-    const int rank = kalmite_pivoted_ldl_float(n, C, rest, A, w);
-    float *own = A + rank * n;
-    if (!kalmite_was_semidefinite_float(n, rest)) {
-        return 0;
-    }
-    kalmite_clear_float(n * n, own);
-    for (int k = 0; k < n; own += n, carry += ++k) {
-        w[rank + k] = D[k];
-        if (D[k] != 0) {
-            kalmite_advance_float(n, F, U + k * n, k + 1, carry, k, own);
-        }
-    }
-    for (int j = n - 1; j >= 0; j--) {
-        float *u = U + j * n;
-        own -= n;
-        carry -= j + 1;
-        w[rank + j] = 0;
-        kalmite_mix_column_float(n, rank + n, j, A, w, NULL, u);
-        w[rank + j] = D[j];
-        D[j] = kalmite_merge_float(j, own, D[j], carry, u);
-        for (float *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
-            if (row[j] != 0) {
-                kalmite_cancel_float(j, row[j], u, KALMITE_ROUNDING_float, row);
+            if (P[i * n + i] == 0.0f && passed < highest[i]) {
+                highest[i] = passed > KALMITE_TINY_float ? passed : KALMITE_TINY_float;
             }
         }
-    }
-    return 1;
-}
-
-/* out = u. */
-KALMITE_SHARED void kalmite_copy_double(int length, const double *u, double *out)
-{
-    for (int k = 0; k < length; k++) {
-        out[k] = u[k];
-    }
-}
-
-/* out = A, for `count` rows of n. */
-KALMITE_SHARED void kalmite_copy_rows_double(int n, int count, const double *A, double *out)
-{
-    for (int i = 0; i < count; i++) {
-        kalmite_copy_double(n, A + i * n, out + i * n);
-    }
-}
-
-/* out = u / d, which is exactly 1 where u holds d. They may be the same row. */
-KALMITE_SHARED void kalmite_divide_double(int length, const double *u, double d, double *out)
-{
-    for (int k = 0; k < length; k++) {
-        out[k] = u[k] / d;
-    }
-}
-
-/* v += a u. */
-KALMITE_SHARED void kalmite_axpy_double(int length, double a, const double *u, double *v)
-{
-    for (int k = 0; k < length; k++) {
-        v[k] += a * u[k];
-    }
-}
-
-/* Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
-
-   Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read. */
-KALMITE_SHARED int kalmite_pivoted_ldl_double(int n, const double *C, double *work, double *G,
-                                              double *w)
-{
-    int pivot;
-    int rank = 0;
-    double best;
-    double *rest = work;
-    double *unit = work + n * n;
-    double *g;
-    kalmite_copy_rows_double(n, n, C, rest);
-    for (int i = 0; i < n; i++) {
-        unit[i] = 1.0 / (C[i * n + i] > KALMITE_TINY_double ? C[i * n + i] : KALMITE_TINY_double);
-    }
-    while (rank < n) {
-        pivot = -1;
-        best = KALMITE_LEFTOVER_double;
-        for (int i = 0; i < n; i++) {
-            if (rest[i * n + i] * unit[i] > best) {
-                best = rest[i * n + i] * unit[i];
-                pivot = i;
-            }
+        if (size > peak[i]) {
+            peak[i] = size;
         }
-        if (pivot < 0) {
-            break;
-        }
-        g = G + rank * n;
-        w[rank] = rest[pivot * n + pivot];
-        kalmite_divide_double(n, rest + pivot * n, w[rank], g);
-        /* to explain more variance than is left, the entry must be noise */
-        for (int i = 0; i < n; i++) {
-            if ((w[rank] * g[i] * g[i] - rest[i * n + i]) * unit[i] > KALMITE_SLACK_double) {
-                g[i] = 0.0;
-            }
-        }
-        for (int i = 0; i < n; i++) {
-            if (g[i] != 0.0) {
-                kalmite_axpy_double(n, -w[rank] * g[i], g, rest + i * n);
-            }
-        }
-        rank += 1;
-    }
-    return rank;
-}
-
-/* Whether the `pivoted_ldl` that used this work left nothing but noise unexplained. */
-KALMITE_SHARED int kalmite_was_semidefinite_double(int n, const double *work)
-{
-    const double *unit = work + n * n;
-    double down, across;
-    for (int i = 0; i < n; i++) {
-        for (int j = 0; j < i + 1; j++) {
-            down = work[i * n + j] * unit[i];
-            across = work[i * n + j] * unit[j];
-            /* A compiler that may regroup products would otherwise reach 0 times infinity. */
-            if (down != 0.0 && !(down * across <= KALMITE_SLACK_double * KALMITE_SLACK_double)) {
-                return 0;
-            }
-        }
-    }
-    return 1;
-}
-
-/* out = 0. */
-KALMITE_SHARED void kalmite_clear_double(int length, double *out)
-{
-    for (int k = 0; k < length; k++) {
-        out[k] = 0.0;
-    }
-}
-
-/* out = row j of A' diag(w) A, up to its diagonal. work holds a number for each row of A. */
-KALMITE_SHARED void kalmite_mix_column_double(int n, int count, int j, const double *A,
-                                              const double *w, double *work, double *out)
-{
-    (void)work;
-    kalmite_clear_double(j + 1, out);
-    for (int k = 0; k < count; k++) {
-        if (w[k] * A[k * n + j] != 0.0) {
-            kalmite_axpy_double(j + 1, w[k] * A[k * n + j], A + k * n, out);
+        if (work[i] + q[i * step] > highest[i]) {
+            highest[i] = work[i] + q[i * step];
         }
     }
 }
-
-/* a - b, or zero where that is less than `tolerance` of a. */
-KALMITE_INLINE double kalmite_difference_double(double a, double b, double tolerance)
-{
-    double d = a - b;
-    return KALMITE_MAGNITUDE_double(d) < tolerance * KALMITE_MAGNITUDE_double(a) ? 0.0 : d;
-}
-
-/* v -= a u, leaving zero in entries that cancel to less than `tolerance` of what they were. */
-KALMITE_SHARED void kalmite_cancel_double(int length, double a, const double *u, double tolerance,
-                                          double *v)
-{
-    for (int k = 0; k < length; k++) {
-        v[k] = kalmite_difference_double(v[k], a * u[k], tolerance);
-    }
-}
-
-/* base + change + carry, which leaves the next carry. */
-KALMITE_APART double kalmite_add_double(double base, double change, double *carry)
-{
-    return kalmite_add_change_double(base, change + kalmite_carried_double(base, *carry), carry);
-}
-
-/* x = before + gain (y - h . carry), where y is the innovation of `before`. */
-KALMITE_APART void kalmite_correct_carried_double(int n, const double *h, double y,
-                                                  const double *gain, const double *before,
-                                                  double *x, double *carry)
-{
-    for (int i = 0; i < n; i++) {
-        y -= h[i] * kalmite_carried_double(before[i], carry[i]);
-    }
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_double(before[i], gain[i] * y, carry + i);
-    }
-}
-
-/* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
-KALMITE_APART void kalmite_advance_double(int n, const double *F, const double *v, int length,
-                                          double *carry, int carried, double *out)
-{
-    for (int j = 0; j < length; j++) {
-        if (v[j] != 0) {
-            for (int i = 0; i < n; i++) {
-                if (i != j || j >= carried) {
-                    out[i] += F[i * n + j] * v[j];
-                }
-            }
-        }
-    }
-    for (int i = 0; i < carried; i++, F += n + 1) {
-        if (KALMITE_IS_NARROW(double) && *F != 1 && kalmite_persists_double(*F)) {
-            out[i] = kalmite_add_double(v[i], out[i] + (*F - 1) * v[i], carry + i);
-        } else {
-            out[i] = kalmite_add_double(*F * v[i], out[i], carry + i);
-        }
-    }
-}
-
-/* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
-   to them, which comes in u. Where that is little, it is added as a change. */
-KALMITE_INLINE double kalmite_merge_double(int j, const double *own, double weight, double *carry,
-                                           double *u)
-{
-    const int gentle = own[j] == 1 && u[j] < weight;
-    const double share = weight * own[j];
-    double D = gentle ? kalmite_add_double(weight, u[j], carry + j) : u[j] + share * own[j];
-    if (D < KALMITE_TINY_double) {
-        D = 0;
-    }
-    for (int i = 0; i < j; i++) {
-        const double part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
-        u[i] = gentle ? kalmite_add_double(own[i], part, carry + i) : part;
-    }
-    u[j] = 1;
-    return D;
-}
-
-/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), and say
-   whether C is positive semidefinite. If D is zero, F is not read. work holds 2 n + 3 rows. */
-KALMITE_SHARED int kalmite_refactor_double(int n, const double *F, const double *C, double *work,
-                                           double *U, double *D, double *carry)
-{
-    double *w = work, *A = w + 2 * n, *rest = A + n * n;
-    const int rank = kalmite_pivoted_ldl_double(n, C, rest, A, w);
-    double *own = A + rank * n;
-    if (!kalmite_was_semidefinite_double(n, rest)) {
-        return 0;
-    }
-    kalmite_clear_double(n * n, own);
-    for (int k = 0; k < n; own += n, carry += ++k) {
-        w[rank + k] = D[k];
-        if (D[k] != 0) {
-            kalmite_advance_double(n, F, U + k * n, k + 1, carry, k, own);
-        }
-    }
-    for (int j = n - 1; j >= 0; j--) {
-        double *u = U + j * n;
-        own -= n;
-        carry -= j + 1;
-        w[rank + j] = 0;
-        kalmite_mix_column_double(n, rank + n, j, A, w, NULL, u);
-        w[rank + j] = D[j];
-        D[j] = kalmite_merge_double(j, own, D[j], carry, u);
-        for (double *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
-            if (row[j] != 0) {
-                kalmite_cancel_double(j, row[j], u, KALMITE_ROUNDING_double, row);
-            }
-        }
-    }
-    return 1;
-}
-
-/* == The careful path ==========================================================================
-
-   A step on the factors of P = U' diag(D) U, which keep the digits that P itself cannot hold.
-   One copy of this code serves filters of every size. Matrices are stored row after row. */
 
 /* start + c v, at no cost where the compiler knows that c is zero. */
 KALMITE_INLINE float kalmite_add_product_float(float start, float c, float v)
@@ -975,65 +724,284 @@ KALMITE_SHARED float kalmite_ud_update_float(int n, const float *h, float r, flo
     return s[0] != 0.0f ? y / s[0] * y : 0.0f;
 }
 
-/* Whether P is still what `remember` saw. */
-KALMITE_SHARED int kalmite_is_remembered_float(int n, const float *P, const float *lowest,
-                                               const float *U)
+/* base + change + carry, which leaves the next carry. */
+KALMITE_APART float kalmite_add_float(float base, float change, float *carry)
+{
+    return kalmite_add_change_float(base, change + kalmite_carried_float(base, *carry), carry);
+}
+
+/* x = before + gain (y - h . carry), where y is the innovation of `before`. */
+KALMITE_APART void kalmite_correct_carried_float(int n, const float *h, float y, const float *gain,
+                                                 const float *before, float *x, float *carry)
 {
     for (int i = 0; i < n; i++) {
-        if (P[i * n + i] != lowest[i]) {
-            return 0;
-        }
-        for (int j = 0; j < i; j++) {
-            if (P[i * n + j] != U[j * n + i] || P[j * n + i] != U[j * n + i]) {
-                return 0;
+        y -= h[i] * kalmite_carried_float(before[i], carry[i]);
+    }
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_float(before[i], gain[i] * y, carry + i);
+    }
+}
+
+/* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
+KALMITE_APART void kalmite_advance_float(int n, const float *F, const float *v, int length,
+                                         float *carry, int carried, float *out)
+{
+    for (int j = 0; j < length; j++) {
+        if (v[j] != 0) {
+            for (int i = 0; i < n; i++) {
+                if (i != j || j >= carried) {
+                    out[i] += F[i * n + j] * v[j];
+                }
             }
         }
     }
-    return 1;
+    for (int i = 0; i < carried; i++, F += n + 1) {
+        if (KALMITE_IS_NARROW(float) && *F != 1 && kalmite_persists_float(*F)) {
+            out[i] = kalmite_add_float(v[i], out[i] + (*F - 1) * v[i], carry + i);
+        } else {
+            out[i] = kalmite_add_float(*F * v[i], out[i], carry + i);
+        }
+    }
 }
 
-/* Whether C is finite and symmetric, with no negative variance. */
-KALMITE_SHARED int kalmite_is_symmetric_float(int n, const float *C)
+/* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
+   to them, which comes in u. Where that is little, it is added as a change. */
+KALMITE_INLINE float kalmite_merge_float(int j, const float *own, float weight, float *carry,
+                                         float *u)
 {
-    float skew;
-    for (int i = 0; i < n; i++) {
-        if (C[i * n + i] < 0.0f) {
-            return 0;
+    const int gentle = own[j] == 1 && u[j] < weight;
+    const float share = weight * own[j];
+    float D = gentle ? kalmite_add_float(weight, u[j], carry + j) : u[j] + share * own[j];
+    if (D < KALMITE_TINY_float) {
+        D = 0;
+    }
+    for (int i = 0; i < j; i++) {
+        const float part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
+        u[i] = gentle ? kalmite_add_float(own[i], part, carry + i) : part;
+    }
+    u[j] = 1;
+    return D;
+}
+
+/* Put the `pivoted_ldl` of C in work: the weights, and two rows on, the rows. Returns the rank,
+   or -1 unless C is positive semidefinite. work holds 2 n + 3 rows. */
+KALMITE_APART int kalmite_split_float(int n, const float *C, float *work)
+{
+    float *w = work, *A = w + 2 * n, *rest = A + n * n;
+    const int rank = kalmite_pivoted_ldl_float(n, C, rest, A, w);
+    return kalmite_was_semidefinite_float(n, rest) ? rank : -1;
+}
+
+/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), where
+   work holds 2 n + 2 rows and starts with the split of C. If D is zero, F is not read. */
+KALMITE_SHARED void kalmite_refactor_float(int n, const float *F, int rank, float *work, float *U,
+                                           float *D, float *carry)
+{
+    float *w = work, *A = w + 2 * n, *own = A + rank * n;
+    kalmite_clear_float(n * n, own);
+    for (int k = 0; k < n; own += n, carry += ++k) {
+        w[rank + k] = D[k];
+        if (D[k] != 0) {
+            kalmite_advance_float(n, F, U + k * n, k + 1, carry, k, own);
         }
-        for (int j = 0; j < i + 1; j++) {
-            /* not finite unless both are */
-            skew = C[i * n + j] - C[j * n + i];
-            if (skew != 0.0f &&
-                !(skew / C[i * n + i] * (skew / C[j * n + j]) <= KALMITE_SLACK_float *
-                  KALMITE_SLACK_float)) {
-                return 0;
+    }
+    for (int j = n - 1; j >= 0; j--) {
+        float *u = U + j * n;
+        own -= n;
+        carry -= j + 1;
+        w[rank + j] = 0;
+        kalmite_mix_column_float(n, rank + n, j, A, w, NULL, u);
+        w[rank + j] = D[j];
+        D[j] = kalmite_merge_float(j, own, D[j], carry, u);
+        for (float *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
+            if (row[j] != 0) {
+                kalmite_cancel_float(j, row[j], u, KALMITE_ROUNDING_float, row);
             }
         }
     }
-    return 1;
 }
 
-/* out = the diagonal of A. */
-KALMITE_SHARED void kalmite_diagonal_float(int n, const float *A, float *out)
+/* In place of the kernel ud_predict. The carries follow `highest`. Q is not NULL, and
+   Q_rows and Q_weights already lie in work, as a split leaves them. */
+KALMITE_INLINE void kalmite_ud_predict_float(int n, const float *F, const float *Q, int rank,
+                                             const float *Q_rows, const float *Q_weights,
+                                             const float *offset, const float *nominal, float *work,
+                                             float *x, float *P, float *U, float *D, float *peak,
+                                             float *highest)
 {
-    for (int k = 0; k < n; k++) {
-        out[k] = A[k * n + k];
+    float *carry = highest + n;
+    (void)Q_rows, (void)Q_weights, (void)nominal;
+    kalmite_note_scales_float(n, F, Q, n + 1, x, P, work + (n + 2) * n, peak, highest);
+    kalmite_refactor_float(n, F, rank, work, U, D, carry + n);
+    kalmite_clear_float(n, work);
+    if (offset) {
+        kalmite_copy_float(n, offset, work);
     }
+    kalmite_advance_float(n, F, x, n, carry, n, work);
+    kalmite_copy_float(n, work, x);
 }
 
-/* Whether v holds no NaN and no infinity. */
-KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
+/* In place of the kernel ud_correct. The carries follow `highest`, and work holds 3 rows.
+
+   After a long gap a component can move x by far more than its own size, which costs x its last
+   digits. They are put back, from what must be left of the innovation y. */
+KALMITE_INLINE float kalmite_ud_correct_float(int n, const float *h, float r, float z, int exact,
+                                              float *work, float *x, float *U, float *D,
+                                              float *peak, float *highest, float *gain, float *s)
 {
-    float zero = 0.0f;
+    float *before = work + 2 * n;
+    const float y = z - kalmite_inner_float(n, h, x, 0);
+    if (KALMITE_IS_NARROW(float)) {
+        kalmite_copy_float(n, x, before);
+    }
+    const float nis =
+        kalmite_ud_update_float(n, h, r, z, exact, work, x, U, D, peak, highest, gain, s);
+    if (KALMITE_IS_NARROW(float)) {
+        kalmite_correct_carried_float(n, h, y, gain, before, x, highest + n);
+    }
+    if (*s > KALMITE_GROWTH_float * r) {
+        kalmite_axpy_float(n, -kalmite_inner_float(n, h, x, -z) - y * (r / *s), gain, x);
+    }
+    return nis;
+}
+
+/* out = u. */
+KALMITE_SHARED void kalmite_copy_double(int length, const double *u, double *out)
+{
     for (int k = 0; k < length; k++) {
-        zero *= v[k];
+        out[k] = u[k];
     }
-    return zero == 0.0f;
+}
+
+/* out = A, for `count` rows of n. */
+KALMITE_SHARED void kalmite_copy_rows_double(int n, int count, const double *A, double *out)
+{
+    for (int i = 0; i < count; i++) {
+        kalmite_copy_double(n, A + i * n, out + i * n);
+    }
+}
+
+/* out = u / d, which is exactly 1 where u holds d. They may be the same row. */
+KALMITE_SHARED void kalmite_divide_double(int length, const double *u, double d, double *out)
+{
+    for (int k = 0; k < length; k++) {
+        out[k] = u[k] / d;
+    }
+}
+
+/* v += a u. */
+KALMITE_SHARED void kalmite_axpy_double(int length, double a, const double *u, double *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] += a * u[k];
+    }
+}
+
+/* Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
+
+   Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read. */
+KALMITE_SHARED int kalmite_pivoted_ldl_double(int n, const double *C, double *work, double *G,
+                                              double *w)
+{
+    int pivot;
+    int rank = 0;
+    double best;
+    double *rest = work;
+    double *unit = work + n * n;
+    double *g;
+    kalmite_copy_rows_double(n, n, C, rest);
+    for (int i = 0; i < n; i++) {
+        unit[i] = 1.0 / (C[i * n + i] > KALMITE_TINY_double ? C[i * n + i] : KALMITE_TINY_double);
+    }
+    while (rank < n) {
+        pivot = -1;
+        best = KALMITE_LEFTOVER_double;
+        for (int i = 0; i < n; i++) {
+            if (rest[i * n + i] * unit[i] > best) {
+                best = rest[i * n + i] * unit[i];
+                pivot = i;
+            }
+        }
+        if (pivot < 0) {
+            break;
+        }
+        g = G + rank * n;
+        w[rank] = rest[pivot * n + pivot];
+        kalmite_divide_double(n, rest + pivot * n, w[rank], g);
+        /* to explain more variance than is left, the entry must be noise */
+        for (int i = 0; i < n; i++) {
+            if ((w[rank] * g[i] * g[i] - rest[i * n + i]) * unit[i] > KALMITE_SLACK_double) {
+                g[i] = 0.0;
+            }
+        }
+        for (int i = 0; i < n; i++) {
+            if (g[i] != 0.0) {
+                kalmite_axpy_double(n, -w[rank] * g[i], g, rest + i * n);
+            }
+        }
+        rank += 1;
+    }
+    return rank;
+}
+
+/* Whether the `pivoted_ldl` that used this work left nothing but noise unexplained. */
+KALMITE_SHARED int kalmite_was_semidefinite_double(int n, const double *work)
+{
+    const double *unit = work + n * n;
+    double down, across;
+    for (int i = 0; i < n; i++) {
+        for (int j = 0; j < i + 1; j++) {
+            down = work[i * n + j] * unit[i];
+            across = work[i * n + j] * unit[j];
+            /* A compiler that may regroup products would otherwise reach 0 times infinity. */
+            if (down != 0.0 && !(down * across <= KALMITE_SLACK_double * KALMITE_SLACK_double)) {
+                return 0;
+            }
+        }
+    }
+    return 1;
+}
+
+/* out = 0. */
+KALMITE_SHARED void kalmite_clear_double(int length, double *out)
+{
+    for (int k = 0; k < length; k++) {
+        out[k] = 0.0;
+    }
+}
+
+/* out = row j of A' diag(w) A, up to its diagonal. work holds a number for each row of A. */
+KALMITE_SHARED void kalmite_mix_column_double(int n, int count, int j, const double *A,
+                                              const double *w, double *work, double *out)
+{
+    (void)work;
+    kalmite_clear_double(j + 1, out);
+    for (int k = 0; k < count; k++) {
+        if (w[k] * A[k * n + j] != 0.0) {
+            kalmite_axpy_double(j + 1, w[k] * A[k * n + j], A + k * n, out);
+        }
+    }
+}
+
+/* a - b, or zero where that is less than `tolerance` of a. */
+KALMITE_INLINE double kalmite_difference_double(double a, double b, double tolerance)
+{
+    double d = a - b;
+    return KALMITE_MAGNITUDE_double(d) < tolerance * KALMITE_MAGNITUDE_double(a) ? 0.0 : d;
+}
+
+/* v -= a u, leaving zero in entries that cancel to less than `tolerance` of what they were. */
+KALMITE_SHARED void kalmite_cancel_double(int length, double a, const double *u, double tolerance,
+                                          double *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] = kalmite_difference_double(v[k], a * u[k], tolerance);
+    }
 }
 
 /* v += a times the squares of F's column k. */
-KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float *F, int k,
-                                                     float *v)
+KALMITE_SHARED void kalmite_add_column_squares_double(int n, double a, const double *F, int k,
+                                                      double *v)
 {
     for (int i = 0; i < n; i++) {
         v[i] += a * F[i * n + k] * F[i * n + k];
@@ -1045,32 +1013,32 @@ KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float
    A state with no variance has no error in its factors, so its high falls to what the states
    that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
    `step` apart. work holds one row. */
-KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *q, int step,
-                                              const float *x, const float *P, float *work,
-                                              float *peak, float *highest)
+KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *q, int step,
+                                               const double *x, const double *P, double *work,
+                                               double *peak, double *highest)
 {
-    float a, size, passed;
-    kalmite_clear_float(n, work);
+    double a, size, passed;
+    kalmite_clear_double(n, work);
     for (int k = 0; k < n; k++) {
-        if (P[k * n + k] != 0.0f) {
-            kalmite_add_column_squares_float(n, P[k * n + k], F, k, work);
+        if (P[k * n + k] != 0.0) {
+            kalmite_add_column_squares_double(n, P[k * n + k], F, k, work);
         }
     }
     for (int i = 0; i < n; i++) {
-        size = KALMITE_MAGNITUDE_float(x[i]);
-        if (P[i * n + i] == 0.0f || q[i * step] == 0.0f) {
-            passed = 0.0f;
+        size = KALMITE_MAGNITUDE_double(x[i]);
+        if (P[i * n + i] == 0.0 || q[i * step] == 0.0) {
+            passed = 0.0;
             for (int k = 0; k < n; k++) {
                 a = F[i * n + k];
-                if (a != 0.0f) {
-                    size += KALMITE_MAGNITUDE_float(a * x[k]);
-                    if (P[k * n + k] != 0.0f) {
+                if (a != 0.0) {
+                    size += KALMITE_MAGNITUDE_double(a * x[k]);
+                    if (P[k * n + k] != 0.0) {
                         passed += a * highest[k] * a;
                     }
                 }
             }
-            if (P[i * n + i] == 0.0f && passed < highest[i]) {
-                highest[i] = passed > KALMITE_TINY_float ? passed : KALMITE_TINY_float;
+            if (P[i * n + i] == 0.0 && passed < highest[i]) {
+                highest[i] = passed > KALMITE_TINY_double ? passed : KALMITE_TINY_double;
             }
         }
         if (size > peak[i]) {
@@ -1080,424 +1048,6 @@ KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float
             highest[i] = work[i] + q[i * step];
         }
     }
-}
-
-/* x += B u, where B is n by `controls`. */
-KALMITE_SHARED void kalmite_control_float(int n, int controls, const float *B, const float *u,
-                                          float *x)
-{
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_dot_float(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-/* Copy the lower triangle of A onto the upper. */
-KALMITE_SHARED void kalmite_mirror_float(int n, float *A)
-{
-    for (int i = 0; i < n; i++) {
-        for (int j = 0; j < i; j++) {
-            A[j * n + i] = A[i * n + j];
-        }
-    }
-}
-
-/* P = U' diag(D) U. work holds one row. */
-KALMITE_SHARED void kalmite_ud_to_covariance_float(int n, const float *U, const float *D,
-                                                   float *work, float *P)
-{
-    for (int i = 0; i < n; i++) {
-        kalmite_mix_column_float(n, n - i, i, U + i * n, D + i, work, P + i * n);
-    }
-    kalmite_mirror_float(n, P);
-}
-
-/* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
-KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *lowest, float *U)
-{
-    for (int i = 0; i < n; i++) {
-        lowest[i] = P[i * n + i];
-        for (int j = 0; j < i; j++) {
-            U[j * n + i] = P[i * n + j];
-        }
-    }
-}
-
-/* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
-   reading of it needs. */
-KALMITE_SHARED int kalmite_was_pinned_float(int n, const float *x, const float *P,
-                                            const float *highest)
-{
-    for (int i = 0; i < n; i++) {
-        if (P[i * n + i] == 0.0f && highest[i] > 0.0f && x[i] != 0.0f) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
-/* The `update_error_gain` of these readings, where there is nowhere to keep their `sensitivity`. */
-KALMITE_SHARED float kalmite_exposure_float(int n, int m, const float *H, const float *r,
-                                            const float *P)
-{
-    float precision;
-    float error_gain = -0.0f;
-    for (int i = 0; i < m; i++) {
-        precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
-        for (int k = 0; k < n; k++) {
-            error_gain =
-                kalmite_add_product_float(error_gain, precision * H[i * n + k] * H[i * n + k],
-                                          P[k * n + k]);
-        }
-    }
-    return error_gain;
-}
-
-/* How many times its rounding errors plain P would feel, after a step with these m readings.
-
-   P must hold the smallest of its factors with digits to spare, the more so in a gap. */
-KALMITE_SHARED float kalmite_factor_error_gain_float(int n, int m, const float *r, const float *z,
-                                                     const float *s, const float *P, const float *D)
-{
-    float error_gain = 0.0f;
-    float margin = KALMITE_GROWTH_float;
-    for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            error_gain += s[i] / r[i];
-            margin = 1.0f;
-        }
-    }
-    for (int i = 0; i < n; i++) {
-        if (P[i * n + i] > 0.0f) {
-            error_gain += margin * P[i * n + i] / D[i];
-        }
-    }
-    return error_gain;
-}
-
-/* Store row j of L^-1 above the diagonal in column j. Returns the variance of its terms. */
-KALMITE_SHARED float kalmite_find_mixture_float(int m, int j, const float *z, const float *R,
-                                                float *L)
-{
-    float share;
-    float variance = R[j * m + j];
-    for (int k = j - 1; k >= 0; k--) {
-        share = 0.0f;
-        if (KALMITE_IS_READ(z[k])) {
-            share = -L[j * m + k];
-            for (int i = k + 1; i < j; i++) {
-                if (L[i * m + j] != 0.0f) {
-                    share -= L[i * m + j] * L[i * m + k];
-                }
-            }
-            variance += share * R[k * m + k] * share;
-        }
-        L[k * m + j] = share;
-    }
-    return variance;
-}
-
-/* Whether entry j of white = L^-1 given is nothing beside its terms. They lie `step` apart.
-
-   That is under `agreement` of them, or under what the errors of L could make of them. Those
-   grow as the variances cancel. */
-KALMITE_SHARED int kalmite_is_residue_float(int m, int j, const float *L, const float *r,
-                                            float agreement, int step, const float *given,
-                                            const float *white)
-{
-    float noise = 0.0f;
-    for (int k = 0; k < j; k++) {
-        if (L[k * m + j] != 0.0f) {
-            noise += kalmite_squared_float(agreement * L[k * m + j] * given[k * step]);
-            noise += kalmite_squared_float(KALMITE_LEFTOVER_float * white[k * step]) *
-                (L[k * m + k] / r[k]) * (L[j * m + j] / r[k]);
-        }
-    }
-    return kalmite_squared_float(white[j * step]) < noise || white[j * step] == 0.0f;
-}
-
-/* Take from the readings after j what its noise, of variance r[j], explains of theirs. */
-KALMITE_SHARED void kalmite_explain_by_float(int n, int m, int j, const float *z, float *L,
-                                             float *H, const float *r)
-{
-    float multiple;
-    if (!KALMITE_IS_READ(z[j])) {
-        return;
-    }
-    for (int i = m - 1; i > j; i--) {
-        multiple = 0.0f < r[j] ? L[i * m + j] / r[j] : 0.0f;
-        for (int k = j + 1; k < i + 1; k++) {
-            L[i * m + k] =
-                kalmite_difference_float(L[i * m + k], multiple * L[k * m + j],
-                                         KALMITE_LEFTOVER_float);
-        }
-        L[i * m + j] = multiple;
-        kalmite_cancel_float(n, multiple, H + j * n, KALMITE_LEFTOVER_float, H + i * n);
-    }
-}
-
-/* `decorrelate` a copy of R in L, and a copy of H in `white`.
-
-   The rest of L is for `is_residue`. Its diagonal holds the variance of each noise's terms. */
-KALMITE_SHARED void kalmite_separate_float(int n, int m, const float *z, const float *R,
-                                           const float *H, float *L, float *white, float *r)
-{
-    float terms;
-    int repeats;
-    for (int k = 0; k < m * m; k++) {
-        L[k] = R[k];
-    }
-    kalmite_copy_rows_float(n, m, H, white);
-    for (int j = 0; j < m; j++) {
-        r[j] = 1.0f;
-        if (KALMITE_IS_READ(z[j])) {
-            r[j] = L[j * m + j];
-            terms = R[j * m + j];
-            if (KALMITE_GROWTH_float * r[j] <= terms) {
-                terms = kalmite_find_mixture_float(m, j, z, R, L);
-            }
-            L[j * m + j] = terms;
-            if (r[j] <= KALMITE_LEFTOVER_float * terms) {
-                r[j] = 0.0f;
-                repeats = 1;
-                for (int k = 0; k < n; k++) {
-                    if (kalmite_is_residue_float(m, j, L, r, KALMITE_LEFTOVER_float, n, H + k,
-                                                 white + k)) {
-                        white[j * n + k] = 0.0f;
-                    }
-                    if (!kalmite_is_residue_float(m, j, L, r, KALMITE_AGREEMENT_float, n, H + k,
-                                                  white + k)) {
-                        repeats = 0;
-                    }
-                }
-                if (repeats) {
-                    kalmite_clear_float(n, white + j * n);
-                }
-            }
-            kalmite_explain_by_float(n, m, j, z, L, white, r);
-        } else {
-            kalmite_clear_float(n, white + j * n);
-        }
-    }
-}
-
-/* out = L^-1 z. Gaps stay NaN. */
-KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float *z, float *out)
-{
-    float explained;
-    for (int i = 0; i < m; i++) {
-        explained = 0.0f;
-        for (int j = 0; j < i; j++) {
-            if (KALMITE_IS_READ(z[j])) {
-                explained += L[i * m + j] * out[j];
-            }
-        }
-        out[i] = z[i] - explained;
-    }
-}
-
-/* out = L^-1 z, after `separate`. The rows of white_H lie `step` apart.
-
-   A reading that only repeats others, and agrees with them, comes out as exactly zero. */
-KALMITE_SHARED void kalmite_separate_values_float(int n, int m, int step, const float *L,
-                                                  const float *white_H, const float *r,
-                                                  const float *z, float *out)
-{
-    float agreement;
-    kalmite_substitute_float(m, L, z, out);
-    for (int j = 0; j < m; j++) {
-        if (r[j] == 0.0f) {
-            agreement = KALMITE_AGREEMENT_float;
-            for (int k = 0; k < n; k++) {
-                if (white_H[j * step + k] != 0.0f) {
-                    agreement = KALMITE_LEFTOVER_float;
-                }
-            }
-            if (kalmite_is_residue_float(m, j, L, r, agreement, 1, z, out)) {
-                out[j] = 0.0f;
-            }
-        }
-    }
-}
-
-/* What one call is to do. With no F there is no predict, and with m = 0 no update. */
-typedef struct {
-    int n, m, controls;
-    const float *F, *Q, *B, *u;
-    const float *H, *R, *z;
-    float *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
-} kalmite_call_float;
-
-/* After a long gap a reading can move x by far more than its own size, which costs x its last
-   digits. This puts them back, from what must be left of the innovation y. */
-KALMITE_INLINE float kalmite_take_float(int n, const float *h, float r, float z, float *work,
-                                        float *x, float *U, float *D, float *peak, float *s)
-{
-    float *gain = work + 2 * n, *before = gain + n, *high = peak + n;
-    const float y = z - kalmite_inner_float(n, h, x, 0);
-    if (KALMITE_IS_NARROW(float)) {
-        kalmite_copy_float(n, x, before);
-    }
-    const float nis =
-        kalmite_ud_update_float(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
-    if (KALMITE_IS_NARROW(float)) {
-        kalmite_correct_carried_float(n, h, y, gain, before, x, high + n);
-    }
-    if (*s > KALMITE_GROWTH_float * r) {
-        kalmite_axpy_float(n, -kalmite_inner_float(n, h, x, -z) - y * (r / *s), gain, x);
-    }
-    return nis;
-}
-
-/* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
-   the memory is the lowest variances, D, U, the peaks and highs that scale their rounding errors,
-   then the carries of x and U. Only R's diagonal is read. */
-KALMITE_SHARED kalmite_status kalmite_careful_float(const kalmite_call_float *call, float *work,
-                                                    float *belief, int *form)
-{
-    const int n = call->n, m = call->m;
-    float *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    float *high = peak + n, *carry = high + n, *r = work + 4 * n, *s = r + m;
-    float nis = 0;
-    int exact = 0;
-    /* Factors are kept until the next reading, which may be an exact one. Only a double that came
-       for a look at its growth may go back sooner: a float's plain P would have no carries. */
-    int may_leave = !KALMITE_IS_NARROW(float) && *form == KALMITE_PLAIN;
-
-    /* The factors stand for P only until the user writes to it. */
-    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_float(n, P, low, U)) {
-        kalmite_clear_float(KALMITE_BEFORE_CARRIES(n), low);
-        if (!kalmite_is_symmetric_float(n, P) ||
-            !kalmite_refactor_float(n, NULL, P, work, U, D, carry + n)) {
-            return KALMITE_BAD_STATE;
-        }
-        kalmite_diagonal_float(n, P, high);
-    }
-    if (!kalmite_is_finite_float(n, x)) {
-        return KALMITE_BAD_STATE;
-    }
-    if (!kalmite_is_finite_float(call->controls, call->u)) {
-        return KALMITE_BAD_INPUT;
-    }
-    if (call->F) {
-        kalmite_note_scales_float(n, call->F, call->Q, n + 1, x, P, work, peak, high);
-        if (!kalmite_refactor_float(n, call->F, call->Q, work, U, D, carry + n)) {
-            return KALMITE_BAD_MODEL;
-        }
-        kalmite_clear_float(n, work);
-        kalmite_control_float(n, call->controls, call->B, call->u, work);
-        kalmite_advance_float(n, call->F, x, n, carry, n, work);
-        kalmite_copy_float(n, work, x);
-    }
-    for (int i = 0; i < m; i++) {
-        r[i] = call->R[i * m + i];
-        s[i] = 0;
-        if (KALMITE_IS_READ(call->z[i])) {
-            if (!kalmite_is_finite_float(1, call->z + i)) {
-                return KALMITE_BAD_READING;
-            }
-            float part =
-                kalmite_take_float(n, call->H + i * n, r[i], call->z[i], work, x, U, D, peak,
-                                   s + i);
-            if (part < 0) {
-                return KALMITE_CONTRADICTION;
-            }
-            nis += part;
-            may_leave = 1;
-            exact |= r[i] == 0;
-        }
-    }
-    if (call->distance) {
-        int inside = nis <= *call->distance;
-        *call->distance = nis;
-        if (!inside) {
-            return KALMITE_REJECTED;
-        }
-    }
-    kalmite_ud_to_covariance_float(n, U, D, work, P);
-    kalmite_remember_float(n, P, low, U);
-    if (!kalmite_is_finite_float(n, x) || !kalmite_is_finite_float(n, low) ||
-        !kalmite_is_finite_float(m, s)) {
-        return KALMITE_OVERFLOW;
-    }
-    *form = KALMITE_FACTORED;
-    if (may_leave && !exact && !kalmite_was_pinned_float(n, x, P, high)) {
-        const float danger = kalmite_exposure_float(n, m, call->H, r, P);
-        if (danger +
-            kalmite_factor_error_gain_float(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_float) {
-            *form = KALMITE_PLAIN;
-        }
-    }
-    return KALMITE_OK;
-}
-
-/* Store H, R and z of independent readings that say the same as these correlated ones. */
-KALMITE_SHARED void kalmite_store_white_float(int n, int m, const float *H, const float *R,
-                                              const float *z, float *white)
-{
-    float *white_H = white, *L = white_H + m * n, *white_z = L + m * m, *r = white_z + m;
-    kalmite_separate_float(n, m, z, R, H, L, white_H, r);
-    kalmite_separate_values_float(n, m, n, L, white_H, r, z, white_z);
-    for (int i = 0; i < m; i++) {
-        L[i * m + i] = r[i];
-    }
-}
-
-/* Give a call independent readings, kept in `white`. */
-KALMITE_INLINE void kalmite_whiten_float(kalmite_call_float *call, float *white)
-{
-    kalmite_store_white_float(call->n, call->m, call->H, call->R, call->z, white);
-    call->H = white;
-    call->R = call->H + call->m * call->n;
-    call->z = call->R + call->m * call->m;
-}
-
-/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
-KALMITE_SHARED kalmite_status kalmite_on_copy_float(const kalmite_call_float *call, float *work,
-                                                    float *belief, int *form)
-{
-    const int length = KALMITE_BELIEF(call->n);
-    kalmite_copy_float(length, belief, work);
-    kalmite_status status = kalmite_careful_float(call, work + length, work, form);
-    if (status == KALMITE_OK) {
-        kalmite_copy_float(length, work, belief);
-    }
-    return status;
-}
-
-/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
-   rows. */
-KALMITE_SHARED int kalmite_is_noise_float(int m, const float *R, const float *z, float *work)
-{
-    float *rest = work + m * m;
-    for (int i = 0; i < m; i++) {
-        for (int j = 0; j < m; j++) {
-            work[i * m + j] = KALMITE_IS_READ(z[i]) && KALMITE_IS_READ(z[j]) ? R[i * m + j] : 0;
-        }
-    }
-    if (!kalmite_is_symmetric_float(m, work)) {
-        return 0;
-    }
-    kalmite_pivoted_ldl_float(m, work, rest, work, rest + m * m + m);
-    return kalmite_was_semidefinite_float(m, rest);
-}
-
-/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
-   left to the predict, which has to split it anyway. */
-KALMITE_SHARED int kalmite_is_valid_float(const kalmite_call_float *call)
-{
-    const int n = call->n, m = call->m;
-    for (int i = 0; i < m; i++) {
-        const float *h = call->H + i * n, *r = call->R + i * m + i;
-        if (KALMITE_IS_READ(call->z[i])) {
-            if (!kalmite_is_finite_float(n, h) || !kalmite_is_symmetric_float(1, r)) {
-                return 0;
-            }
-        }
-    }
-    return !call->F ||
-        (kalmite_is_finite_float(n * n, call->F) &&
-         kalmite_is_finite_float(n * call->controls, call->B) &&
-         kalmite_is_symmetric_float(n, call->Q));
 }
 
 /* start + c v, at no cost where the compiler knows that c is zero. */
@@ -1744,6 +1294,702 @@ KALMITE_SHARED double kalmite_ud_update_double(int n, const double *h, double r,
     return s[0] != 0.0 ? y / s[0] * y : 0.0;
 }
 
+/* base + change + carry, which leaves the next carry. */
+KALMITE_APART double kalmite_add_double(double base, double change, double *carry)
+{
+    return kalmite_add_change_double(base, change + kalmite_carried_double(base, *carry), carry);
+}
+
+/* x = before + gain (y - h . carry), where y is the innovation of `before`. */
+KALMITE_APART void kalmite_correct_carried_double(int n, const double *h, double y,
+                                                  const double *gain, const double *before,
+                                                  double *x, double *carry)
+{
+    for (int i = 0; i < n; i++) {
+        y -= h[i] * kalmite_carried_double(before[i], carry[i]);
+    }
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_add_double(before[i], gain[i] * y, carry + i);
+    }
+}
+
+/* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
+KALMITE_APART void kalmite_advance_double(int n, const double *F, const double *v, int length,
+                                          double *carry, int carried, double *out)
+{
+    for (int j = 0; j < length; j++) {
+        if (v[j] != 0) {
+            for (int i = 0; i < n; i++) {
+                if (i != j || j >= carried) {
+                    out[i] += F[i * n + j] * v[j];
+                }
+            }
+        }
+    }
+    for (int i = 0; i < carried; i++, F += n + 1) {
+        if (KALMITE_IS_NARROW(double) && *F != 1 && kalmite_persists_double(*F)) {
+            out[i] = kalmite_add_double(v[i], out[i] + (*F - 1) * v[i], carry + i);
+        } else {
+            out[i] = kalmite_add_double(*F * v[i], out[i], carry + i);
+        }
+    }
+}
+
+/* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
+   to them, which comes in u. Where that is little, it is added as a change. */
+KALMITE_INLINE double kalmite_merge_double(int j, const double *own, double weight, double *carry,
+                                           double *u)
+{
+    const int gentle = own[j] == 1 && u[j] < weight;
+    const double share = weight * own[j];
+    double D = gentle ? kalmite_add_double(weight, u[j], carry + j) : u[j] + share * own[j];
+    if (D < KALMITE_TINY_double) {
+        D = 0;
+    }
+    for (int i = 0; i < j; i++) {
+        const double part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
+        u[i] = gentle ? kalmite_add_double(own[i], part, carry + i) : part;
+    }
+    u[j] = 1;
+    return D;
+}
+
+/* Put the `pivoted_ldl` of C in work: the weights, and two rows on, the rows. Returns the rank,
+   or -1 unless C is positive semidefinite. work holds 2 n + 3 rows. */
+KALMITE_APART int kalmite_split_double(int n, const double *C, double *work)
+{
+    double *w = work, *A = w + 2 * n, *rest = A + n * n;
+    const int rank = kalmite_pivoted_ldl_double(n, C, rest, A, w);
+    return kalmite_was_semidefinite_double(n, rest) ? rank : -1;
+}
+
+/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), where
+   work holds 2 n + 2 rows and starts with the split of C. If D is zero, F is not read. */
+KALMITE_SHARED void kalmite_refactor_double(int n, const double *F, int rank, double *work,
+                                            double *U, double *D, double *carry)
+{
+    double *w = work, *A = w + 2 * n, *own = A + rank * n;
+    kalmite_clear_double(n * n, own);
+    for (int k = 0; k < n; own += n, carry += ++k) {
+        w[rank + k] = D[k];
+        if (D[k] != 0) {
+            kalmite_advance_double(n, F, U + k * n, k + 1, carry, k, own);
+        }
+    }
+    for (int j = n - 1; j >= 0; j--) {
+        double *u = U + j * n;
+        own -= n;
+        carry -= j + 1;
+        w[rank + j] = 0;
+        kalmite_mix_column_double(n, rank + n, j, A, w, NULL, u);
+        w[rank + j] = D[j];
+        D[j] = kalmite_merge_double(j, own, D[j], carry, u);
+        for (double *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
+            if (row[j] != 0) {
+                kalmite_cancel_double(j, row[j], u, KALMITE_ROUNDING_double, row);
+            }
+        }
+    }
+}
+
+/* In place of the kernel ud_predict. The carries follow `highest`. Q is not NULL, and
+   Q_rows and Q_weights already lie in work, as a split leaves them. */
+KALMITE_INLINE void kalmite_ud_predict_double(int n, const double *F, const double *Q, int rank,
+                                              const double *Q_rows, const double *Q_weights,
+                                              const double *offset, const double *nominal,
+                                              double *work, double *x, double *P, double *U,
+                                              double *D, double *peak, double *highest)
+{
+    double *carry = highest + n;
+    (void)Q_rows, (void)Q_weights, (void)nominal;
+    kalmite_note_scales_double(n, F, Q, n + 1, x, P, work + (n + 2) * n, peak, highest);
+    kalmite_refactor_double(n, F, rank, work, U, D, carry + n);
+    kalmite_clear_double(n, work);
+    if (offset) {
+        kalmite_copy_double(n, offset, work);
+    }
+    kalmite_advance_double(n, F, x, n, carry, n, work);
+    kalmite_copy_double(n, work, x);
+}
+
+/* In place of the kernel ud_correct. The carries follow `highest`, and work holds 3 rows.
+
+   After a long gap a component can move x by far more than its own size, which costs x its last
+   digits. They are put back, from what must be left of the innovation y. */
+KALMITE_INLINE double kalmite_ud_correct_double(int n, const double *h, double r, double z,
+                                                int exact, double *work, double *x, double *U,
+                                                double *D, double *peak, double *highest,
+                                                double *gain, double *s)
+{
+    double *before = work + 2 * n;
+    const double y = z - kalmite_inner_double(n, h, x, 0);
+    if (KALMITE_IS_NARROW(double)) {
+        kalmite_copy_double(n, x, before);
+    }
+    const double nis =
+        kalmite_ud_update_double(n, h, r, z, exact, work, x, U, D, peak, highest, gain, s);
+    if (KALMITE_IS_NARROW(double)) {
+        kalmite_correct_carried_double(n, h, y, gain, before, x, highest + n);
+    }
+    if (*s > KALMITE_GROWTH_double * r) {
+        kalmite_axpy_double(n, -kalmite_inner_double(n, h, x, -z) - y * (r / *s), gain, x);
+    }
+    return nis;
+}
+
+/* == The careful path ==========================================================================
+
+   A step on the factors of P = U' diag(D) U, which keep the digits that P itself cannot hold.
+   One copy of this code serves filters of every size. Matrices are stored row after row. */
+
+/* Whether P is still what `remember` saw. */
+KALMITE_SHARED int kalmite_is_remembered_float(int n, const float *P, const float *lowest,
+                                               const float *U)
+{
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] != lowest[i]) {
+            return 0;
+        }
+        for (int j = 0; j < i; j++) {
+            if (P[i * n + j] != U[j * n + i] || P[j * n + i] != U[j * n + i]) {
+                return 0;
+            }
+        }
+    }
+    return 1;
+}
+
+/* Whether C is finite and symmetric, with no negative variance. */
+KALMITE_SHARED int kalmite_is_symmetric_float(int n, const float *C)
+{
+    float skew;
+    for (int i = 0; i < n; i++) {
+        if (C[i * n + i] < 0.0f) {
+            return 0;
+        }
+        for (int j = 0; j < i + 1; j++) {
+            /* not finite unless both are */
+            skew = C[i * n + j] - C[j * n + i];
+            if (skew != 0.0f &&
+                !(skew / C[i * n + i] * (skew / C[j * n + j]) <= KALMITE_SLACK_float *
+                  KALMITE_SLACK_float)) {
+                return 0;
+            }
+        }
+    }
+    return 1;
+}
+
+/* out = the diagonal of A. */
+KALMITE_SHARED void kalmite_diagonal_float(int n, const float *A, float *out)
+{
+    for (int k = 0; k < n; k++) {
+        out[k] = A[k * n + k];
+    }
+}
+
+/* Whether v holds no NaN and no infinity. */
+KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
+{
+    float zero = 0.0f;
+    for (int k = 0; k < length; k++) {
+        zero *= v[k];
+    }
+    return zero == 0.0f;
+}
+
+/* x += B u, where B is n by `controls`. */
+KALMITE_SHARED void kalmite_control_float(int n, int controls, const float *B, const float *u,
+                                          float *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_dot_float(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+/* v += a u^2, entry by entry. */
+KALMITE_SHARED void kalmite_add_squares_float(int length, float a, const float *u, float *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] = kalmite_add_product_float(v[k], u[k], a * u[k]);
+    }
+}
+
+/* weights = the sum of h^2 / r over the rows of H. It is not finite unless every r > 0. */
+KALMITE_SHARED void kalmite_sensitivity_float(int n, int m, const float *H, const float *r,
+                                              float *weights)
+{
+    kalmite_clear_float(n, weights);
+    for (int i = 0; i < m; i++) {
+        kalmite_add_squares_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f), H + i * n, weights);
+    }
+}
+
+/* Copy the lower triangle of A onto the upper. */
+KALMITE_SHARED void kalmite_mirror_float(int n, float *A)
+{
+    for (int i = 0; i < n; i++) {
+        for (int j = 0; j < i; j++) {
+            A[j * n + i] = A[i * n + j];
+        }
+    }
+}
+
+/* P = U' diag(D) U. work holds one row. */
+KALMITE_SHARED void kalmite_ud_to_covariance_float(int n, const float *U, const float *D,
+                                                   float *work, float *P)
+{
+    for (int i = 0; i < n; i++) {
+        kalmite_mix_column_float(n, n - i, i, U + i * n, D + i, work, P + i * n);
+    }
+    kalmite_mirror_float(n, P);
+}
+
+/* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
+   reading of it needs. */
+KALMITE_SHARED int kalmite_was_pinned_float(int n, const float *x, const float *P,
+                                            const float *highest)
+{
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] == 0.0f && highest[i] > 0.0f && x[i] != 0.0f) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* How much readings of this `sensitivity` may magnify the rounding errors in P. */
+KALMITE_SHARED float kalmite_update_error_gain_float(int n, const float *weights, const float *P)
+{
+    return kalmite_dot_float(n, weights, P, n + 1, -0.0f);
+}
+
+/* How many times its rounding errors plain P would feel, after a step with these m readings.
+
+   P must hold the smallest of its factors with digits to spare, the more so in a gap. */
+KALMITE_SHARED float kalmite_factor_error_gain_float(int n, int m, const float *r, const float *z,
+                                                     const float *s, const float *P, const float *D)
+{
+    float error_gain = 0.0f;
+    float margin = KALMITE_GROWTH_float;
+    for (int i = 0; i < m; i++) {
+        if (KALMITE_IS_PRESENT(z[i])) {
+            error_gain += s[i] / r[i];
+            margin = 1.0f;
+        }
+    }
+    for (int i = 0; i < n; i++) {
+        if (P[i * n + i] > 0.0f) {
+            error_gain += margin * P[i * n + i] / D[i];
+        }
+    }
+    return error_gain;
+}
+
+/* Whether plain P will do from here on, after a careful step with these m readings.
+
+   It must bear the `factor_error_gain`, and the same readings must not be about to raise the
+   alarm again. */
+KALMITE_SHARED int kalmite_can_leave_float(int n, int m, const float *weights, const float *r,
+                                           const float *z, const float *s, const float *P,
+                                           const float *D)
+{
+    float error_gain = m > 0 ? kalmite_update_error_gain_float(n, weights, P) : 0.0f;
+    return error_gain < KALMITE_LIMIT_float &&
+        error_gain + kalmite_factor_error_gain_float(n, m, r, z, s, P, D) < KALMITE_LIMIT_float;
+}
+
+/* P = U' D U, and whether it can stand for its factors. work holds one row. */
+KALMITE_INLINE int kalmite_ud_conclude_float(int n, int m, const float *r, const float *z,
+                                             const float *s, const float *weights,
+                                             const float *nominal, float *work, const float *x,
+                                             float *P, const float *U, const float *D,
+                                             const float *highest)
+{
+    kalmite_ud_to_covariance_float(n, U, D, work, P);
+    for (int i = 0; i < n; i++) {
+        if (!(kalmite_is_finite_float(1, x + i) && kalmite_is_finite_float(1, P + i * n + i))) {
+            return KALMITE_UD_OVERFLOW;
+        }
+    }
+    if (kalmite_was_pinned_float(n, nominal ? nominal : x, P, highest)) {
+        return KALMITE_UD_FACTORED;
+    }
+    return kalmite_can_leave_float(n, m, weights, r, z, s, P, D) ? KALMITE_UD_PLAIN :
+        KALMITE_UD_FACTORED;
+}
+
+/* A step on the factors of P = U' diag(D) U, in place. Returns one of the UD_ outcomes.
+
+   Here z is already measured from `nominal`, which only sets the scale of rounding errors. In
+   `hindsight` the components stand for later exact ones, and cannot contradict the belief.
+   Unless `prior` is NULL, it gets the predicted x, and after n more rows `highest`, U, D and
+   peak, which must lie in that order. `reached` is the component at which it stopped. `scored`
+   and nis are added to. The rest is as for `joseph_step` and `ud_predict`. */
+KALMITE_INLINE int kalmite_ud_step_float(int n, int m, const float *F, const float *Q, int rank,
+                                         const float *Q_rows, const float *Q_weights,
+                                         const float *offset, const float *H, const float *r,
+                                         const float *z, const float *weights, const float *nominal,
+                                         int hindsight, float *work, float *prior, float *x,
+                                         float *P, float *U, float *D, float *peak, float *highest,
+                                         float *gains, float *y, float *s, int *reached,
+                                         int *scored, float *nis)
+{
+    const float *h;
+    float *gain = work;
+    float *rest = work + n;
+    float variance, part;
+    int exact;
+    if (F) {
+        kalmite_ud_predict_float(n, F, Q, rank, Q_rows, Q_weights, offset, nominal, work, x, P, U,
+                                 D, peak, highest);
+    }
+    if (prior) {
+        kalmite_copy_float(n, x, prior);
+        kalmite_copy_rows_float(n, n + 3, highest, prior + (n + 1) * n);
+    }
+    for (int i = 0; i < m; i++) {
+        h = H + i * n;
+        reached[0] = i;
+        variance = 0.0f;
+        if (gains) {
+            gain = gains + i * n;
+            kalmite_clear_float(n, gain);
+        }
+        if (y) {
+            y[i] = -kalmite_inner_float(n, h, x, -z[i]);
+        }
+        if (KALMITE_IS_PRESENT(z[i])) {
+            if (!kalmite_is_finite_float(1, z + i)) {
+                return KALMITE_UD_INFINITE_Z;
+            }
+            exact = r[i] == 0.0f || hindsight;
+            if (exact && nominal) {
+                kalmite_note_peaks_float(n, nominal, peak);
+            }
+            part =
+                kalmite_ud_correct_float(n, h, r[i], z[i], exact, rest, x, U, D, peak, highest,
+                                         gain, &variance);
+            if (part < 0.0f && !hindsight) {
+                return KALMITE_UD_CONTRADICTION;
+            }
+            nis[0] += part;
+            scored[0] += variance != 0.0f;
+            if (!kalmite_is_finite_float(1, &variance)) {
+                return KALMITE_UD_OVERFLOW;
+            }
+        }
+        s[i] = variance != 0.0f ? variance : 1.0f;
+    }
+    return kalmite_ud_conclude_float(n, m, r, z, s, weights, nominal, work, x, P, U, D, highest);
+}
+
+/* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
+KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *lowest, float *U)
+{
+    for (int i = 0; i < n; i++) {
+        lowest[i] = P[i * n + i];
+        for (int j = 0; j < i; j++) {
+            U[j * n + i] = P[i * n + j];
+        }
+    }
+}
+
+/* Store row j of L^-1 above the diagonal in column j. Returns the variance of its terms. */
+KALMITE_SHARED float kalmite_find_mixture_float(int m, int j, const float *z, const float *R,
+                                                float *L)
+{
+    float share;
+    float variance = R[j * m + j];
+    for (int k = j - 1; k >= 0; k--) {
+        share = 0.0f;
+        if (KALMITE_IS_PRESENT(z[k])) {
+            share = -L[j * m + k];
+            for (int i = k + 1; i < j; i++) {
+                if (L[i * m + j] != 0.0f) {
+                    share -= L[i * m + j] * L[i * m + k];
+                }
+            }
+            variance += share * R[k * m + k] * share;
+        }
+        L[k * m + j] = share;
+    }
+    return variance;
+}
+
+/* Whether entry j of white = L^-1 given is nothing beside its terms. They lie `step` apart.
+
+   That is under `agreement` of them, or under what the errors of L could make of them. Those
+   grow as the variances cancel. */
+KALMITE_SHARED int kalmite_is_residue_float(int m, int j, const float *L, const float *r,
+                                            float agreement, int step, const float *given,
+                                            const float *white)
+{
+    float noise = 0.0f;
+    for (int k = 0; k < j; k++) {
+        if (L[k * m + j] != 0.0f) {
+            noise += kalmite_squared_float(agreement * L[k * m + j] * given[k * step]);
+            noise += kalmite_squared_float(KALMITE_LEFTOVER_float * white[k * step]) *
+                (L[k * m + k] / r[k]) * (L[j * m + j] / r[k]);
+        }
+    }
+    return kalmite_squared_float(white[j * step]) < noise || white[j * step] == 0.0f;
+}
+
+/* Take from the readings after j what its noise, of variance r[j], explains of theirs. */
+KALMITE_SHARED void kalmite_explain_by_float(int n, int m, int j, const float *z, float *L,
+                                             float *H, const float *r)
+{
+    float multiple;
+    if (!KALMITE_IS_PRESENT(z[j])) {
+        return;
+    }
+    for (int i = m - 1; i > j; i--) {
+        multiple = 0.0f < r[j] ? L[i * m + j] / r[j] : 0.0f;
+        for (int k = j + 1; k < i + 1; k++) {
+            L[i * m + k] =
+                kalmite_difference_float(L[i * m + k], multiple * L[k * m + j],
+                                         KALMITE_LEFTOVER_float);
+        }
+        L[i * m + j] = multiple;
+        kalmite_cancel_float(n, multiple, H + j * n, KALMITE_LEFTOVER_float, H + i * n);
+    }
+}
+
+/* `decorrelate` a copy of R in L, and a copy of H in `white`.
+
+   The rest of L is for `is_residue`. Its diagonal holds the variance of each noise's terms. */
+KALMITE_SHARED void kalmite_separate_float(int n, int m, const float *z, const float *R,
+                                           const float *H, float *L, float *white, float *r)
+{
+    float terms;
+    int repeats;
+    for (int k = 0; k < m * m; k++) {
+        L[k] = R[k];
+    }
+    kalmite_copy_rows_float(n, m, H, white);
+    for (int j = 0; j < m; j++) {
+        r[j] = 1.0f;
+        if (KALMITE_IS_PRESENT(z[j])) {
+            r[j] = L[j * m + j];
+            terms = R[j * m + j];
+            if (KALMITE_GROWTH_float * r[j] <= terms) {
+                terms = kalmite_find_mixture_float(m, j, z, R, L);
+            }
+            L[j * m + j] = terms;
+            if (r[j] <= KALMITE_LEFTOVER_float * terms) {
+                r[j] = 0.0f;
+                repeats = 1;
+                for (int k = 0; k < n; k++) {
+                    if (kalmite_is_residue_float(m, j, L, r, KALMITE_LEFTOVER_float, n, H + k,
+                                                 white + k)) {
+                        white[j * n + k] = 0.0f;
+                    }
+                    if (!kalmite_is_residue_float(m, j, L, r, KALMITE_AGREEMENT_float, n, H + k,
+                                                  white + k)) {
+                        repeats = 0;
+                    }
+                }
+                if (repeats) {
+                    kalmite_clear_float(n, white + j * n);
+                }
+            }
+            kalmite_explain_by_float(n, m, j, z, L, white, r);
+        } else {
+            kalmite_clear_float(n, white + j * n);
+        }
+    }
+}
+
+/* out = L^-1 z. Gaps stay NaN. */
+KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float *z, float *out)
+{
+    float explained;
+    for (int i = 0; i < m; i++) {
+        explained = 0.0f;
+        for (int j = 0; j < i; j++) {
+            if (KALMITE_IS_PRESENT(z[j])) {
+                explained += L[i * m + j] * out[j];
+            }
+        }
+        out[i] = z[i] - explained;
+    }
+}
+
+/* out = L^-1 z, after `separate`. The rows of white_H lie `step` apart.
+
+   A reading that only repeats others, and agrees with them, comes out as exactly zero. */
+KALMITE_SHARED void kalmite_separate_values_float(int n, int m, int step, const float *L,
+                                                  const float *white_H, const float *r,
+                                                  const float *z, float *out)
+{
+    float agreement;
+    kalmite_substitute_float(m, L, z, out);
+    for (int j = 0; j < m; j++) {
+        if (r[j] == 0.0f) {
+            agreement = KALMITE_AGREEMENT_float;
+            for (int k = 0; k < n; k++) {
+                if (white_H[j * step + k] != 0.0f) {
+                    agreement = KALMITE_LEFTOVER_float;
+                }
+            }
+            if (kalmite_is_residue_float(m, j, L, r, agreement, 1, z, out)) {
+                out[j] = 0.0f;
+            }
+        }
+    }
+}
+
+/* What one call is to do. With no F there is no predict, and with m = 0 no update. */
+typedef struct {
+    int n, m, controls;
+    const float *F, *Q, *B, *u;
+    const float *H, *R, *z;
+    float *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
+} kalmite_call_float;
+
+/* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
+   the memory is the lowest variances, D, U, the `peak` and `highest` that scale their rounding
+   errors, then the carries of x and U. Only R's diagonal is read. */
+KALMITE_SHARED kalmite_status kalmite_run_ud_float(const kalmite_call_float *call, float *work,
+                                                   float *belief, int *form)
+{
+    const int n = call->n, m = call->m;
+    float *x = belief, *P = x + n, *lowest = P + n * n, *D = lowest + n, *U = D + n;
+    float *peak = U + n * n, *highest = peak + n, *carry = highest + n;
+    float *offset = NULL, *s = work + (2 * n + 3) * n;
+    float *weights = lowest; /* which is free until P is remembered */
+    float nis = 0;
+    int rank = 0, reached, scored = 0;
+
+    /* The factors stand for P only until the user writes to it. */
+    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_float(n, P, lowest, U)) {
+        kalmite_clear_float(KALMITE_BEFORE_CARRIES(n), lowest);
+        if (!kalmite_is_symmetric_float(n, P) || (rank = kalmite_split_float(n, P, work)) < 0) {
+            return KALMITE_BAD_STATE;
+        }
+        kalmite_refactor_float(n, NULL, rank, work, U, D, carry + n);
+        kalmite_diagonal_float(n, P, highest);
+    }
+    if (!kalmite_is_finite_float(n, x)) {
+        return KALMITE_BAD_STATE;
+    }
+    if (!kalmite_is_finite_float(call->controls, call->u)) {
+        return KALMITE_BAD_INPUT;
+    }
+    if (call->F && (rank = kalmite_split_float(n, call->Q, work)) < 0) {
+        return KALMITE_BAD_MODEL;
+    }
+    if (call->controls > 0) {
+        offset = s - n; /* the one row that a predict leaves alone */
+        kalmite_clear_float(n, offset);
+        kalmite_control_float(n, call->controls, call->B, call->u, offset);
+    }
+    const float *r = call->R; /* if the compiler sees that it is not zero, it drops much */
+    if (m > 1) {
+        kalmite_diagonal_float(m, call->R, s + m);
+        r = s + m;
+    }
+    kalmite_sensitivity_float(n, m, call->H, r, weights);
+    const int outcome =
+        kalmite_ud_step_float(n, m, call->F, call->Q, rank, work + 2 * n, work, offset, call->H, r,
+                              call->z, weights, NULL, 0, work, NULL, x, P, U, D, peak, highest,
+                              NULL, NULL, s, &reached, &scored, &nis);
+    if (outcome == KALMITE_UD_INFINITE_Z) {
+        return KALMITE_BAD_READING;
+    }
+    if (outcome == KALMITE_UD_CONTRADICTION) {
+        return KALMITE_CONTRADICTION;
+    }
+    if (call->distance) {
+        int inside = nis <= *call->distance;
+        *call->distance = nis;
+        if (!inside) {
+            return KALMITE_REJECTED;
+        }
+    }
+    if (outcome == KALMITE_UD_OVERFLOW) {
+        return KALMITE_OVERFLOW;
+    }
+    kalmite_remember_float(n, P, lowest, U);
+    /* Factors are kept until the next measurement, which may be an exact one. Only a double that
+       came for a look at its growth may go back sooner: a float's plain P would have no carries. */
+    const int may_leave = scored > 0 || (!KALMITE_IS_NARROW(float) && *form == KALMITE_PLAIN);
+    *form = may_leave && outcome == KALMITE_UD_PLAIN ? KALMITE_PLAIN : KALMITE_FACTORED;
+    return KALMITE_OK;
+}
+
+/* Store H, R and z of independent readings that say the same as these correlated ones. */
+KALMITE_SHARED void kalmite_store_white_float(int n, int m, const float *H, const float *R,
+                                              const float *z, float *white)
+{
+    float *white_H = white, *L = white_H + m * n, *white_z = L + m * m, *r = white_z + m;
+    kalmite_separate_float(n, m, z, R, H, L, white_H, r);
+    kalmite_separate_values_float(n, m, n, L, white_H, r, z, white_z);
+    for (int i = 0; i < m; i++) {
+        L[i * m + i] = r[i];
+    }
+}
+
+/* Give a call independent readings, kept in `white`. */
+KALMITE_INLINE void kalmite_whiten_float(kalmite_call_float *call, float *white)
+{
+    kalmite_store_white_float(call->n, call->m, call->H, call->R, call->z, white);
+    call->H = white;
+    call->R = call->H + call->m * call->n;
+    call->z = call->R + call->m * call->m;
+}
+
+/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
+KALMITE_SHARED kalmite_status kalmite_try_ud_float(const kalmite_call_float *call, float *work,
+                                                   float *belief, int *form)
+{
+    const int length = KALMITE_BELIEF(call->n);
+    kalmite_copy_float(length, belief, work);
+    kalmite_status status = kalmite_run_ud_float(call, work + length, work, form);
+    if (status == KALMITE_OK) {
+        kalmite_copy_float(length, work, belief);
+    }
+    return status;
+}
+
+/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
+   rows. */
+KALMITE_SHARED int kalmite_is_noise_float(int m, const float *R, const float *z, float *work)
+{
+    float *rest = work + m * m;
+    for (int i = 0; i < m; i++) {
+        for (int j = 0; j < m; j++) {
+            work[i * m + j] = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]) ? R[i * m + j] :
+                0;
+        }
+    }
+    if (!kalmite_is_symmetric_float(m, work)) {
+        return 0;
+    }
+    kalmite_pivoted_ldl_float(m, work, rest, work, rest + m * m + m);
+    return kalmite_was_semidefinite_float(m, rest);
+}
+
+/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
+   left to the predict, which has to split it anyway. */
+KALMITE_SHARED int kalmite_is_valid_float(const kalmite_call_float *call)
+{
+    const int n = call->n, m = call->m;
+    for (int i = 0; i < m; i++) {
+        const float *h = call->H + i * n, *r = call->R + i * m + i;
+        if (KALMITE_IS_PRESENT(call->z[i])) {
+            if (!kalmite_is_finite_float(n, h) || !kalmite_is_symmetric_float(1, r)) {
+                return 0;
+            }
+        }
+    }
+    return !call->F ||
+        (kalmite_is_finite_float(n * n, call->F) &&
+         kalmite_is_finite_float(n * call->controls, call->B) &&
+         kalmite_is_symmetric_float(n, call->Q));
+}
+
 /* Whether P is still what `remember` saw. */
 KALMITE_SHARED int kalmite_is_remembered_double(int n, const double *P, const double *lowest,
                                                 const double *U)
@@ -1800,63 +2046,30 @@ KALMITE_SHARED int kalmite_is_finite_double(int length, const double *v)
     return zero == 0.0;
 }
 
-/* v += a times the squares of F's column k. */
-KALMITE_SHARED void kalmite_add_column_squares_double(int n, double a, const double *F, int k,
-                                                      double *v)
-{
-    for (int i = 0; i < n; i++) {
-        v[i] += a * F[i * n + k] * F[i * n + k];
-    }
-}
-
-/* Before a predict, keep the most that goes into each state before any of it cancels.
-
-   A state with no variance has no error in its factors, so its high falls to what the states
-   that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
-   `step` apart. work holds one row. */
-KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *q, int step,
-                                               const double *x, const double *P, double *work,
-                                               double *peak, double *highest)
-{
-    double a, size, passed;
-    kalmite_clear_double(n, work);
-    for (int k = 0; k < n; k++) {
-        if (P[k * n + k] != 0.0) {
-            kalmite_add_column_squares_double(n, P[k * n + k], F, k, work);
-        }
-    }
-    for (int i = 0; i < n; i++) {
-        size = KALMITE_MAGNITUDE_double(x[i]);
-        if (P[i * n + i] == 0.0 || q[i * step] == 0.0) {
-            passed = 0.0;
-            for (int k = 0; k < n; k++) {
-                a = F[i * n + k];
-                if (a != 0.0) {
-                    size += KALMITE_MAGNITUDE_double(a * x[k]);
-                    if (P[k * n + k] != 0.0) {
-                        passed += a * highest[k] * a;
-                    }
-                }
-            }
-            if (P[i * n + i] == 0.0 && passed < highest[i]) {
-                highest[i] = passed > KALMITE_TINY_double ? passed : KALMITE_TINY_double;
-            }
-        }
-        if (size > peak[i]) {
-            peak[i] = size;
-        }
-        if (work[i] + q[i * step] > highest[i]) {
-            highest[i] = work[i] + q[i * step];
-        }
-    }
-}
-
 /* x += B u, where B is n by `controls`. */
 KALMITE_SHARED void kalmite_control_double(int n, int controls, const double *B, const double *u,
                                            double *x)
 {
     for (int i = 0; i < n; i++) {
         x[i] = kalmite_dot_double(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+/* v += a u^2, entry by entry. */
+KALMITE_SHARED void kalmite_add_squares_double(int length, double a, const double *u, double *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] = kalmite_add_product_double(v[k], u[k], a * u[k]);
+    }
+}
+
+/* weights = the sum of h^2 / r over the rows of H. It is not finite unless every r > 0. */
+KALMITE_SHARED void kalmite_sensitivity_double(int n, int m, const double *H, const double *r,
+                                               double *weights)
+{
+    kalmite_clear_double(n, weights);
+    for (int i = 0; i < m; i++) {
+        kalmite_add_squares_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0), H + i * n, weights);
     }
 }
 
@@ -1880,17 +2093,6 @@ KALMITE_SHARED void kalmite_ud_to_covariance_double(int n, const double *U, cons
     kalmite_mirror_double(n, P);
 }
 
-/* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
-KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *lowest, double *U)
-{
-    for (int i = 0; i < n; i++) {
-        lowest[i] = P[i * n + i];
-        for (int j = 0; j < i; j++) {
-            U[j * n + i] = P[i * n + j];
-        }
-    }
-}
-
 /* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
    reading of it needs. */
 KALMITE_SHARED int kalmite_was_pinned_double(int n, const double *x, const double *P,
@@ -1904,21 +2106,11 @@ KALMITE_SHARED int kalmite_was_pinned_double(int n, const double *x, const doubl
     return 0;
 }
 
-/* The `update_error_gain` of these readings, where there is nowhere to keep their `sensitivity`. */
-KALMITE_SHARED double kalmite_exposure_double(int n, int m, const double *H, const double *r,
-                                              const double *P)
+/* How much readings of this `sensitivity` may magnify the rounding errors in P. */
+KALMITE_SHARED double kalmite_update_error_gain_double(int n, const double *weights,
+                                                       const double *P)
 {
-    double precision;
-    double error_gain = -0.0;
-    for (int i = 0; i < m; i++) {
-        precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
-        for (int k = 0; k < n; k++) {
-            error_gain =
-                kalmite_add_product_double(error_gain, precision * H[i * n + k] * H[i * n + k],
-                                           P[k * n + k]);
-        }
-    }
-    return error_gain;
+    return kalmite_dot_double(n, weights, P, n + 1, -0.0);
 }
 
 /* How many times its rounding errors plain P would feel, after a step with these m readings.
@@ -1931,7 +2123,7 @@ KALMITE_SHARED double kalmite_factor_error_gain_double(int n, int m, const doubl
     double error_gain = 0.0;
     double margin = KALMITE_GROWTH_double;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
+        if (KALMITE_IS_PRESENT(z[i])) {
             error_gain += s[i] / r[i];
             margin = 1.0;
         }
@@ -1944,6 +2136,115 @@ KALMITE_SHARED double kalmite_factor_error_gain_double(int n, int m, const doubl
     return error_gain;
 }
 
+/* Whether plain P will do from here on, after a careful step with these m readings.
+
+   It must bear the `factor_error_gain`, and the same readings must not be about to raise the
+   alarm again. */
+KALMITE_SHARED int kalmite_can_leave_double(int n, int m, const double *weights, const double *r,
+                                            const double *z, const double *s, const double *P,
+                                            const double *D)
+{
+    double error_gain = m > 0 ? kalmite_update_error_gain_double(n, weights, P) : 0.0;
+    return error_gain < KALMITE_LIMIT_double &&
+        error_gain + kalmite_factor_error_gain_double(n, m, r, z, s, P, D) < KALMITE_LIMIT_double;
+}
+
+/* P = U' D U, and whether it can stand for its factors. work holds one row. */
+KALMITE_INLINE int kalmite_ud_conclude_double(int n, int m, const double *r, const double *z,
+                                              const double *s, const double *weights,
+                                              const double *nominal, double *work, const double *x,
+                                              double *P, const double *U, const double *D,
+                                              const double *highest)
+{
+    kalmite_ud_to_covariance_double(n, U, D, work, P);
+    for (int i = 0; i < n; i++) {
+        if (!(kalmite_is_finite_double(1, x + i) && kalmite_is_finite_double(1, P + i * n + i))) {
+            return KALMITE_UD_OVERFLOW;
+        }
+    }
+    if (kalmite_was_pinned_double(n, nominal ? nominal : x, P, highest)) {
+        return KALMITE_UD_FACTORED;
+    }
+    return kalmite_can_leave_double(n, m, weights, r, z, s, P, D) ? KALMITE_UD_PLAIN :
+        KALMITE_UD_FACTORED;
+}
+
+/* A step on the factors of P = U' diag(D) U, in place. Returns one of the UD_ outcomes.
+
+   Here z is already measured from `nominal`, which only sets the scale of rounding errors. In
+   `hindsight` the components stand for later exact ones, and cannot contradict the belief.
+   Unless `prior` is NULL, it gets the predicted x, and after n more rows `highest`, U, D and
+   peak, which must lie in that order. `reached` is the component at which it stopped. `scored`
+   and nis are added to. The rest is as for `joseph_step` and `ud_predict`. */
+KALMITE_INLINE int kalmite_ud_step_double(int n, int m, const double *F, const double *Q, int rank,
+                                          const double *Q_rows, const double *Q_weights,
+                                          const double *offset, const double *H, const double *r,
+                                          const double *z, const double *weights,
+                                          const double *nominal, int hindsight, double *work,
+                                          double *prior, double *x, double *P, double *U, double *D,
+                                          double *peak, double *highest, double *gains, double *y,
+                                          double *s, int *reached, int *scored, double *nis)
+{
+    const double *h;
+    double *gain = work;
+    double *rest = work + n;
+    double variance, part;
+    int exact;
+    if (F) {
+        kalmite_ud_predict_double(n, F, Q, rank, Q_rows, Q_weights, offset, nominal, work, x, P, U,
+                                  D, peak, highest);
+    }
+    if (prior) {
+        kalmite_copy_double(n, x, prior);
+        kalmite_copy_rows_double(n, n + 3, highest, prior + (n + 1) * n);
+    }
+    for (int i = 0; i < m; i++) {
+        h = H + i * n;
+        reached[0] = i;
+        variance = 0.0;
+        if (gains) {
+            gain = gains + i * n;
+            kalmite_clear_double(n, gain);
+        }
+        if (y) {
+            y[i] = -kalmite_inner_double(n, h, x, -z[i]);
+        }
+        if (KALMITE_IS_PRESENT(z[i])) {
+            if (!kalmite_is_finite_double(1, z + i)) {
+                return KALMITE_UD_INFINITE_Z;
+            }
+            exact = r[i] == 0.0 || hindsight;
+            if (exact && nominal) {
+                kalmite_note_peaks_double(n, nominal, peak);
+            }
+            part =
+                kalmite_ud_correct_double(n, h, r[i], z[i], exact, rest, x, U, D, peak, highest,
+                                          gain, &variance);
+            if (part < 0.0 && !hindsight) {
+                return KALMITE_UD_CONTRADICTION;
+            }
+            nis[0] += part;
+            scored[0] += variance != 0.0;
+            if (!kalmite_is_finite_double(1, &variance)) {
+                return KALMITE_UD_OVERFLOW;
+            }
+        }
+        s[i] = variance != 0.0 ? variance : 1.0;
+    }
+    return kalmite_ud_conclude_double(n, m, r, z, s, weights, nominal, work, x, P, U, D, highest);
+}
+
+/* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
+KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *lowest, double *U)
+{
+    for (int i = 0; i < n; i++) {
+        lowest[i] = P[i * n + i];
+        for (int j = 0; j < i; j++) {
+            U[j * n + i] = P[i * n + j];
+        }
+    }
+}
+
 /* Store row j of L^-1 above the diagonal in column j. Returns the variance of its terms. */
 KALMITE_SHARED double kalmite_find_mixture_double(int m, int j, const double *z, const double *R,
                                                   double *L)
@@ -1952,7 +2253,7 @@ KALMITE_SHARED double kalmite_find_mixture_double(int m, int j, const double *z,
     double variance = R[j * m + j];
     for (int k = j - 1; k >= 0; k--) {
         share = 0.0;
-        if (KALMITE_IS_READ(z[k])) {
+        if (KALMITE_IS_PRESENT(z[k])) {
             share = -L[j * m + k];
             for (int i = k + 1; i < j; i++) {
                 if (L[i * m + j] != 0.0) {
@@ -1990,7 +2291,7 @@ KALMITE_SHARED void kalmite_explain_by_double(int n, int m, int j, const double 
                                               double *H, const double *r)
 {
     double multiple;
-    if (!KALMITE_IS_READ(z[j])) {
+    if (!KALMITE_IS_PRESENT(z[j])) {
         return;
     }
     for (int i = m - 1; i > j; i--) {
@@ -2019,7 +2320,7 @@ KALMITE_SHARED void kalmite_separate_double(int n, int m, const double *z, const
     kalmite_copy_rows_double(n, m, H, white);
     for (int j = 0; j < m; j++) {
         r[j] = 1.0;
-        if (KALMITE_IS_READ(z[j])) {
+        if (KALMITE_IS_PRESENT(z[j])) {
             r[j] = L[j * m + j];
             terms = R[j * m + j];
             if (KALMITE_GROWTH_double * r[j] <= terms) {
@@ -2057,7 +2358,7 @@ KALMITE_SHARED void kalmite_substitute_double(int m, const double *L, const doub
     for (int i = 0; i < m; i++) {
         explained = 0.0;
         for (int j = 0; j < i; j++) {
-            if (KALMITE_IS_READ(z[j])) {
+            if (KALMITE_IS_PRESENT(z[j])) {
                 explained += L[i * m + j] * out[j];
             }
         }
@@ -2097,50 +2398,28 @@ typedef struct {
     double *distance; /* NULL, or a gate: the limit of y' S^-1 y comes in, and its value goes out */
 } kalmite_call_double;
 
-/* After a long gap a reading can move x by far more than its own size, which costs x its last
-   digits. This puts them back, from what must be left of the innovation y. */
-KALMITE_INLINE double kalmite_take_double(int n, const double *h, double r, double z, double *work,
-                                          double *x, double *U, double *D, double *peak, double *s)
-{
-    double *gain = work + 2 * n, *before = gain + n, *high = peak + n;
-    const double y = z - kalmite_inner_double(n, h, x, 0);
-    if (KALMITE_IS_NARROW(double)) {
-        kalmite_copy_double(n, x, before);
-    }
-    const double nis =
-        kalmite_ud_update_double(n, h, r, z, r == 0, work, x, U, D, peak, high, gain, s);
-    if (KALMITE_IS_NARROW(double)) {
-        kalmite_correct_carried_double(n, h, y, gain, before, x, high + n);
-    }
-    if (*s > KALMITE_GROWTH_double * r) {
-        kalmite_axpy_double(n, -kalmite_inner_double(n, h, x, -z) - y * (r / *s), gain, x);
-    }
-    return nis;
-}
-
 /* Step a belief in place, and set its form. A belief is x, P and memory, as a filter begins;
-   the memory is the lowest variances, D, U, the peaks and highs that scale their rounding errors,
-   then the carries of x and U. Only R's diagonal is read. */
-KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *call, double *work,
-                                                     double *belief, int *form)
+   the memory is the lowest variances, D, U, the `peak` and `highest` that scale their rounding
+   errors, then the carries of x and U. Only R's diagonal is read. */
+KALMITE_SHARED kalmite_status kalmite_run_ud_double(const kalmite_call_double *call, double *work,
+                                                    double *belief, int *form)
 {
     const int n = call->n, m = call->m;
-    double *x = belief, *P = x + n, *low = P + n * n, *D = low + n, *U = D + n, *peak = U + n * n;
-    double *high = peak + n, *carry = high + n, *r = work + 4 * n, *s = r + m;
+    double *x = belief, *P = x + n, *lowest = P + n * n, *D = lowest + n, *U = D + n;
+    double *peak = U + n * n, *highest = peak + n, *carry = highest + n;
+    double *offset = NULL, *s = work + (2 * n + 3) * n;
+    double *weights = lowest; /* which is free until P is remembered */
     double nis = 0;
-    int exact = 0;
-    /* Factors are kept until the next reading, which may be an exact one. Only a double that came
-       for a look at its growth may go back sooner: a float's plain P would have no carries. */
-    int may_leave = !KALMITE_IS_NARROW(double) && *form == KALMITE_PLAIN;
+    int rank = 0, reached, scored = 0;
 
     /* The factors stand for P only until the user writes to it. */
-    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_double(n, P, low, U)) {
-        kalmite_clear_double(KALMITE_BEFORE_CARRIES(n), low);
-        if (!kalmite_is_symmetric_double(n, P) ||
-            !kalmite_refactor_double(n, NULL, P, work, U, D, carry + n)) {
+    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_double(n, P, lowest, U)) {
+        kalmite_clear_double(KALMITE_BEFORE_CARRIES(n), lowest);
+        if (!kalmite_is_symmetric_double(n, P) || (rank = kalmite_split_double(n, P, work)) < 0) {
             return KALMITE_BAD_STATE;
         }
-        kalmite_diagonal_double(n, P, high);
+        kalmite_refactor_double(n, NULL, rank, work, U, D, carry + n);
+        kalmite_diagonal_double(n, P, highest);
     }
     if (!kalmite_is_finite_double(n, x)) {
         return KALMITE_BAD_STATE;
@@ -2148,33 +2427,29 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
     if (!kalmite_is_finite_double(call->controls, call->u)) {
         return KALMITE_BAD_INPUT;
     }
-    if (call->F) {
-        kalmite_note_scales_double(n, call->F, call->Q, n + 1, x, P, work, peak, high);
-        if (!kalmite_refactor_double(n, call->F, call->Q, work, U, D, carry + n)) {
-            return KALMITE_BAD_MODEL;
-        }
-        kalmite_clear_double(n, work);
-        kalmite_control_double(n, call->controls, call->B, call->u, work);
-        kalmite_advance_double(n, call->F, x, n, carry, n, work);
-        kalmite_copy_double(n, work, x);
+    if (call->F && (rank = kalmite_split_double(n, call->Q, work)) < 0) {
+        return KALMITE_BAD_MODEL;
     }
-    for (int i = 0; i < m; i++) {
-        r[i] = call->R[i * m + i];
-        s[i] = 0;
-        if (KALMITE_IS_READ(call->z[i])) {
-            if (!kalmite_is_finite_double(1, call->z + i)) {
-                return KALMITE_BAD_READING;
-            }
-            double part =
-                kalmite_take_double(n, call->H + i * n, r[i], call->z[i], work, x, U, D, peak,
-                                    s + i);
-            if (part < 0) {
-                return KALMITE_CONTRADICTION;
-            }
-            nis += part;
-            may_leave = 1;
-            exact |= r[i] == 0;
-        }
+    if (call->controls > 0) {
+        offset = s - n; /* the one row that a predict leaves alone */
+        kalmite_clear_double(n, offset);
+        kalmite_control_double(n, call->controls, call->B, call->u, offset);
+    }
+    const double *r = call->R; /* if the compiler sees that it is not zero, it drops much */
+    if (m > 1) {
+        kalmite_diagonal_double(m, call->R, s + m);
+        r = s + m;
+    }
+    kalmite_sensitivity_double(n, m, call->H, r, weights);
+    const int outcome =
+        kalmite_ud_step_double(n, m, call->F, call->Q, rank, work + 2 * n, work, offset, call->H, r,
+                               call->z, weights, NULL, 0, work, NULL, x, P, U, D, peak, highest,
+                               NULL, NULL, s, &reached, &scored, &nis);
+    if (outcome == KALMITE_UD_INFINITE_Z) {
+        return KALMITE_BAD_READING;
+    }
+    if (outcome == KALMITE_UD_CONTRADICTION) {
+        return KALMITE_CONTRADICTION;
     }
     if (call->distance) {
         int inside = nis <= *call->distance;
@@ -2183,20 +2458,14 @@ KALMITE_SHARED kalmite_status kalmite_careful_double(const kalmite_call_double *
             return KALMITE_REJECTED;
         }
     }
-    kalmite_ud_to_covariance_double(n, U, D, work, P);
-    kalmite_remember_double(n, P, low, U);
-    if (!kalmite_is_finite_double(n, x) || !kalmite_is_finite_double(n, low) ||
-        !kalmite_is_finite_double(m, s)) {
+    if (outcome == KALMITE_UD_OVERFLOW) {
         return KALMITE_OVERFLOW;
     }
-    *form = KALMITE_FACTORED;
-    if (may_leave && !exact && !kalmite_was_pinned_double(n, x, P, high)) {
-        const double danger = kalmite_exposure_double(n, m, call->H, r, P);
-        if (danger +
-            kalmite_factor_error_gain_double(n, m, r, call->z, s, P, D) < KALMITE_LIMIT_double) {
-            *form = KALMITE_PLAIN;
-        }
-    }
+    kalmite_remember_double(n, P, lowest, U);
+    /* Factors are kept until the next measurement, which may be an exact one. Only a double that
+       came for a look at its growth may go back sooner: a float's plain P would have no carries. */
+    const int may_leave = scored > 0 || (!KALMITE_IS_NARROW(double) && *form == KALMITE_PLAIN);
+    *form = may_leave && outcome == KALMITE_UD_PLAIN ? KALMITE_PLAIN : KALMITE_FACTORED;
     return KALMITE_OK;
 }
 
@@ -2222,12 +2491,12 @@ KALMITE_INLINE void kalmite_whiten_double(kalmite_call_double *call, double *whi
 }
 
 /* Make a careful step on a copy of a belief, and keep the copy if all went well. */
-KALMITE_SHARED kalmite_status kalmite_on_copy_double(const kalmite_call_double *call, double *work,
-                                                     double *belief, int *form)
+KALMITE_SHARED kalmite_status kalmite_try_ud_double(const kalmite_call_double *call, double *work,
+                                                    double *belief, int *form)
 {
     const int length = KALMITE_BELIEF(call->n);
     kalmite_copy_double(length, belief, work);
-    kalmite_status status = kalmite_careful_double(call, work + length, work, form);
+    kalmite_status status = kalmite_run_ud_double(call, work + length, work, form);
     if (status == KALMITE_OK) {
         kalmite_copy_double(length, work, belief);
     }
@@ -2241,7 +2510,8 @@ KALMITE_SHARED int kalmite_is_noise_double(int m, const double *R, const double 
     double *rest = work + m * m;
     for (int i = 0; i < m; i++) {
         for (int j = 0; j < m; j++) {
-            work[i * m + j] = KALMITE_IS_READ(z[i]) && KALMITE_IS_READ(z[j]) ? R[i * m + j] : 0;
+            work[i * m + j] = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]) ? R[i * m + j] :
+                0;
         }
     }
     if (!kalmite_is_symmetric_double(m, work)) {
@@ -2258,7 +2528,7 @@ KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call)
     const int n = call->n, m = call->m;
     for (int i = 0; i < m; i++) {
         const double *h = call->H + i * n, *r = call->R + i * m + i;
-        if (KALMITE_IS_READ(call->z[i])) {
+        if (KALMITE_IS_PRESENT(call->z[i])) {
             if (!kalmite_is_finite_double(n, h) || !kalmite_is_symmetric_double(1, r)) {
                 return 0;
             }
@@ -2320,39 +2590,40 @@ KALMITE_INLINE void kalmite_diagonal_flat_float(int n, const float *A, float *ou
     }
 }
 
-/* Whether a variance has grown too far in a gap. If not, `low` moves on. work holds one row. */
+/* Whether a variance has grown too far in a gap. If not, `lowest` moves on. work holds one row. */
 KALMITE_INLINE int kalmite_has_grown_sized_float(int n, const float *P, const float *P_next,
-                                                 float *work, float *low)
+                                                 float *work, float *lowest)
 {
-    if (kalmite_growth_alarm_sized_float(n, low, P, P_next, work) > 0) {
+    if (kalmite_growth_alarm_sized_float(n, lowest, P, P_next, work) > 0) {
         return 1;
     }
-    kalmite_copy_float(n, work, low);
+    kalmite_copy_float(n, work, lowest);
     return 0;
 }
 
 /* The same. Past a few states it saves flash by staying a loop, over a copy of the variances so
    that P_next can stay in registers. */
 KALMITE_INLINE int kalmite_has_grown_flat_float(int n, const float *P, const float *P_next,
-                                                float *work, float *low)
+                                                float *work, float *lowest)
 {
     float variances[16];
     if (n <= 4) {
-        if (kalmite_growth_alarm_flat_float(n, low, P, P_next, work) > 0) {
+        if (kalmite_growth_alarm_flat_float(n, lowest, P, P_next, work) > 0) {
             return 1;
         }
-        kalmite_copy_flat_float(n, work, low);
+        kalmite_copy_flat_float(n, work, lowest);
         return 0;
     }
     kalmite_diagonal_flat_float(n, P_next, variances);
     for (int i = 0; i < n; i++) {
         float *variance = variances + i;
-        if (kalmite_growth_alarm_flat_float(1, low + i, P + i * (n + 1), variance, variance) > 0) {
+        if (kalmite_growth_alarm_flat_float(1, lowest + i, P + i * (n + 1), variance,
+                                            variance) > 0) {
             return 1;
         }
     }
     for (int i = 0; i < n; i++) {
-        low[i] = variances[i];
+        lowest[i] = variances[i];
     }
     return 0;
 }
@@ -2402,47 +2673,48 @@ KALMITE_INLINE void kalmite_diagonal_flat_double(int n, const double *A, double 
     }
 }
 
-/* Whether a variance has grown too far in a gap. If not, `low` moves on. work holds one row. */
+/* Whether a variance has grown too far in a gap. If not, `lowest` moves on. work holds one row. */
 KALMITE_INLINE int kalmite_has_grown_sized_double(int n, const double *P, const double *P_next,
-                                                  double *work, double *low)
+                                                  double *work, double *lowest)
 {
-    if (kalmite_growth_alarm_sized_double(n, low, P, P_next, work) > 0) {
+    if (kalmite_growth_alarm_sized_double(n, lowest, P, P_next, work) > 0) {
         return 1;
     }
-    kalmite_copy_double(n, work, low);
+    kalmite_copy_double(n, work, lowest);
     return 0;
 }
 
 /* The same. Past a few states it saves flash by staying a loop, over a copy of the variances so
    that P_next can stay in registers. */
 KALMITE_INLINE int kalmite_has_grown_flat_double(int n, const double *P, const double *P_next,
-                                                 double *work, double *low)
+                                                 double *work, double *lowest)
 {
     double variances[16];
     if (n <= 4) {
-        if (kalmite_growth_alarm_flat_double(n, low, P, P_next, work) > 0) {
+        if (kalmite_growth_alarm_flat_double(n, lowest, P, P_next, work) > 0) {
             return 1;
         }
-        kalmite_copy_flat_double(n, work, low);
+        kalmite_copy_flat_double(n, work, lowest);
         return 0;
     }
     kalmite_diagonal_flat_double(n, P_next, variances);
     for (int i = 0; i < n; i++) {
         double *variance = variances + i;
-        if (kalmite_growth_alarm_flat_double(1, low + i, P + i * (n + 1), variance, variance) > 0) {
+        if (kalmite_growth_alarm_flat_double(1, lowest + i, P + i * (n + 1), variance,
+                                             variance) > 0) {
             return 1;
         }
     }
     for (int i = 0; i < n; i++) {
-        low[i] = variances[i];
+        lowest[i] = variances[i];
     }
     return 0;
 }
 
-KALMITE_INLINE void kalmite_add_base_flat_float(int n, float *base, float *x)
+KALMITE_INLINE void kalmite_add_nominal_flat_float(int n, float *nominal, float *x)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_float(base[i], x[i], base + i);
+        x[i] = kalmite_add_change_float(nominal[i], x[i], nominal + i);
     }
 }
 
@@ -2487,11 +2759,29 @@ KALMITE_INLINE void kalmite_copy_rows_flat_float(int n, int count, const float *
     }
 }
 
-KALMITE_INLINE void kalmite_load_carries_flat_float(int n, const float *x, const float *kept,
-                                                    float *out)
+KALMITE_INLINE void kalmite_split_drift_flat_float(int n, const float *F, const float *x,
+                                                   float *nominal, float *offset)
 {
+    float drift;
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        out[i] = kalmite_carried_float(x[i], kept[i]);
+        offset[i] = -0.0f;
+        if (kalmite_persists_float(F[i * n + i])) {
+            drift = -0.0f;
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_float(drift, F[i * n + j] - (i == j ? 1.0f : 0.0f), x[j]);
+            }
+            nominal[i] = x[i];
+            /* before the carries join it, for large terms may cancel */
+            offset[i] = kalmite_rounded_float(drift);
+        }
+    }
+}
+
+KALMITE_INLINE void kalmite_clear_flat_float(int length, float *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        out[k] = 0.0f;
     }
 }
 
@@ -2504,11 +2794,44 @@ KALMITE_INLINE float kalmite_dot_flat_float(int count, const float *c, const flo
     return start;
 }
 
+KALMITE_INLINE void kalmite_control_flat_float(int n, int controls, const float *B, const float *u,
+                                               float *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] = kalmite_dot_flat_float(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_flat_float(int n, const float *x, const float *kept,
+                                                    float *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        /* or F times it is compiled for both cases */
+        out[i] = kalmite_opaque_float(kalmite_carried_float(x[i], kept[i]));
+    }
+}
+
 KALMITE_INLINE void kalmite_transform_flat_float(int n, int length, const float *F, const float *v,
                                                  float *out)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         out[i] = kalmite_dot_flat_float(length, F + i * n, v, 1, -0.0f);
+    }
+}
+
+KALMITE_INLINE void kalmite_add_squares_flat_float(int length, float a, const float *u, float *v)
+{
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        v[k] = kalmite_add_product_float(v[k], u[k], a * u[k]);
+    }
+}
+
+KALMITE_INLINE void kalmite_sensitivity_flat_float(int n, int m, const float *H, const float *r,
+                                                   float *weights)
+{
+    kalmite_clear_flat_float(n, weights);
+    KALMITE_UNROLL for (int i = 0; i < m; i++) {
+        kalmite_add_squares_flat_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f), H + i * n, weights);
     }
 }
 
@@ -2536,46 +2859,17 @@ KALMITE_INLINE void kalmite_predict_flat_float(int n, const float *F, const floa
     kalmite_propagate_covariance_flat_float(n, F, P, Q, work, P_out);
 }
 
-KALMITE_INLINE void kalmite_shift_base_flat_float(int n, const float *F, const float *x,
-                                                  const float *carries, float *base, float *change)
+KALMITE_INLINE void kalmite_axpy_flat_float(int length, float a, const float *u, float *v)
 {
-    float drift;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        if (kalmite_persists_float(F[i * n + i])) {
-            drift = -0.0f;
-            KALMITE_UNROLL for (int j = 0; j < n; j++) {
-                drift =
-                    kalmite_add_product_float(drift, F[i * n + j] - (i == j ? 1.0f : 0.0f), x[j]);
-            }
-            base[i] = x[i];
-            /* last, for large terms may cancel */
-            change[i] = kalmite_rounded_float(drift) + carries[i];
-        }
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_control_flat_float(int n, int controls, const float *B, const float *u,
-                                               float *x)
+KALMITE_INLINE float kalmite_update_error_gain_flat_float(int n, const float *weights,
+                                                          const float *P)
 {
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        x[i] = kalmite_dot_flat_float(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE float kalmite_exposure_flat_float(int n, int m, const float *H, const float *r,
-                                                 const float *P)
-{
-    float precision;
-    float error_gain = -0.0f;
-    KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
-        KALMITE_UNROLL for (int k = 0; k < n; k++) {
-            error_gain =
-                kalmite_add_product_float(error_gain, precision * H[i * n + k] * H[i * n + k],
-                                          P[k * n + k]);
-        }
-    }
-    return error_gain;
+    return kalmite_dot_flat_float(n, weights, P, n + 1, -0.0f);
 }
 
 KALMITE_INLINE float kalmite_inner_flat_float(int length, const float *c, const float *v,
@@ -2596,13 +2890,6 @@ KALMITE_INLINE void kalmite_scale_flat_float(int length, float a, const float *u
 {
     KALMITE_UNROLL for (int k = 0; k < length; k++) {
         out[k] = a * u[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_axpy_flat_float(int length, float a, const float *u, float *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        v[k] += a * u[k];
     }
 }
 
@@ -2655,48 +2942,97 @@ KALMITE_INLINE float kalmite_update_component_flat_float(int n, const float *h, 
     return y * precision * y;
 }
 
-KALMITE_INLINE int kalmite_update_from_flat_float(int n, int m, const float *H, const float *r,
-                                                  const float *z, const float *base, float *work,
-                                                  float *x, float *P, float *nis)
+KALMITE_INLINE float kalmite_update_components_flat_float(int n, int m, const float *H,
+                                                          const float *r, const float *z,
+                                                          const float *nominal, float *work,
+                                                          float *x, float *P, float *gains,
+                                                          float *y, float *s, int *taken)
 {
-    int complete = 1;
-    float shifted, s;
     const float *h;
+    float value;
+    float nis = 0.0f;
+    taken[0] = 0;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            h = H + i * n;
-            shifted =
-                base ? kalmite_rounded_float(z[i] - kalmite_inner_flat_float(n, h, base, -0.0f)) :
-                z[i];
-            nis[0] += kalmite_update_component_flat_float(n, h, r[i], shifted, work, x, P, &s);
-        } else {
-            complete = 0;
+        h = H + i * n;
+        value = z[i];
+        s[i] = 1.0f;
+        if (KALMITE_IS_PRESENT(value)) {
+            if (nominal) {
+                value =
+                    kalmite_rounded_float(value - kalmite_inner_flat_float(n, h, nominal, -0.0f));
+            }
+            if (y) {
+                y[i] = value - kalmite_inner_flat_float(n, h, x, -0.0f);
+            }
+            nis += kalmite_update_component_flat_float(n, h, r[i], value, work, x, P, s + i);
+            taken[0] += 1;
+            if (gains) {
+                kalmite_copy_flat_float(n, work + n, gains + i * n);
+            }
+        } else if (gains) {
+            kalmite_clear_flat_float(n, gains + i * n);
+        }
+        if (y && !KALMITE_IS_PRESENT(value)) {
+            y[i] = value;
         }
     }
-    return complete;
+    return nis;
+}
+
+KALMITE_INLINE float kalmite_joseph_step_flat_float(int n, int m, const float *F, const float *Q,
+                                                    const float *offset, const float *H,
+                                                    const float *r, const float *z,
+                                                    const float *weights, const float *nominal,
+                                                    const float *x_old, const float *P_old,
+                                                    float *work, float *row_work, float *prior,
+                                                    float *x, float *P, float *gains, float *y,
+                                                    float *s, int *taken, float *nis)
+{
+    float error_gain = 0.0f;
+    if (!F) {
+        kalmite_copy_flat_float(n, x_old, x);
+        kalmite_copy_rows_flat_float(n, n, P_old, P);
+    } else {
+        kalmite_predict_flat_float(n, F, Q, x_old, P_old, work, x, P);
+    }
+    if (offset) {
+        kalmite_axpy_flat_float(n, 1.0f, offset, x);
+    }
+    if (prior) {
+        kalmite_copy_flat_float(n, x, prior);
+        kalmite_copy_rows_flat_float(n, n, P, prior + n);
+    }
+    if (m > 0) {
+        error_gain = kalmite_update_error_gain_flat_float(n, weights, P);
+    }
+    nis[0] =
+        kalmite_update_components_flat_float(n, m, H, r, z, nominal, row_work, x, P, gains, y, s,
+                                             taken);
+    return error_gain;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
-KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float danger, float nis,
-                                           int complete, float *base, float *x_next,
+   x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
+KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float error_gain,
+                                           float nis, int taken, float *nominal, float *x_next,
                                            const float *P_next, float *work, float *x, float *P,
-                                           float *low)
+                                           float *lowest)
 {
     const int n = call->n;
-    if (base) {
-        kalmite_add_base_flat_float(n, base, x_next);
+    if (nominal) {
+        kalmite_add_nominal_flat_float(n, nominal, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_flat_float(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_flat_float(n, danger, KALMITE_LIMIT_float, x_next, P_next)) {
+    if (!kalmite_is_sound_flat_float(n, error_gain, KALMITE_LIMIT_float, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && !complete && kalmite_has_grown_flat_float(n, P, P_next, work, low)) {
+    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
+        kalmite_has_grown_flat_float(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -2706,8 +3042,8 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
         kalmite_copy_flat_float(n, x_next, x);
         kalmite_copy_rows_flat_float(n, n, P_next, P);
     }
-    if (base) {
-        kalmite_copy_flat_float(n, base, low + KALMITE_BEFORE_CARRIES(n));
+    if (nominal) {
+        kalmite_copy_flat_float(n, nominal, lowest + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -2715,48 +3051,62 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
     return 1;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
-KALMITE_INLINE int kalmite_quick_flat_float(const kalmite_call_float *call, float *work, float *x,
-                                            float *P, float *low, float *carries)
+/* Store the offset of a predict, and return it, or NULL if there is none. It is B u and, unless
+   `nominal` is NULL, the drift that is split from the F x there. */
+KALMITE_INLINE float *kalmite_make_offset_flat_float(const kalmite_call_float *call, const float *x,
+                                                     float *nominal, float *offset)
 {
-    const int n = call->n, m = call->m;
-    const float *start = carries ? carries : x;
-    float *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
-    float *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
-    int complete = 0;
-    if (carries) {
-        kalmite_load_carries_flat_float(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    if (!call->F || (!nominal && call->controls == 0)) {
+        return NULL;
     }
-    if (call->F) {
-        kalmite_predict_flat_float(n, call->F, call->Q, start, P, rest, x_next, P_next);
-        if (base) {
-            kalmite_transform_flat_float(n, n, call->F, x, base);
-            kalmite_shift_base_flat_float(n, call->F, x, carries, base, x_next);
-        }
-        kalmite_control_flat_float(n, call->controls, call->B, call->u, x_next);
+    if (nominal) {
+        kalmite_split_drift_flat_float(call->n, call->F, x, nominal, offset);
     } else {
-        kalmite_copy_flat_float(n, start, x_next);
-        if (base) {
-            kalmite_copy_flat_float(n, x, base);
-        }
-        kalmite_copy_rows_flat_float(n, n, P, P_next);
+        kalmite_clear_flat_float(call->n, offset);
     }
-    if (m > 0) {
-        kalmite_diagonal_flat_float(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
-            kalmite_exposure_flat_float(n, m, call->H, r, P_next);
-        complete =
-            kalmite_update_from_flat_float(n, m, call->H, r, call->z, base, rest, x_next, P_next,
-                                           &nis);
-    }
-    return kalmite_keep_flat_float(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
-                                   low);
+    kalmite_control_flat_float(call->n, call->controls, call->B, call->u, offset);
+    return offset;
 }
 
-KALMITE_INLINE void kalmite_add_base_sized_float(int n, float *base, float *x)
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+KALMITE_INLINE int kalmite_try_joseph_flat_float(const kalmite_call_float *call, float *work,
+                                                 float *x, float *P, float *lowest, float *carries)
+{
+    const int n = call->n, m = call->m;
+    float *x_next = work, *offset = x_next + n, *r = offset + n, *weights = r + m;
+    float *s = weights; /* which the step has read by the time that it stores s */
+    float *rest = weights + KALMITE_MAX(n, m), *P_next = work + KALMITE_JOSEPH_WORK(n, m) - n * n;
+    float *nominal = carries ? carries + n : NULL, nis;
+    int taken;
+    if (carries) {
+        kalmite_load_carries_flat_float(n, x, lowest + KALMITE_BEFORE_CARRIES(n), carries);
+        if (call->F) {
+            kalmite_transform_flat_float(n, n, call->F, x, nominal);
+        } else {
+            kalmite_copy_flat_float(n, x, nominal);
+        }
+    }
+    offset = kalmite_make_offset_flat_float(call, x, nominal, offset);
+    if (m > 0) {
+        kalmite_diagonal_flat_float(m, call->R, r);
+        if (KALMITE_IS_LARGE(n)) {
+            kalmite_sensitivity_float(n, m, call->H, r, weights);
+        } else {
+            kalmite_sensitivity_flat_float(n, m, call->H, r, weights);
+        }
+    }
+    const float error_gain =
+        kalmite_joseph_step_flat_float(n, m, call->F, call->Q, offset, call->H, r, call->z, weights,
+                                       nominal, carries ? carries : x, P, rest, rest, NULL, x_next,
+                                       P_next, NULL, NULL, s, &taken, &nis);
+    return kalmite_keep_flat_float(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
+                                   P, lowest);
+}
+
+KALMITE_INLINE void kalmite_add_nominal_sized_float(int n, float *nominal, float *x)
 {
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_float(base[i], x[i], base + i);
+        x[i] = kalmite_add_change_float(nominal[i], x[i], nominal + i);
     }
 }
 
@@ -2808,11 +3158,29 @@ KALMITE_INLINE void kalmite_copy_rows_sized_float(int n, int count, const float 
     }
 }
 
-KALMITE_INLINE void kalmite_load_carries_sized_float(int n, const float *x, const float *kept,
-                                                     float *out)
+KALMITE_INLINE void kalmite_split_drift_sized_float(int n, const float *F, const float *x,
+                                                    float *nominal, float *offset)
 {
+    float drift;
     for (int i = 0; i < n; i++) {
-        out[i] = kalmite_carried_float(x[i], kept[i]);
+        offset[i] = -0.0f;
+        if (kalmite_persists_float(F[i * n + i])) {
+            drift = -0.0f;
+            for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_float(drift, F[i * n + j] - (i == j ? 1.0f : 0.0f), x[j]);
+            }
+            nominal[i] = x[i];
+            /* before the carries join it, for large terms may cancel */
+            offset[i] = kalmite_rounded_float(drift);
+        }
+    }
+}
+
+KALMITE_INLINE void kalmite_clear_sized_float(int length, float *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = 0.0f;
     }
 }
 
@@ -2825,11 +3193,51 @@ KALMITE_INLINE float kalmite_dot_sized_float(int count, const float *c, const fl
     return start;
 }
 
+KALMITE_INLINE void kalmite_control_sized_float(int n, int controls, const float *B, const float *u,
+                                                float *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_dot_sized_float(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_sized_float(int n, const float *x, const float *kept,
+                                                     float *out)
+{
+    for (int i = 0; i < n; i++) {
+        /* or F times it is compiled for both cases */
+        out[i] = kalmite_opaque_float(kalmite_carried_float(x[i], kept[i]));
+    }
+}
+
 KALMITE_INLINE void kalmite_transform_sized_float(int n, int length, const float *F, const float *v,
                                                   float *out)
 {
     for (int i = 0; i < n; i++) {
         out[i] = kalmite_dot_sized_float(length, F + i * n, v, 1, -0.0f);
+    }
+}
+
+KALMITE_INLINE void kalmite_diagonal_sized_float(int n, const float *A, float *out)
+{
+    for (int k = 0; k < n; k++) {
+        out[k] = A[k * n + k];
+    }
+}
+
+KALMITE_INLINE void kalmite_add_squares_sized_float(int length, float a, const float *u, float *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] = kalmite_add_product_float(v[k], u[k], a * u[k]);
+    }
+}
+
+KALMITE_INLINE void kalmite_sensitivity_sized_float(int n, int m, const float *H, const float *r,
+                                                    float *weights)
+{
+    kalmite_clear_sized_float(n, weights);
+    for (int i = 0; i < m; i++) {
+        kalmite_add_squares_sized_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f), H + i * n, weights);
     }
 }
 
@@ -2858,53 +3266,17 @@ KALMITE_INLINE void kalmite_predict_sized_float(int n, const float *F, const flo
     kalmite_propagate_covariance_sized_float(n, F, P, Q, work, P_out);
 }
 
-KALMITE_INLINE void kalmite_shift_base_sized_float(int n, const float *F, const float *x,
-                                                   const float *carries, float *base, float *change)
+KALMITE_INLINE void kalmite_axpy_sized_float(int length, float a, const float *u, float *v)
 {
-    float drift;
-    for (int i = 0; i < n; i++) {
-        if (kalmite_persists_float(F[i * n + i])) {
-            drift = -0.0f;
-            for (int j = 0; j < n; j++) {
-                drift =
-                    kalmite_add_product_float(drift, F[i * n + j] - (i == j ? 1.0f : 0.0f), x[j]);
-            }
-            base[i] = x[i];
-            /* last, for large terms may cancel */
-            change[i] = kalmite_rounded_float(drift) + carries[i];
-        }
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_control_sized_float(int n, int controls, const float *B, const float *u,
-                                                float *x)
+KALMITE_INLINE float kalmite_update_error_gain_sized_float(int n, const float *weights,
+                                                           const float *P)
 {
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_dot_sized_float(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE void kalmite_diagonal_sized_float(int n, const float *A, float *out)
-{
-    for (int k = 0; k < n; k++) {
-        out[k] = A[k * n + k];
-    }
-}
-
-KALMITE_INLINE float kalmite_exposure_sized_float(int n, int m, const float *H, const float *r,
-                                                  const float *P)
-{
-    float precision;
-    float error_gain = -0.0f;
-    for (int i = 0; i < m; i++) {
-        precision = 1.0f / (r[i] > 0.0f ? r[i] : 0.0f);
-        KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
-            error_gain =
-                kalmite_add_product_float(error_gain, precision * H[i * n + k] * H[i * n + k],
-                                          P[k * n + k]);
-        }
-    }
-    return error_gain;
+    return kalmite_dot_sized_float(n, weights, P, n + 1, -0.0f);
 }
 
 KALMITE_INLINE float kalmite_inner_sized_float(int length, const float *c, const float *v,
@@ -2925,13 +3297,6 @@ KALMITE_INLINE void kalmite_scale_sized_float(int length, float a, const float *
 {
     KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         out[k] = a * u[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_axpy_sized_float(int length, float a, const float *u, float *v)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        v[k] += a * u[k];
     }
 }
 
@@ -2984,48 +3349,97 @@ KALMITE_INLINE float kalmite_update_component_sized_float(int n, const float *h,
     return y * precision * y;
 }
 
-KALMITE_INLINE int kalmite_update_from_sized_float(int n, int m, const float *H, const float *r,
-                                                   const float *z, const float *base, float *work,
-                                                   float *x, float *P, float *nis)
+KALMITE_INLINE float kalmite_update_components_sized_float(int n, int m, const float *H,
+                                                           const float *r, const float *z,
+                                                           const float *nominal, float *work,
+                                                           float *x, float *P, float *gains,
+                                                           float *y, float *s, int *taken)
 {
-    int complete = 1;
-    float shifted, s;
     const float *h;
+    float value;
+    float nis = 0.0f;
+    taken[0] = 0;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            h = H + i * n;
-            shifted =
-                base ? kalmite_rounded_float(z[i] - kalmite_inner_sized_float(n, h, base, -0.0f)) :
-                z[i];
-            nis[0] += kalmite_update_component_sized_float(n, h, r[i], shifted, work, x, P, &s);
-        } else {
-            complete = 0;
+        h = H + i * n;
+        value = z[i];
+        s[i] = 1.0f;
+        if (KALMITE_IS_PRESENT(value)) {
+            if (nominal) {
+                value =
+                    kalmite_rounded_float(value - kalmite_inner_sized_float(n, h, nominal, -0.0f));
+            }
+            if (y) {
+                y[i] = value - kalmite_inner_sized_float(n, h, x, -0.0f);
+            }
+            nis += kalmite_update_component_sized_float(n, h, r[i], value, work, x, P, s + i);
+            taken[0] += 1;
+            if (gains) {
+                kalmite_copy_sized_float(n, work + n, gains + i * n);
+            }
+        } else if (gains) {
+            kalmite_clear_sized_float(n, gains + i * n);
+        }
+        if (y && !KALMITE_IS_PRESENT(value)) {
+            y[i] = value;
         }
     }
-    return complete;
+    return nis;
+}
+
+KALMITE_INLINE float kalmite_joseph_step_sized_float(int n, int m, const float *F, const float *Q,
+                                                     const float *offset, const float *H,
+                                                     const float *r, const float *z,
+                                                     const float *weights, const float *nominal,
+                                                     const float *x_old, const float *P_old,
+                                                     float *work, float *row_work, float *prior,
+                                                     float *x, float *P, float *gains, float *y,
+                                                     float *s, int *taken, float *nis)
+{
+    float error_gain = 0.0f;
+    if (!F) {
+        kalmite_copy_sized_float(n, x_old, x);
+        kalmite_copy_rows_sized_float(n, n, P_old, P);
+    } else {
+        kalmite_predict_sized_float(n, F, Q, x_old, P_old, work, x, P);
+    }
+    if (offset) {
+        kalmite_axpy_sized_float(n, 1.0f, offset, x);
+    }
+    if (prior) {
+        kalmite_copy_sized_float(n, x, prior);
+        kalmite_copy_rows_sized_float(n, n, P, prior + n);
+    }
+    if (m > 0) {
+        error_gain = kalmite_update_error_gain_sized_float(n, weights, P);
+    }
+    nis[0] =
+        kalmite_update_components_sized_float(n, m, H, r, z, nominal, row_work, x, P, gains, y, s,
+                                              taken);
+    return error_gain;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
-KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, float danger, float nis,
-                                            int complete, float *base, float *x_next,
+   x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
+KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, float error_gain,
+                                            float nis, int taken, float *nominal, float *x_next,
                                             const float *P_next, float *work, float *x, float *P,
-                                            float *low)
+                                            float *lowest)
 {
     const int n = call->n;
-    if (base) {
-        kalmite_add_base_sized_float(n, base, x_next);
+    if (nominal) {
+        kalmite_add_nominal_sized_float(n, nominal, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_sized_float(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_sized_float(n, danger, KALMITE_LIMIT_float, x_next, P_next)) {
+    if (!kalmite_is_sound_sized_float(n, error_gain, KALMITE_LIMIT_float, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && !complete && kalmite_has_grown_sized_float(n, P, P_next, work, low)) {
+    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
+        kalmite_has_grown_sized_float(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -3035,8 +3449,8 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
         kalmite_copy_sized_float(n, x_next, x);
         kalmite_copy_rows_sized_float(n, n, P_next, P);
     }
-    if (base) {
-        kalmite_copy_sized_float(n, base, low + KALMITE_BEFORE_CARRIES(n));
+    if (nominal) {
+        kalmite_copy_sized_float(n, nominal, lowest + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -3044,48 +3458,62 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
     return 1;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
-KALMITE_INLINE int kalmite_quick_sized_float(const kalmite_call_float *call, float *work, float *x,
-                                             float *P, float *low, float *carries)
+/* Store the offset of a predict, and return it, or NULL if there is none. It is B u and, unless
+   `nominal` is NULL, the drift that is split from the F x there. */
+KALMITE_INLINE float *kalmite_make_offset_sized_float(const kalmite_call_float *call,
+                                                      const float *x, float *nominal, float *offset)
 {
-    const int n = call->n, m = call->m;
-    const float *start = carries ? carries : x;
-    float *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
-    float *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
-    int complete = 0;
-    if (carries) {
-        kalmite_load_carries_sized_float(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    if (!call->F || (!nominal && call->controls == 0)) {
+        return NULL;
     }
-    if (call->F) {
-        kalmite_predict_sized_float(n, call->F, call->Q, start, P, rest, x_next, P_next);
-        if (base) {
-            kalmite_transform_sized_float(n, n, call->F, x, base);
-            kalmite_shift_base_sized_float(n, call->F, x, carries, base, x_next);
-        }
-        kalmite_control_sized_float(n, call->controls, call->B, call->u, x_next);
+    if (nominal) {
+        kalmite_split_drift_sized_float(call->n, call->F, x, nominal, offset);
     } else {
-        kalmite_copy_sized_float(n, start, x_next);
-        if (base) {
-            kalmite_copy_sized_float(n, x, base);
-        }
-        kalmite_copy_rows_sized_float(n, n, P, P_next);
+        kalmite_clear_sized_float(call->n, offset);
     }
-    if (m > 0) {
-        kalmite_diagonal_sized_float(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_float(n, m, call->H, r, P_next) :
-            kalmite_exposure_sized_float(n, m, call->H, r, P_next);
-        complete =
-            kalmite_update_from_sized_float(n, m, call->H, r, call->z, base, rest, x_next, P_next,
-                                            &nis);
-    }
-    return kalmite_keep_sized_float(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
-                                    low);
+    kalmite_control_sized_float(call->n, call->controls, call->B, call->u, offset);
+    return offset;
 }
 
-KALMITE_INLINE void kalmite_add_base_flat_double(int n, double *base, double *x)
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+KALMITE_INLINE int kalmite_try_joseph_sized_float(const kalmite_call_float *call, float *work,
+                                                  float *x, float *P, float *lowest, float *carries)
+{
+    const int n = call->n, m = call->m;
+    float *x_next = work, *offset = x_next + n, *r = offset + n, *weights = r + m;
+    float *s = weights; /* which the step has read by the time that it stores s */
+    float *rest = weights + KALMITE_MAX(n, m), *P_next = work + KALMITE_JOSEPH_WORK(n, m) - n * n;
+    float *nominal = carries ? carries + n : NULL, nis;
+    int taken;
+    if (carries) {
+        kalmite_load_carries_sized_float(n, x, lowest + KALMITE_BEFORE_CARRIES(n), carries);
+        if (call->F) {
+            kalmite_transform_sized_float(n, n, call->F, x, nominal);
+        } else {
+            kalmite_copy_sized_float(n, x, nominal);
+        }
+    }
+    offset = kalmite_make_offset_sized_float(call, x, nominal, offset);
+    if (m > 0) {
+        kalmite_diagonal_sized_float(m, call->R, r);
+        if (KALMITE_IS_LARGE(n)) {
+            kalmite_sensitivity_float(n, m, call->H, r, weights);
+        } else {
+            kalmite_sensitivity_sized_float(n, m, call->H, r, weights);
+        }
+    }
+    const float error_gain =
+        kalmite_joseph_step_sized_float(n, m, call->F, call->Q, offset, call->H, r, call->z,
+                                        weights, nominal, carries ? carries : x, P, rest, rest,
+                                        NULL, x_next, P_next, NULL, NULL, s, &taken, &nis);
+    return kalmite_keep_sized_float(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
+                                    P, lowest);
+}
+
+KALMITE_INLINE void kalmite_add_nominal_flat_double(int n, double *nominal, double *x)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_double(base[i], x[i], base + i);
+        x[i] = kalmite_add_change_double(nominal[i], x[i], nominal + i);
     }
 }
 
@@ -3130,11 +3558,29 @@ KALMITE_INLINE void kalmite_copy_rows_flat_double(int n, int count, const double
     }
 }
 
-KALMITE_INLINE void kalmite_load_carries_flat_double(int n, const double *x, const double *kept,
-                                                     double *out)
+KALMITE_INLINE void kalmite_split_drift_flat_double(int n, const double *F, const double *x,
+                                                    double *nominal, double *offset)
 {
+    double drift;
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        out[i] = kalmite_carried_double(x[i], kept[i]);
+        offset[i] = -0.0;
+        if (kalmite_persists_double(F[i * n + i])) {
+            drift = -0.0;
+            KALMITE_UNROLL for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_double(drift, F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
+            }
+            nominal[i] = x[i];
+            /* before the carries join it, for large terms may cancel */
+            offset[i] = kalmite_rounded_double(drift);
+        }
+    }
+}
+
+KALMITE_INLINE void kalmite_clear_flat_double(int length, double *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        out[k] = 0.0;
     }
 }
 
@@ -3147,11 +3593,45 @@ KALMITE_INLINE double kalmite_dot_flat_double(int count, const double *c, const 
     return start;
 }
 
+KALMITE_INLINE void kalmite_control_flat_double(int n, int controls, const double *B,
+                                                const double *u, double *x)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        x[i] = kalmite_dot_flat_double(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_flat_double(int n, const double *x, const double *kept,
+                                                     double *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < n; i++) {
+        /* or F times it is compiled for both cases */
+        out[i] = kalmite_opaque_double(kalmite_carried_double(x[i], kept[i]));
+    }
+}
+
 KALMITE_INLINE void kalmite_transform_flat_double(int n, int length, const double *F,
                                                   const double *v, double *out)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         out[i] = kalmite_dot_flat_double(length, F + i * n, v, 1, -0.0);
+    }
+}
+
+KALMITE_INLINE void kalmite_add_squares_flat_double(int length, double a, const double *u,
+                                                    double *v)
+{
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        v[k] = kalmite_add_product_double(v[k], u[k], a * u[k]);
+    }
+}
+
+KALMITE_INLINE void kalmite_sensitivity_flat_double(int n, int m, const double *H, const double *r,
+                                                    double *weights)
+{
+    kalmite_clear_flat_double(n, weights);
+    KALMITE_UNROLL for (int i = 0; i < m; i++) {
+        kalmite_add_squares_flat_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0), H + i * n, weights);
     }
 }
 
@@ -3180,47 +3660,17 @@ KALMITE_INLINE void kalmite_predict_flat_double(int n, const double *F, const do
     kalmite_propagate_covariance_flat_double(n, F, P, Q, work, P_out);
 }
 
-KALMITE_INLINE void kalmite_shift_base_flat_double(int n, const double *F, const double *x,
-                                                   const double *carries, double *base,
-                                                   double *change)
+KALMITE_INLINE void kalmite_axpy_flat_double(int length, double a, const double *u, double *v)
 {
-    double drift;
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        if (kalmite_persists_double(F[i * n + i])) {
-            drift = -0.0;
-            KALMITE_UNROLL for (int j = 0; j < n; j++) {
-                drift =
-                    kalmite_add_product_double(drift, F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
-            }
-            base[i] = x[i];
-            /* last, for large terms may cancel */
-            change[i] = kalmite_rounded_double(drift) + carries[i];
-        }
+    KALMITE_UNROLL for (int k = 0; k < length; k++) {
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_control_flat_double(int n, int controls, const double *B,
-                                                const double *u, double *x)
+KALMITE_INLINE double kalmite_update_error_gain_flat_double(int n, const double *weights,
+                                                            const double *P)
 {
-    KALMITE_UNROLL for (int i = 0; i < n; i++) {
-        x[i] = kalmite_dot_flat_double(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE double kalmite_exposure_flat_double(int n, int m, const double *H, const double *r,
-                                                   const double *P)
-{
-    double precision;
-    double error_gain = -0.0;
-    KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
-        KALMITE_UNROLL for (int k = 0; k < n; k++) {
-            error_gain =
-                kalmite_add_product_double(error_gain, precision * H[i * n + k] * H[i * n + k],
-                                           P[k * n + k]);
-        }
-    }
-    return error_gain;
+    return kalmite_dot_flat_double(n, weights, P, n + 1, -0.0);
 }
 
 KALMITE_INLINE double kalmite_inner_flat_double(int length, const double *c, const double *v,
@@ -3241,13 +3691,6 @@ KALMITE_INLINE void kalmite_scale_flat_double(int length, double a, const double
 {
     KALMITE_UNROLL for (int k = 0; k < length; k++) {
         out[k] = a * u[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_axpy_flat_double(int length, double a, const double *u, double *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < length; k++) {
-        v[k] += a * u[k];
     }
 }
 
@@ -3301,48 +3744,98 @@ KALMITE_INLINE double kalmite_update_component_flat_double(int n, const double *
     return y * precision * y;
 }
 
-KALMITE_INLINE int kalmite_update_from_flat_double(int n, int m, const double *H, const double *r,
-                                                   const double *z, const double *base,
-                                                   double *work, double *x, double *P, double *nis)
+KALMITE_INLINE double kalmite_update_components_flat_double(int n, int m, const double *H,
+                                                            const double *r, const double *z,
+                                                            const double *nominal, double *work,
+                                                            double *x, double *P, double *gains,
+                                                            double *y, double *s, int *taken)
 {
-    int complete = 1;
-    double shifted, s;
     const double *h;
+    double value;
+    double nis = 0.0;
+    taken[0] = 0;
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            h = H + i * n;
-            shifted =
-                base ? kalmite_rounded_double(z[i] - kalmite_inner_flat_double(n, h, base, -0.0)) :
-                z[i];
-            nis[0] += kalmite_update_component_flat_double(n, h, r[i], shifted, work, x, P, &s);
-        } else {
-            complete = 0;
+        h = H + i * n;
+        value = z[i];
+        s[i] = 1.0;
+        if (KALMITE_IS_PRESENT(value)) {
+            if (nominal) {
+                value =
+                    kalmite_rounded_double(value - kalmite_inner_flat_double(n, h, nominal, -0.0));
+            }
+            if (y) {
+                y[i] = value - kalmite_inner_flat_double(n, h, x, -0.0);
+            }
+            nis += kalmite_update_component_flat_double(n, h, r[i], value, work, x, P, s + i);
+            taken[0] += 1;
+            if (gains) {
+                kalmite_copy_flat_double(n, work + n, gains + i * n);
+            }
+        } else if (gains) {
+            kalmite_clear_flat_double(n, gains + i * n);
+        }
+        if (y && !KALMITE_IS_PRESENT(value)) {
+            y[i] = value;
         }
     }
-    return complete;
+    return nis;
+}
+
+KALMITE_INLINE double kalmite_joseph_step_flat_double(int n, int m, const double *F,
+                                                      const double *Q, const double *offset,
+                                                      const double *H, const double *r,
+                                                      const double *z, const double *weights,
+                                                      const double *nominal, const double *x_old,
+                                                      const double *P_old, double *work,
+                                                      double *row_work, double *prior, double *x,
+                                                      double *P, double *gains, double *y,
+                                                      double *s, int *taken, double *nis)
+{
+    double error_gain = 0.0;
+    if (!F) {
+        kalmite_copy_flat_double(n, x_old, x);
+        kalmite_copy_rows_flat_double(n, n, P_old, P);
+    } else {
+        kalmite_predict_flat_double(n, F, Q, x_old, P_old, work, x, P);
+    }
+    if (offset) {
+        kalmite_axpy_flat_double(n, 1.0, offset, x);
+    }
+    if (prior) {
+        kalmite_copy_flat_double(n, x, prior);
+        kalmite_copy_rows_flat_double(n, n, P, prior + n);
+    }
+    if (m > 0) {
+        error_gain = kalmite_update_error_gain_flat_double(n, weights, P);
+    }
+    nis[0] =
+        kalmite_update_components_flat_double(n, m, H, r, z, nominal, row_work, x, P, gains, y, s,
+                                              taken);
+    return error_gain;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
-KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, double danger,
-                                            double nis, int complete, double *base, double *x_next,
+   x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
+KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, double error_gain,
+                                            double nis, int taken, double *nominal, double *x_next,
                                             const double *P_next, double *work, double *x,
-                                            double *P, double *low)
+                                            double *P, double *lowest)
 {
     const int n = call->n;
-    if (base) {
-        kalmite_add_base_flat_double(n, base, x_next);
+    if (nominal) {
+        kalmite_add_nominal_flat_double(n, nominal, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_flat_double(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_flat_double(n, danger, KALMITE_LIMIT_double, x_next, P_next)) {
+    if (!kalmite_is_sound_flat_double(n, error_gain, KALMITE_LIMIT_double, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && !complete && kalmite_has_grown_flat_double(n, P, P_next, work, low)) {
+    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
+        kalmite_has_grown_flat_double(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -3352,8 +3845,8 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
         kalmite_copy_flat_double(n, x_next, x);
         kalmite_copy_rows_flat_double(n, n, P_next, P);
     }
-    if (base) {
-        kalmite_copy_flat_double(n, base, low + KALMITE_BEFORE_CARRIES(n));
+    if (nominal) {
+        kalmite_copy_flat_double(n, nominal, lowest + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -3361,48 +3854,64 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
     return 1;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
-KALMITE_INLINE int kalmite_quick_flat_double(const kalmite_call_double *call, double *work,
-                                             double *x, double *P, double *low, double *carries)
+/* Store the offset of a predict, and return it, or NULL if there is none. It is B u and, unless
+   `nominal` is NULL, the drift that is split from the F x there. */
+KALMITE_INLINE double *kalmite_make_offset_flat_double(const kalmite_call_double *call,
+                                                       const double *x, double *nominal,
+                                                       double *offset)
 {
-    const int n = call->n, m = call->m;
-    const double *start = carries ? carries : x;
-    double *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
-    double *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
-    int complete = 0;
-    if (carries) {
-        kalmite_load_carries_flat_double(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+    if (!call->F || (!nominal && call->controls == 0)) {
+        return NULL;
     }
-    if (call->F) {
-        kalmite_predict_flat_double(n, call->F, call->Q, start, P, rest, x_next, P_next);
-        if (base) {
-            kalmite_transform_flat_double(n, n, call->F, x, base);
-            kalmite_shift_base_flat_double(n, call->F, x, carries, base, x_next);
-        }
-        kalmite_control_flat_double(n, call->controls, call->B, call->u, x_next);
+    if (nominal) {
+        kalmite_split_drift_flat_double(call->n, call->F, x, nominal, offset);
     } else {
-        kalmite_copy_flat_double(n, start, x_next);
-        if (base) {
-            kalmite_copy_flat_double(n, x, base);
-        }
-        kalmite_copy_rows_flat_double(n, n, P, P_next);
+        kalmite_clear_flat_double(call->n, offset);
     }
-    if (m > 0) {
-        kalmite_diagonal_flat_double(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
-            kalmite_exposure_flat_double(n, m, call->H, r, P_next);
-        complete =
-            kalmite_update_from_flat_double(n, m, call->H, r, call->z, base, rest, x_next, P_next,
-                                            &nis);
-    }
-    return kalmite_keep_flat_double(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
-                                    low);
+    kalmite_control_flat_double(call->n, call->controls, call->B, call->u, offset);
+    return offset;
 }
 
-KALMITE_INLINE void kalmite_add_base_sized_double(int n, double *base, double *x)
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+KALMITE_INLINE int kalmite_try_joseph_flat_double(const kalmite_call_double *call, double *work,
+                                                  double *x, double *P, double *lowest,
+                                                  double *carries)
+{
+    const int n = call->n, m = call->m;
+    double *x_next = work, *offset = x_next + n, *r = offset + n, *weights = r + m;
+    double *s = weights; /* which the step has read by the time that it stores s */
+    double *rest = weights + KALMITE_MAX(n, m), *P_next = work + KALMITE_JOSEPH_WORK(n, m) - n * n;
+    double *nominal = carries ? carries + n : NULL, nis;
+    int taken;
+    if (carries) {
+        kalmite_load_carries_flat_double(n, x, lowest + KALMITE_BEFORE_CARRIES(n), carries);
+        if (call->F) {
+            kalmite_transform_flat_double(n, n, call->F, x, nominal);
+        } else {
+            kalmite_copy_flat_double(n, x, nominal);
+        }
+    }
+    offset = kalmite_make_offset_flat_double(call, x, nominal, offset);
+    if (m > 0) {
+        kalmite_diagonal_flat_double(m, call->R, r);
+        if (KALMITE_IS_LARGE(n)) {
+            kalmite_sensitivity_double(n, m, call->H, r, weights);
+        } else {
+            kalmite_sensitivity_flat_double(n, m, call->H, r, weights);
+        }
+    }
+    const double error_gain =
+        kalmite_joseph_step_flat_double(n, m, call->F, call->Q, offset, call->H, r, call->z,
+                                        weights, nominal, carries ? carries : x, P, rest, rest,
+                                        NULL, x_next, P_next, NULL, NULL, s, &taken, &nis);
+    return kalmite_keep_flat_double(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
+                                    P, lowest);
+}
+
+KALMITE_INLINE void kalmite_add_nominal_sized_double(int n, double *nominal, double *x)
 {
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_double(base[i], x[i], base + i);
+        x[i] = kalmite_add_change_double(nominal[i], x[i], nominal + i);
     }
 }
 
@@ -3454,11 +3963,29 @@ KALMITE_INLINE void kalmite_copy_rows_sized_double(int n, int count, const doubl
     }
 }
 
-KALMITE_INLINE void kalmite_load_carries_sized_double(int n, const double *x, const double *kept,
-                                                      double *out)
+KALMITE_INLINE void kalmite_split_drift_sized_double(int n, const double *F, const double *x,
+                                                     double *nominal, double *offset)
 {
+    double drift;
     for (int i = 0; i < n; i++) {
-        out[i] = kalmite_carried_double(x[i], kept[i]);
+        offset[i] = -0.0;
+        if (kalmite_persists_double(F[i * n + i])) {
+            drift = -0.0;
+            for (int j = 0; j < n; j++) {
+                drift =
+                    kalmite_add_product_double(drift, F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
+            }
+            nominal[i] = x[i];
+            /* before the carries join it, for large terms may cancel */
+            offset[i] = kalmite_rounded_double(drift);
+        }
+    }
+}
+
+KALMITE_INLINE void kalmite_clear_sized_double(int length, double *out)
+{
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        out[k] = 0.0;
     }
 }
 
@@ -3471,11 +3998,52 @@ KALMITE_INLINE double kalmite_dot_sized_double(int count, const double *c, const
     return start;
 }
 
+KALMITE_INLINE void kalmite_control_sized_double(int n, int controls, const double *B,
+                                                 const double *u, double *x)
+{
+    for (int i = 0; i < n; i++) {
+        x[i] = kalmite_dot_sized_double(controls, B + i * controls, u, 1, x[i]);
+    }
+}
+
+KALMITE_INLINE void kalmite_load_carries_sized_double(int n, const double *x, const double *kept,
+                                                      double *out)
+{
+    for (int i = 0; i < n; i++) {
+        /* or F times it is compiled for both cases */
+        out[i] = kalmite_opaque_double(kalmite_carried_double(x[i], kept[i]));
+    }
+}
+
 KALMITE_INLINE void kalmite_transform_sized_double(int n, int length, const double *F,
                                                    const double *v, double *out)
 {
     for (int i = 0; i < n; i++) {
         out[i] = kalmite_dot_sized_double(length, F + i * n, v, 1, -0.0);
+    }
+}
+
+KALMITE_INLINE void kalmite_diagonal_sized_double(int n, const double *A, double *out)
+{
+    for (int k = 0; k < n; k++) {
+        out[k] = A[k * n + k];
+    }
+}
+
+KALMITE_INLINE void kalmite_add_squares_sized_double(int length, double a, const double *u,
+                                                     double *v)
+{
+    for (int k = 0; k < length; k++) {
+        v[k] = kalmite_add_product_double(v[k], u[k], a * u[k]);
+    }
+}
+
+KALMITE_INLINE void kalmite_sensitivity_sized_double(int n, int m, const double *H, const double *r,
+                                                     double *weights)
+{
+    kalmite_clear_sized_double(n, weights);
+    for (int i = 0; i < m; i++) {
+        kalmite_add_squares_sized_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0), H + i * n, weights);
     }
 }
 
@@ -3504,54 +4072,17 @@ KALMITE_INLINE void kalmite_predict_sized_double(int n, const double *F, const d
     kalmite_propagate_covariance_sized_double(n, F, P, Q, work, P_out);
 }
 
-KALMITE_INLINE void kalmite_shift_base_sized_double(int n, const double *F, const double *x,
-                                                    const double *carries, double *base,
-                                                    double *change)
+KALMITE_INLINE void kalmite_axpy_sized_double(int length, double a, const double *u, double *v)
 {
-    double drift;
-    for (int i = 0; i < n; i++) {
-        if (kalmite_persists_double(F[i * n + i])) {
-            drift = -0.0;
-            for (int j = 0; j < n; j++) {
-                drift =
-                    kalmite_add_product_double(drift, F[i * n + j] - (i == j ? 1.0 : 0.0), x[j]);
-            }
-            base[i] = x[i];
-            /* last, for large terms may cancel */
-            change[i] = kalmite_rounded_double(drift) + carries[i];
-        }
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
+        v[k] += a * u[k];
     }
 }
 
-KALMITE_INLINE void kalmite_control_sized_double(int n, int controls, const double *B,
-                                                 const double *u, double *x)
+KALMITE_INLINE double kalmite_update_error_gain_sized_double(int n, const double *weights,
+                                                             const double *P)
 {
-    for (int i = 0; i < n; i++) {
-        x[i] = kalmite_dot_sized_double(controls, B + i * controls, u, 1, x[i]);
-    }
-}
-
-KALMITE_INLINE void kalmite_diagonal_sized_double(int n, const double *A, double *out)
-{
-    for (int k = 0; k < n; k++) {
-        out[k] = A[k * n + k];
-    }
-}
-
-KALMITE_INLINE double kalmite_exposure_sized_double(int n, int m, const double *H, const double *r,
-                                                    const double *P)
-{
-    double precision;
-    double error_gain = -0.0;
-    for (int i = 0; i < m; i++) {
-        precision = 1.0 / (r[i] > 0.0 ? r[i] : 0.0);
-        KALMITE_UNROLL_ROW for (int k = 0; k < n; k++) {
-            error_gain =
-                kalmite_add_product_double(error_gain, precision * H[i * n + k] * H[i * n + k],
-                                           P[k * n + k]);
-        }
-    }
-    return error_gain;
+    return kalmite_dot_sized_double(n, weights, P, n + 1, -0.0);
 }
 
 KALMITE_INLINE double kalmite_inner_sized_double(int length, const double *c, const double *v,
@@ -3572,13 +4103,6 @@ KALMITE_INLINE void kalmite_scale_sized_double(int length, double a, const doubl
 {
     KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         out[k] = a * u[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_axpy_sized_double(int length, double a, const double *u, double *v)
-{
-    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
-        v[k] += a * u[k];
     }
 }
 
@@ -3632,48 +4156,98 @@ KALMITE_INLINE double kalmite_update_component_sized_double(int n, const double 
     return y * precision * y;
 }
 
-KALMITE_INLINE int kalmite_update_from_sized_double(int n, int m, const double *H, const double *r,
-                                                    const double *z, const double *base,
-                                                    double *work, double *x, double *P, double *nis)
+KALMITE_INLINE double kalmite_update_components_sized_double(int n, int m, const double *H,
+                                                             const double *r, const double *z,
+                                                             const double *nominal, double *work,
+                                                             double *x, double *P, double *gains,
+                                                             double *y, double *s, int *taken)
 {
-    int complete = 1;
-    double shifted, s;
     const double *h;
+    double value;
+    double nis = 0.0;
+    taken[0] = 0;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            h = H + i * n;
-            shifted =
-                base ? kalmite_rounded_double(z[i] - kalmite_inner_sized_double(n, h, base, -0.0)) :
-                z[i];
-            nis[0] += kalmite_update_component_sized_double(n, h, r[i], shifted, work, x, P, &s);
-        } else {
-            complete = 0;
+        h = H + i * n;
+        value = z[i];
+        s[i] = 1.0;
+        if (KALMITE_IS_PRESENT(value)) {
+            if (nominal) {
+                value =
+                    kalmite_rounded_double(value - kalmite_inner_sized_double(n, h, nominal, -0.0));
+            }
+            if (y) {
+                y[i] = value - kalmite_inner_sized_double(n, h, x, -0.0);
+            }
+            nis += kalmite_update_component_sized_double(n, h, r[i], value, work, x, P, s + i);
+            taken[0] += 1;
+            if (gains) {
+                kalmite_copy_sized_double(n, work + n, gains + i * n);
+            }
+        } else if (gains) {
+            kalmite_clear_sized_double(n, gains + i * n);
+        }
+        if (y && !KALMITE_IS_PRESENT(value)) {
+            y[i] = value;
         }
     }
-    return complete;
+    return nis;
+}
+
+KALMITE_INLINE double kalmite_joseph_step_sized_double(int n, int m, const double *F,
+                                                       const double *Q, const double *offset,
+                                                       const double *H, const double *r,
+                                                       const double *z, const double *weights,
+                                                       const double *nominal, const double *x_old,
+                                                       const double *P_old, double *work,
+                                                       double *row_work, double *prior, double *x,
+                                                       double *P, double *gains, double *y,
+                                                       double *s, int *taken, double *nis)
+{
+    double error_gain = 0.0;
+    if (!F) {
+        kalmite_copy_sized_double(n, x_old, x);
+        kalmite_copy_rows_sized_double(n, n, P_old, P);
+    } else {
+        kalmite_predict_sized_double(n, F, Q, x_old, P_old, work, x, P);
+    }
+    if (offset) {
+        kalmite_axpy_sized_double(n, 1.0, offset, x);
+    }
+    if (prior) {
+        kalmite_copy_sized_double(n, x, prior);
+        kalmite_copy_rows_sized_double(n, n, P, prior + n);
+    }
+    if (m > 0) {
+        error_gain = kalmite_update_error_gain_sized_double(n, weights, P);
+    }
+    nis[0] =
+        kalmite_update_components_sized_double(n, m, H, r, z, nominal, row_work, x, P, gains, y, s,
+                                               taken);
+    return error_gain;
 }
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
-   x_next is measured from `base`, unless that is NULL. `complete` is 0 in a gap. */
-KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, double danger,
-                                             double nis, int complete, double *base, double *x_next,
+   x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
+KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, double error_gain,
+                                             double nis, int taken, double *nominal, double *x_next,
                                              const double *P_next, double *work, double *x,
-                                             double *P, double *low)
+                                             double *P, double *lowest)
 {
     const int n = call->n;
-    if (base) {
-        kalmite_add_base_sized_double(n, base, x_next);
+    if (nominal) {
+        kalmite_add_nominal_sized_double(n, nominal, x_next);
     }
     if (call->controls > 0 && !kalmite_is_finite_sized_double(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_sized_double(n, danger, KALMITE_LIMIT_double, x_next, P_next)) {
+    if (!kalmite_is_sound_sized_double(n, error_gain, KALMITE_LIMIT_double, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && !complete && kalmite_has_grown_sized_double(n, P, P_next, work, low)) {
+    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
+        kalmite_has_grown_sized_double(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -3683,8 +4257,8 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
         kalmite_copy_sized_double(n, x_next, x);
         kalmite_copy_rows_sized_double(n, n, P_next, P);
     }
-    if (base) {
-        kalmite_copy_sized_double(n, base, low + KALMITE_BEFORE_CARRIES(n));
+    if (nominal) {
+        kalmite_copy_sized_double(n, nominal, lowest + KALMITE_BEFORE_CARRIES(n));
     }
     if (call->distance) {
         *call->distance = nis;
@@ -3692,42 +4266,58 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
     return 1;
 }
 
+/* Store the offset of a predict, and return it, or NULL if there is none. It is B u and, unless
+   `nominal` is NULL, the drift that is split from the F x there. */
+KALMITE_INLINE double *kalmite_make_offset_sized_double(const kalmite_call_double *call,
+                                                        const double *x, double *nominal,
+                                                        double *offset)
+{
+    if (!call->F || (!nominal && call->controls == 0)) {
+        return NULL;
+    }
+    if (nominal) {
+        kalmite_split_drift_sized_double(call->n, call->F, x, nominal, offset);
+    } else {
+        kalmite_clear_sized_double(call->n, offset);
+    }
+    kalmite_control_sized_double(call->n, call->controls, call->B, call->u, offset);
+    return offset;
+}
+
 /* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
-KALMITE_INLINE int kalmite_quick_sized_double(const kalmite_call_double *call, double *work,
-                                              double *x, double *P, double *low, double *carries)
+KALMITE_INLINE int kalmite_try_joseph_sized_double(const kalmite_call_double *call, double *work,
+                                                   double *x, double *P, double *lowest,
+                                                   double *carries)
 {
     const int n = call->n, m = call->m;
-    const double *start = carries ? carries : x;
-    double *x_next = work, *r = x_next + n, *rest = r + m, *base = carries ? carries + n : NULL;
-    double *P_next = work + KALMITE_QUICK_WORK(n, m) - n * n, danger = 0, nis = 0;
-    int complete = 0;
+    double *x_next = work, *offset = x_next + n, *r = offset + n, *weights = r + m;
+    double *s = weights; /* which the step has read by the time that it stores s */
+    double *rest = weights + KALMITE_MAX(n, m), *P_next = work + KALMITE_JOSEPH_WORK(n, m) - n * n;
+    double *nominal = carries ? carries + n : NULL, nis;
+    int taken;
     if (carries) {
-        kalmite_load_carries_sized_double(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
-    }
-    if (call->F) {
-        kalmite_predict_sized_double(n, call->F, call->Q, start, P, rest, x_next, P_next);
-        if (base) {
-            kalmite_transform_sized_double(n, n, call->F, x, base);
-            kalmite_shift_base_sized_double(n, call->F, x, carries, base, x_next);
+        kalmite_load_carries_sized_double(n, x, lowest + KALMITE_BEFORE_CARRIES(n), carries);
+        if (call->F) {
+            kalmite_transform_sized_double(n, n, call->F, x, nominal);
+        } else {
+            kalmite_copy_sized_double(n, x, nominal);
         }
-        kalmite_control_sized_double(n, call->controls, call->B, call->u, x_next);
-    } else {
-        kalmite_copy_sized_double(n, start, x_next);
-        if (base) {
-            kalmite_copy_sized_double(n, x, base);
-        }
-        kalmite_copy_rows_sized_double(n, n, P, P_next);
     }
+    offset = kalmite_make_offset_sized_double(call, x, nominal, offset);
     if (m > 0) {
         kalmite_diagonal_sized_double(m, call->R, r);
-        danger = KALMITE_IS_LARGE(n) ? kalmite_exposure_double(n, m, call->H, r, P_next) :
-            kalmite_exposure_sized_double(n, m, call->H, r, P_next);
-        complete =
-            kalmite_update_from_sized_double(n, m, call->H, r, call->z, base, rest, x_next, P_next,
-                                             &nis);
+        if (KALMITE_IS_LARGE(n)) {
+            kalmite_sensitivity_double(n, m, call->H, r, weights);
+        } else {
+            kalmite_sensitivity_sized_double(n, m, call->H, r, weights);
+        }
     }
-    return kalmite_keep_sized_double(call, danger, nis, complete, base, x_next, P_next, rest, x, P,
-                                     low);
+    const double error_gain =
+        kalmite_joseph_step_sized_double(n, m, call->F, call->Q, offset, call->H, r, call->z,
+                                         weights, nominal, carries ? carries : x, P, rest, rest,
+                                         NULL, x_next, P_next, NULL, NULL, s, &taken, &nis);
+    return kalmite_keep_sized_double(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
+                                     P, lowest);
 }
 
 /* == The quick path in vectors =================================================================
@@ -3746,7 +4336,7 @@ KALMITE_INLINE int kalmite_quick_sized_double(const kalmite_call_double *call, d
 #define KALMITE_WIDTH_double (KALMITE_VECTOR_BYTES / 8)
 #define KALMITE_STRIDE(T, n) (((n) + KALMITE_WIDTH_##T - 1) & -KALMITE_WIDTH_##T)
 #define KALMITE_WORK(T, name, n, m)                                                                \
-    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + (m)]                                       \
+    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + 2 * (m)]                                   \
         __attribute__((__aligned__(KALMITE_VECTOR_BYTES)))
 
 typedef float kalmite_vector_float __attribute__((__vector_size__(KALMITE_VECTOR_BYTES)));
@@ -3886,6 +4476,53 @@ KALMITE_INLINE void kalmite_transform_wide_float(int n, int length, const float 
     kalmite_mix_vectors_wide_float(n, length, n, v, F, out);
 }
 
+KALMITE_INLINE void kalmite_clear_wide_float(int length, float *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
+        ((kalmite_vector_float *)out)[k] = kalmite_spread_float(0.0f);
+    }
+}
+
+KALMITE_INLINE void kalmite_add_squares_wide_float(int length, float a, const float *u, float *v)
+{
+    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
+        ((kalmite_vector_float *)v)[k] += a * ((const kalmite_vector_float *)u)[k] *
+            ((const kalmite_vector_float *)u)[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_sensitivity_wide_float(int n, int m, const float *H, const float *r,
+                                                   float *weights)
+{
+    kalmite_clear_wide_float(n, weights);
+    if (n <= 4) {
+        KALMITE_UNROLL for (int i = 0; i < m; i++) {
+            kalmite_add_squares_wide_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f),
+                                           H + i * KALMITE_STRIDE(float, n), weights);
+        }
+    } else {
+        for (int i = 0; i < m; i++) {
+            kalmite_add_squares_wide_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f),
+                                           H + i * KALMITE_STRIDE(float, n), weights);
+        }
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_wide_float(int length, const float *u, float *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
+        ((kalmite_vector_float *)out)[k] = ((const kalmite_vector_float *)u)[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_rows_wide_float(int n, int count, const float *A, float *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < count; i++) {
+        kalmite_copy_wide_float(n, A + i * KALMITE_STRIDE(float, n),
+                                out + i * KALMITE_STRIDE(float, n));
+    }
+}
+
 /* out = C A, plus base if `add`. All are n by n; C[i, k] lies at i * down + k * across. */
 KALMITE_INLINE void kalmite_multiply_wide_float(int n, const float *C, int down, int across,
                                                 const float *A, const float *base, int add,
@@ -3935,35 +4572,10 @@ KALMITE_INLINE void kalmite_predict_wide_float(int n, const float *F, const floa
     kalmite_propagate_covariance_wide_float(n, F, P, Q, work, P_out);
 }
 
-KALMITE_INLINE void kalmite_clear_wide_float(int length, float *out)
+KALMITE_INLINE void kalmite_axpy_wide_float(int length, float a, const float *u, float *v)
 {
     KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
-        ((kalmite_vector_float *)out)[k] = kalmite_spread_float(0.0f);
-    }
-}
-
-KALMITE_INLINE void kalmite_add_squares_wide_float(int length, float a, const float *u, float *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
-        ((kalmite_vector_float *)v)[k] += a * ((const kalmite_vector_float *)u)[k] *
-            ((const kalmite_vector_float *)u)[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_sensitivity_wide_float(int n, int m, const float *H, const float *r,
-                                                   float *weights)
-{
-    kalmite_clear_wide_float(n, weights);
-    if (n <= 4) {
-        KALMITE_UNROLL for (int i = 0; i < m; i++) {
-            kalmite_add_squares_wide_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f),
-                                           H + i * KALMITE_STRIDE(float, n), weights);
-        }
-    } else {
-        for (int i = 0; i < m; i++) {
-            kalmite_add_squares_wide_float(n, 1.0f / (0.0f < r[i] ? r[i] : 0.0f),
-                                           H + i * KALMITE_STRIDE(float, n), weights);
-        }
+        ((kalmite_vector_float *)v)[k] += a * ((const kalmite_vector_float *)u)[k];
     }
 }
 
@@ -4003,13 +4615,6 @@ KALMITE_INLINE void kalmite_scale_wide_float(int length, float a, const float *u
 {
     KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
         ((kalmite_vector_float *)out)[k] = a * ((const kalmite_vector_float *)u)[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_axpy_wide_float(int length, float a, const float *u, float *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_float(length); k++) {
-        ((kalmite_vector_float *)v)[k] += a * ((const kalmite_vector_float *)u)[k];
     }
 }
 
@@ -4078,82 +4683,150 @@ KALMITE_INLINE float kalmite_update_component_wide_float(int n, const float *h, 
     return y * precision * y;
 }
 
-KALMITE_INLINE int kalmite_update_from_wide_float(int n, int m, const float *H, const float *r,
-                                                  const float *z, const float *base, float *work,
-                                                  float *x, float *P, float *nis)
+KALMITE_INLINE float kalmite_update_components_wide_float(int n, int m, const float *H,
+                                                          const float *r, const float *z,
+                                                          const float *nominal, float *work,
+                                                          float *x, float *P, float *gains,
+                                                          float *y, float *s, int *taken)
 {
-    int complete = 1;
-    float shifted, s;
     const float *h;
+    float value;
+    float nis = 0.0f;
+    taken[0] = 0;
     if (n <= 4) {
         KALMITE_UNROLL for (int i = 0; i < m; i++) {
-            if (KALMITE_IS_READ(z[i])) {
-                h = H + i * KALMITE_STRIDE(float, n);
-                shifted =
-                    base ? kalmite_rounded_float(z[i] - kalmite_inner_wide_float(n, h, base,
-                    -0.0f)) : z[i];
-                nis[0] += kalmite_update_component_wide_float(n, h, r[i], shifted, work, x, P, &s);
-            } else {
-                complete = 0;
+            h = H + i * KALMITE_STRIDE(float, n);
+            value = z[i];
+            s[i] = 1.0f;
+            if (KALMITE_IS_PRESENT(value)) {
+                if (nominal) {
+                    value =
+                        kalmite_rounded_float(value - kalmite_inner_wide_float(n, h, nominal,
+                        -0.0f));
+                }
+                if (y) {
+                    y[i] = value - kalmite_inner_wide_float(n, h, x, -0.0f);
+                }
+                nis += kalmite_update_component_wide_float(n, h, r[i], value, work, x, P, s + i);
+                taken[0] += 1;
+                if (gains) {
+                    kalmite_copy_wide_float(n, work + KALMITE_STRIDE(float, n),
+                                            gains + i * KALMITE_STRIDE(float, n));
+                }
+            } else if (gains) {
+                kalmite_clear_wide_float(n, gains + i * KALMITE_STRIDE(float, n));
+            }
+            if (y && !KALMITE_IS_PRESENT(value)) {
+                y[i] = value;
             }
         }
     } else {
         for (int i = 0; i < m; i++) {
-            if (KALMITE_IS_READ(z[i])) {
-                h = H + i * KALMITE_STRIDE(float, n);
-                shifted =
-                    base ? kalmite_rounded_float(z[i] - kalmite_inner_wide_float(n, h, base,
-                    -0.0f)) : z[i];
-                nis[0] += kalmite_update_component_wide_float(n, h, r[i], shifted, work, x, P, &s);
-            } else {
-                complete = 0;
+            h = H + i * KALMITE_STRIDE(float, n);
+            value = z[i];
+            s[i] = 1.0f;
+            if (KALMITE_IS_PRESENT(value)) {
+                if (nominal) {
+                    value =
+                        kalmite_rounded_float(value - kalmite_inner_wide_float(n, h, nominal,
+                        -0.0f));
+                }
+                if (y) {
+                    y[i] = value - kalmite_inner_wide_float(n, h, x, -0.0f);
+                }
+                nis += kalmite_update_component_wide_float(n, h, r[i], value, work, x, P, s + i);
+                taken[0] += 1;
+                if (gains) {
+                    kalmite_copy_wide_float(n, work + KALMITE_STRIDE(float, n),
+                                            gains + i * KALMITE_STRIDE(float, n));
+                }
+            } else if (gains) {
+                kalmite_clear_wide_float(n, gains + i * KALMITE_STRIDE(float, n));
+            }
+            if (y && !KALMITE_IS_PRESENT(value)) {
+                y[i] = value;
             }
         }
     }
-    return complete;
+    return nis;
+}
+
+KALMITE_INLINE float kalmite_joseph_step_wide_float(int n, int m, const float *F, const float *Q,
+                                                    const float *offset, const float *H,
+                                                    const float *r, const float *z,
+                                                    const float *weights, const float *nominal,
+                                                    const float *x_old, const float *P_old,
+                                                    float *work, float *row_work, float *prior,
+                                                    float *x, float *P, float *gains, float *y,
+                                                    float *s, int *taken, float *nis)
+{
+    float error_gain = 0.0f;
+    if (!F) {
+        kalmite_copy_wide_float(n, x_old, x);
+        kalmite_copy_rows_wide_float(n, n, P_old, P);
+    } else {
+        kalmite_predict_wide_float(n, F, Q, x_old, P_old, work, x, P);
+    }
+    if (offset) {
+        kalmite_axpy_wide_float(n, 1.0f, offset, x);
+    }
+    if (prior) {
+        kalmite_copy_wide_float(n, x, prior);
+        kalmite_copy_rows_wide_float(n, n, P, prior + KALMITE_STRIDE(float, n));
+    }
+    if (m > 0) {
+        error_gain = kalmite_update_error_gain_wide_float(n, weights, P);
+    }
+    nis[0] =
+        kalmite_update_components_wide_float(n, m, H, r, z, nominal, row_work, x, P, gains, y, s,
+                                             taken);
+    return error_gain;
 }
 
 /* Try on padded copies, then keep. */
-KALMITE_INLINE int kalmite_quick_wide_float(const kalmite_call_float *call, float *work, float *x,
-                                            float *P, float *low, float *carries)
+KALMITE_INLINE int kalmite_try_joseph_wide_float(const kalmite_call_float *call, float *work,
+                                                 float *x, float *P, float *lowest, float *carries)
 {
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(float, n);
-    const float *start = carries ? carries : x;
-    float *x_next = work, *P_next = x_next + row, *old_P = P_next + n * row;
-    float *F = old_P + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
-    float *rest = weights + 2 * row, *r = rest + (n + 3) * row;
-    float *base = carries ? weights + row : NULL, danger = 0, nis = 0;
-    int complete = 0;
+    float *x_next = work, *P_next = x_next + row, *P_old = P_next + n * row;
+    float *F = P_old + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
+    float *rest = weights + 2 * row, *r = rest + (n + 3) * row, *s = r + m;
+    float *nominal = carries ? weights + row : NULL, *offset = NULL, nis;
+    const float *x_old = carries ? carries : x;
+    int taken;
     if (carries) {
-        kalmite_load_carries_flat_float(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+        kalmite_load_carries_flat_float(n, x, lowest + KALMITE_BEFORE_CARRIES(n), carries);
     }
-    kalmite_pad_float(n, n, P, n, 1, call->F ? old_P : P_next);
+    kalmite_pad_float(n, n, P, n, 1, call->F ? P_old : P_next);
     if (call->F) {
         kalmite_pad_float(n, n, call->F, 1, n, F);
         kalmite_pad_float(n, n, call->Q, n, 1, Q);
-        kalmite_predict_wide_float(n, F, Q, start, old_P, rest, x_next, P_next);
-        if (base) {
-            kalmite_transform_wide_float(n, n, F, x, base);
-            kalmite_shift_base_flat_float(n, call->F, x, carries, base, x_next);
+        if (nominal) {
+            kalmite_transform_wide_float(n, n, F, x, nominal);
         }
-        kalmite_control_sized_float(n, call->controls, call->B, call->u, x_next);
-    } else {
-        kalmite_pad_float(n, 1, start, 0, 1, x_next);
-        if (base) {
-            kalmite_pad_float(n, 1, x, 0, 1, base);
+        if (kalmite_make_offset_flat_float(call, x, nominal, rest)) {
+            offset = rest + (n + 2) * row;
+            kalmite_pad_float(n, 1, rest, 0, 1, offset);
+        }
+    } else { /* the step is in place */
+        kalmite_pad_float(n, 1, x_old, 0, 1, x_next);
+        x_old = x_next;
+        if (nominal) {
+            kalmite_pad_float(n, 1, x, 0, 1, nominal);
         }
     }
     if (m > 0) {
         kalmite_pad_float(n, m, call->H, n, 1, H);
         kalmite_diagonal_sized_float(m, call->R, r);
         kalmite_sensitivity_wide_float(n, m, H, r, weights);
-        danger = kalmite_update_error_gain_wide_float(n, weights, P_next);
-        complete =
-            kalmite_update_from_wide_float(n, m, H, r, call->z, base, rest, x_next, P_next, &nis);
     }
-    kalmite_unpad_float(n, P_next, old_P);
-    return kalmite_keep_flat_float(call, danger, nis, complete, base, x_next, old_P, rest, x, P,
-                                   low);
+    const float error_gain =
+        kalmite_joseph_step_wide_float(n, m, call->F ? F : NULL, Q, offset, H, r, call->z, weights,
+                                       nominal, x_old, call->F ? P_old : P_next, rest, rest, NULL,
+                                       x_next, P_next, NULL, NULL, s, &taken, &nis);
+    kalmite_unpad_float(n, P_next, P_old);
+    return kalmite_keep_flat_float(call, error_gain, nis, taken, nominal, x_next, P_old, rest, x, P,
+                                   lowest);
 }
 
 /* How many vectors hold `length` entries. */
@@ -4195,6 +4868,47 @@ KALMITE_INLINE void kalmite_transform_wide_double(int n, int length, const doubl
     kalmite_mix_vectors_wide_double(n, length, n, v, F, out);
 }
 
+KALMITE_INLINE void kalmite_clear_wide_double(int length, double *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
+        ((kalmite_vector_double *)out)[k] = kalmite_spread_double(0.0);
+    }
+}
+
+KALMITE_INLINE void kalmite_add_squares_wide_double(int length, double a, const double *u,
+                                                    double *v)
+{
+    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
+        ((kalmite_vector_double *)v)[k] += a * ((const kalmite_vector_double *)u)[k] *
+            ((const kalmite_vector_double *)u)[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_sensitivity_wide_double(int n, int m, const double *H, const double *r,
+                                                    double *weights)
+{
+    kalmite_clear_wide_double(n, weights);
+    for (int i = 0; i < m; i++) {
+        kalmite_add_squares_wide_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0),
+                                        H + i * KALMITE_STRIDE(double, n), weights);
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_wide_double(int length, const double *u, double *out)
+{
+    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
+        ((kalmite_vector_double *)out)[k] = ((const kalmite_vector_double *)u)[k];
+    }
+}
+
+KALMITE_INLINE void kalmite_copy_rows_wide_double(int n, int count, const double *A, double *out)
+{
+    KALMITE_UNROLL for (int i = 0; i < count; i++) {
+        kalmite_copy_wide_double(n, A + i * KALMITE_STRIDE(double, n),
+                                 out + i * KALMITE_STRIDE(double, n));
+    }
+}
+
 /* out = C A, plus base if `add`. All are n by n; C[i, k] lies at i * down + k * across. */
 KALMITE_INLINE void kalmite_multiply_wide_double(int n, const double *C, int down, int across,
                                                  const double *A, const double *base, int add,
@@ -4231,29 +4945,10 @@ KALMITE_INLINE void kalmite_predict_wide_double(int n, const double *F, const do
     kalmite_propagate_covariance_wide_double(n, F, P, Q, work, P_out);
 }
 
-KALMITE_INLINE void kalmite_clear_wide_double(int length, double *out)
+KALMITE_INLINE void kalmite_axpy_wide_double(int length, double a, const double *u, double *v)
 {
     KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
-        ((kalmite_vector_double *)out)[k] = kalmite_spread_double(0.0);
-    }
-}
-
-KALMITE_INLINE void kalmite_add_squares_wide_double(int length, double a, const double *u,
-                                                    double *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
-        ((kalmite_vector_double *)v)[k] += a * ((const kalmite_vector_double *)u)[k] *
-            ((const kalmite_vector_double *)u)[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_sensitivity_wide_double(int n, int m, const double *H, const double *r,
-                                                    double *weights)
-{
-    kalmite_clear_wide_double(n, weights);
-    for (int i = 0; i < m; i++) {
-        kalmite_add_squares_wide_double(n, 1.0 / (0.0 < r[i] ? r[i] : 0.0),
-                                        H + i * KALMITE_STRIDE(double, n), weights);
+        ((kalmite_vector_double *)v)[k] += a * ((const kalmite_vector_double *)u)[k];
     }
 }
 
@@ -4293,13 +4988,6 @@ KALMITE_INLINE void kalmite_scale_wide_double(int length, double a, const double
 {
     KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
         ((kalmite_vector_double *)out)[k] = a * ((const kalmite_vector_double *)u)[k];
-    }
-}
-
-KALMITE_INLINE void kalmite_axpy_wide_double(int length, double a, const double *u, double *v)
-{
-    KALMITE_UNROLL for (int k = 0; k < kalmite_vectors_wide_double(length); k++) {
-        ((kalmite_vector_double *)v)[k] += a * ((const kalmite_vector_double *)u)[k];
     }
 }
 
@@ -4353,72 +5041,126 @@ KALMITE_INLINE double kalmite_update_component_wide_double(int n, const double *
     return y * precision * y;
 }
 
-KALMITE_INLINE int kalmite_update_from_wide_double(int n, int m, const double *H, const double *r,
-                                                   const double *z, const double *base,
-                                                   double *work, double *x, double *P, double *nis)
+KALMITE_INLINE double kalmite_update_components_wide_double(int n, int m, const double *H,
+                                                            const double *r, const double *z,
+                                                            const double *nominal, double *work,
+                                                            double *x, double *P, double *gains,
+                                                            double *y, double *s, int *taken)
 {
-    int complete = 1;
-    double shifted, s;
     const double *h;
+    double value;
+    double nis = 0.0;
+    taken[0] = 0;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
-            h = H + i * KALMITE_STRIDE(double, n);
-            shifted =
-                base ? kalmite_rounded_double(z[i] - kalmite_inner_wide_double(n, h, base, -0.0)) :
-                z[i];
-            nis[0] += kalmite_update_component_wide_double(n, h, r[i], shifted, work, x, P, &s);
-        } else {
-            complete = 0;
+        h = H + i * KALMITE_STRIDE(double, n);
+        value = z[i];
+        s[i] = 1.0;
+        if (KALMITE_IS_PRESENT(value)) {
+            if (nominal) {
+                value =
+                    kalmite_rounded_double(value - kalmite_inner_wide_double(n, h, nominal, -0.0));
+            }
+            if (y) {
+                y[i] = value - kalmite_inner_wide_double(n, h, x, -0.0);
+            }
+            nis += kalmite_update_component_wide_double(n, h, r[i], value, work, x, P, s + i);
+            taken[0] += 1;
+            if (gains) {
+                kalmite_copy_wide_double(n, work + KALMITE_STRIDE(double, n),
+                                         gains + i * KALMITE_STRIDE(double, n));
+            }
+        } else if (gains) {
+            kalmite_clear_wide_double(n, gains + i * KALMITE_STRIDE(double, n));
+        }
+        if (y && !KALMITE_IS_PRESENT(value)) {
+            y[i] = value;
         }
     }
-    return complete;
+    return nis;
+}
+
+KALMITE_INLINE double kalmite_joseph_step_wide_double(int n, int m, const double *F,
+                                                      const double *Q, const double *offset,
+                                                      const double *H, const double *r,
+                                                      const double *z, const double *weights,
+                                                      const double *nominal, const double *x_old,
+                                                      const double *P_old, double *work,
+                                                      double *row_work, double *prior, double *x,
+                                                      double *P, double *gains, double *y,
+                                                      double *s, int *taken, double *nis)
+{
+    double error_gain = 0.0;
+    if (!F) {
+        kalmite_copy_wide_double(n, x_old, x);
+        kalmite_copy_rows_wide_double(n, n, P_old, P);
+    } else {
+        kalmite_predict_wide_double(n, F, Q, x_old, P_old, work, x, P);
+    }
+    if (offset) {
+        kalmite_axpy_wide_double(n, 1.0, offset, x);
+    }
+    if (prior) {
+        kalmite_copy_wide_double(n, x, prior);
+        kalmite_copy_rows_wide_double(n, n, P, prior + KALMITE_STRIDE(double, n));
+    }
+    if (m > 0) {
+        error_gain = kalmite_update_error_gain_wide_double(n, weights, P);
+    }
+    nis[0] =
+        kalmite_update_components_wide_double(n, m, H, r, z, nominal, row_work, x, P, gains, y, s,
+                                              taken);
+    return error_gain;
 }
 
 /* Try on padded copies, then keep. */
-KALMITE_INLINE int kalmite_quick_wide_double(const kalmite_call_double *call, double *work,
-                                             double *x, double *P, double *low, double *carries)
+KALMITE_INLINE int kalmite_try_joseph_wide_double(const kalmite_call_double *call, double *work,
+                                                  double *x, double *P, double *lowest,
+                                                  double *carries)
 {
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(double, n);
-    const double *start = carries ? carries : x;
-    double *x_next = work, *P_next = x_next + row, *old_P = P_next + n * row;
-    double *F = old_P + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
-    double *rest = weights + 2 * row, *r = rest + (n + 3) * row;
-    double *base = carries ? weights + row : NULL, danger = 0, nis = 0;
-    int complete = 0;
+    double *x_next = work, *P_next = x_next + row, *P_old = P_next + n * row;
+    double *F = P_old + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
+    double *rest = weights + 2 * row, *r = rest + (n + 3) * row, *s = r + m;
+    double *nominal = carries ? weights + row : NULL, *offset = NULL, nis;
+    const double *x_old = carries ? carries : x;
+    int taken;
     if (carries) {
-        kalmite_load_carries_flat_double(n, x, low + KALMITE_BEFORE_CARRIES(n), carries);
+        kalmite_load_carries_flat_double(n, x, lowest + KALMITE_BEFORE_CARRIES(n), carries);
     }
-    kalmite_pad_double(n, n, P, n, 1, call->F ? old_P : P_next);
+    kalmite_pad_double(n, n, P, n, 1, call->F ? P_old : P_next);
     if (call->F) {
         kalmite_pad_double(n, n, call->F, 1, n, F);
         kalmite_pad_double(n, n, call->Q, n, 1, Q);
-        kalmite_predict_wide_double(n, F, Q, start, old_P, rest, x_next, P_next);
-        if (base) {
-            kalmite_transform_wide_double(n, n, F, x, base);
-            kalmite_shift_base_flat_double(n, call->F, x, carries, base, x_next);
+        if (nominal) {
+            kalmite_transform_wide_double(n, n, F, x, nominal);
         }
-        kalmite_control_sized_double(n, call->controls, call->B, call->u, x_next);
-    } else {
-        kalmite_pad_double(n, 1, start, 0, 1, x_next);
-        if (base) {
-            kalmite_pad_double(n, 1, x, 0, 1, base);
+        if (kalmite_make_offset_flat_double(call, x, nominal, rest)) {
+            offset = rest + (n + 2) * row;
+            kalmite_pad_double(n, 1, rest, 0, 1, offset);
+        }
+    } else { /* the step is in place */
+        kalmite_pad_double(n, 1, x_old, 0, 1, x_next);
+        x_old = x_next;
+        if (nominal) {
+            kalmite_pad_double(n, 1, x, 0, 1, nominal);
         }
     }
     if (m > 0) {
         kalmite_pad_double(n, m, call->H, n, 1, H);
         kalmite_diagonal_sized_double(m, call->R, r);
         kalmite_sensitivity_wide_double(n, m, H, r, weights);
-        danger = kalmite_update_error_gain_wide_double(n, weights, P_next);
-        complete =
-            kalmite_update_from_wide_double(n, m, H, r, call->z, base, rest, x_next, P_next, &nis);
     }
-    kalmite_unpad_double(n, P_next, old_P);
-    return kalmite_keep_flat_double(call, danger, nis, complete, base, x_next, old_P, rest, x, P,
-                                    low);
+    const double error_gain =
+        kalmite_joseph_step_wide_double(n, m, call->F ? F : NULL, Q, offset, H, r, call->z, weights,
+                                        nominal, x_old, call->F ? P_old : P_next, rest, rest, NULL,
+                                        x_next, P_next, NULL, NULL, s, &taken, &nis);
+    kalmite_unpad_double(n, P_next, P_old);
+    return kalmite_keep_flat_double(call, error_gain, nis, taken, nominal, x_next, P_old, rest, x,
+                                    P, lowest);
 }
 
 #else
-#define KALMITE_WORK(T, name, n, m) T name[KALMITE_QUICK_WORK(n, m)]
+#define KALMITE_WORK(T, name, n, m) T name[KALMITE_JOSEPH_WORK(n, m)]
 #endif /* vectors */
 
 KALMITE_INLINE int kalmite_count_terms_flat_float(int count, int n, const float *A)
@@ -4430,6 +5172,17 @@ KALMITE_INLINE int kalmite_count_terms_flat_float(int count, int n, const float 
         }
     }
     return terms;
+}
+
+/* Whether C has a negative variance. */
+KALMITE_SHARED int kalmite_has_negative_float(int n, const float *C)
+{
+    for (int k = 0; k < n; k++) {
+        if (C[k * n + k] < 0.0f) {
+            return 1;
+        }
+    }
+    return 0;
 }
 
 KALMITE_INLINE int kalmite_is_correlated_flat_float(int m, const float *R)
@@ -4481,11 +5234,13 @@ KALMITE_INLINE int kalmite_is_sparse_float(const kalmite_call_float *call)
 }
 
 /* The quick path, in the style that suits the call. The user may have written to P or Q. */
-KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *call, float *work, float *x,
-                                       float *P, float *low, float *carries)
+KALMITE_INLINE int kalmite_try_joseph_float(const kalmite_call_float *call, float *work, float *x,
+                                            float *P, float *lowest, float *carries)
 {
     const int n = call->n;
-    if (n <= 4 ? kalmite_has_negative_flat_float(n, P) : kalmite_has_negative_sized_float(n, P)) {
+    if (n <= 4 ? kalmite_has_negative_flat_float(n, P) :
+        KALMITE_IS_LARGE(n) ? kalmite_has_negative_float(n, P) :
+        kalmite_has_negative_sized_float(n, P)) {
         return 0;
     }
     /* Unrolled, this costs nothing for a constant Q. */
@@ -4497,13 +5252,13 @@ KALMITE_INLINE int kalmite_quick_float(const kalmite_call_float *call, float *wo
 #ifdef KALMITE_VECTOR_BYTES
     if ((n > 4 || (n == 4 && sizeof(float) == 4)) && n <= 16 && call->m <= 16 &&
         call->controls <= 16 && !kalmite_is_sparse_float(call)) {
-        return kalmite_quick_wide_float(call, work, x, P, low, carries);
+        return kalmite_try_joseph_wide_float(call, work, x, P, lowest, carries);
     }
 #endif
     if (kalmite_is_short_float(call)) {
-        return kalmite_quick_flat_float(call, work, x, P, low, carries);
+        return kalmite_try_joseph_flat_float(call, work, x, P, lowest, carries);
     }
-    return kalmite_quick_sized_float(call, work, x, P, low, carries);
+    return kalmite_try_joseph_sized_float(call, work, x, P, lowest, carries);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */
@@ -4524,6 +5279,17 @@ KALMITE_INLINE int kalmite_count_terms_flat_double(int count, int n, const doubl
         }
     }
     return terms;
+}
+
+/* Whether C has a negative variance. */
+KALMITE_SHARED int kalmite_has_negative_double(int n, const double *C)
+{
+    for (int k = 0; k < n; k++) {
+        if (C[k * n + k] < 0.0) {
+            return 1;
+        }
+    }
+    return 0;
 }
 
 KALMITE_INLINE int kalmite_is_correlated_flat_double(int m, const double *R)
@@ -4575,11 +5341,13 @@ KALMITE_INLINE int kalmite_is_sparse_double(const kalmite_call_double *call)
 }
 
 /* The quick path, in the style that suits the call. The user may have written to P or Q. */
-KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *call, double *work, double *x,
-                                        double *P, double *low, double *carries)
+KALMITE_INLINE int kalmite_try_joseph_double(const kalmite_call_double *call, double *work,
+                                             double *x, double *P, double *lowest, double *carries)
 {
     const int n = call->n;
-    if (n <= 4 ? kalmite_has_negative_flat_double(n, P) : kalmite_has_negative_sized_double(n, P)) {
+    if (n <= 4 ? kalmite_has_negative_flat_double(n, P) :
+        KALMITE_IS_LARGE(n) ? kalmite_has_negative_double(n, P) :
+        kalmite_has_negative_sized_double(n, P)) {
         return 0;
     }
     /* Unrolled, this costs nothing for a constant Q. */
@@ -4591,13 +5359,13 @@ KALMITE_INLINE int kalmite_quick_double(const kalmite_call_double *call, double 
 #ifdef KALMITE_VECTOR_BYTES
     if ((n > 4 || (n == 4 && sizeof(double) == 4)) && n <= 16 && call->m <= 16 &&
         call->controls <= 16 && !kalmite_is_sparse_double(call)) {
-        return kalmite_quick_wide_double(call, work, x, P, low, carries);
+        return kalmite_try_joseph_wide_double(call, work, x, P, lowest, carries);
     }
 #endif
     if (kalmite_is_short_double(call)) {
-        return kalmite_quick_flat_double(call, work, x, P, low, carries);
+        return kalmite_try_joseph_flat_double(call, work, x, P, lowest, carries);
     }
-    return kalmite_quick_sized_double(call, work, x, P, low, carries);
+    return kalmite_try_joseph_sized_double(call, work, x, P, lowest, carries);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */
@@ -4703,7 +5471,7 @@ KALMITE_SHARED void kalmite_note_partners_float(int n, int m, int i, const float
     for (int j = 0; j < n; j++) {
         if (H[i * n + j] == 0.0f && kalmite_explains_much_float(Ph[j], hPh, variances[j])) {
             for (int k = 0; k < m; k++) {
-                if (H[k * n + j] != 0.0f && KALMITE_IS_READ(y[k])) {
+                if (H[k * n + j] != 0.0f && KALMITE_IS_PRESENT(y[k])) {
                     run[KALMITE_RUN_COUPLED] = 1.0f;
                 }
             }
@@ -4786,7 +5554,7 @@ KALMITE_SHARED float kalmite_count_present_float(int m, const float *z)
 {
     float count = 0.0f;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
+        if (KALMITE_IS_PRESENT(z[i])) {
             count += 1.0f;
         }
     }
@@ -4858,7 +5626,7 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
     float *run;
     int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(y[i]) && y[i] * y[i] > furthest * (hPh[i] + r[i]) &&
+        if (KALMITE_IS_PRESENT(y[i]) && y[i] * y[i] > furthest * (hPh[i] + r[i]) &&
             hPh[i] + r[i] > 0.0f) {
             furthest = y[i] * y[i] / (hPh[i] + r[i]);
             worst = i;
@@ -4873,7 +5641,7 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
         return KALMITE_GATE_REJECT;
     }
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(y[i])) {
+        if (KALMITE_IS_PRESENT(y[i])) {
             kalmite_note_rivals_float(n, PH + i * n, hPh[i], variances, reads, runs + i * size);
             kalmite_note_partners_float(n, m, i, H, y, PH + i * n, hPh[i], variances,
                                         runs + i * size);
@@ -4905,7 +5673,7 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
             (i == worst || kalmite_is_off_float(m, i, y, hPh, r, limit))) {
             kalmite_add_jump_float(n, PH + i * n, hPh[i], r[i], variances, run, jump);
         }
-        if (KALMITE_IS_READ(y[i])) {
+        if (KALMITE_IS_PRESENT(y[i])) {
             if (run[KALMITE_RUN_OPEN] == 0.0f ||
                 run[KALMITE_RUN_LENGTH] < (float)KALMITE_GATE_OPEN_RUN) {
                 run[KALMITE_RUN_LENGTH] = (float)KALMITE_GATE_OPEN_RUN;
@@ -4930,7 +5698,7 @@ KALMITE_INLINE float kalmite_limit_float(float given, int m, const float *z)
         return given;
     }
     for (int i = 0; i < m; i++) {
-        read += KALMITE_IS_READ(z[i]);
+        read += KALMITE_IS_PRESENT(z[i]);
     }
     return m <= 16 ? (float)millionths[read] / 1000000 : -1;
 }
@@ -4975,9 +5743,9 @@ KALMITE_SHARED int kalmite_gives_way_float(kalmite_call_float call, float limit,
         widened.F = F;
         widened.Q = Q;
         widened.distance = &limit;
-        if (kalmite_on_copy_float(&widened, rest, belief, form) == KALMITE_OK) {
+        if (kalmite_try_ud_float(&widened, rest, belief, form) == KALMITE_OK) {
             for (int i = 0; i < m; i++) {
-                if (KALMITE_IS_READ(z[i])) {
+                if (KALMITE_IS_PRESENT(z[i])) {
                     kalmite_clear_float(size, runs + i * size);
                 }
             }
@@ -4985,7 +5753,7 @@ KALMITE_SHARED int kalmite_gives_way_float(kalmite_call_float call, float limit,
         }
     }
     call.distance = NULL;
-    return kalmite_on_copy_float(&call, rest, belief, form) == KALMITE_OK;
+    return kalmite_try_ud_float(&call, rest, belief, form) == KALMITE_OK;
 }
 
 /* The shift is followed by the n `reads` as they were at the last rejection. */
@@ -5047,7 +5815,7 @@ KALMITE_SHARED void kalmite_note_partners_double(int n, int m, int i, const doub
     for (int j = 0; j < n; j++) {
         if (H[i * n + j] == 0.0 && kalmite_explains_much_double(Ph[j], hPh, variances[j])) {
             for (int k = 0; k < m; k++) {
-                if (H[k * n + j] != 0.0 && KALMITE_IS_READ(y[k])) {
+                if (H[k * n + j] != 0.0 && KALMITE_IS_PRESENT(y[k])) {
                     run[KALMITE_RUN_COUPLED] = 1.0;
                 }
             }
@@ -5130,7 +5898,7 @@ KALMITE_SHARED double kalmite_count_present_double(int m, const double *z)
 {
     double count = 0.0;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
+        if (KALMITE_IS_PRESENT(z[i])) {
             count += 1.0;
         }
     }
@@ -5203,7 +5971,7 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
     double *run;
     int verdict = KALMITE_GATE_OPEN;
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(y[i]) && y[i] * y[i] > furthest * (hPh[i] + r[i]) &&
+        if (KALMITE_IS_PRESENT(y[i]) && y[i] * y[i] > furthest * (hPh[i] + r[i]) &&
             hPh[i] + r[i] > 0.0) {
             furthest = y[i] * y[i] / (hPh[i] + r[i]);
             worst = i;
@@ -5218,7 +5986,7 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
         return KALMITE_GATE_REJECT;
     }
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(y[i])) {
+        if (KALMITE_IS_PRESENT(y[i])) {
             kalmite_note_rivals_double(n, PH + i * n, hPh[i], variances, reads, runs + i * size);
             kalmite_note_partners_double(n, m, i, H, y, PH + i * n, hPh[i], variances,
                                          runs + i * size);
@@ -5250,7 +6018,7 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
             (i == worst || kalmite_is_off_double(m, i, y, hPh, r, limit))) {
             kalmite_add_jump_double(n, PH + i * n, hPh[i], r[i], variances, run, jump);
         }
-        if (KALMITE_IS_READ(y[i])) {
+        if (KALMITE_IS_PRESENT(y[i])) {
             if (run[KALMITE_RUN_OPEN] == 0.0 ||
                 run[KALMITE_RUN_LENGTH] < (double)KALMITE_GATE_OPEN_RUN) {
                 run[KALMITE_RUN_LENGTH] = (double)KALMITE_GATE_OPEN_RUN;
@@ -5275,7 +6043,7 @@ KALMITE_INLINE double kalmite_limit_double(double given, int m, const double *z)
         return given;
     }
     for (int i = 0; i < m; i++) {
-        read += KALMITE_IS_READ(z[i]);
+        read += KALMITE_IS_PRESENT(z[i]);
     }
     return m <= 16 ? (double)millionths[read] / 1000000 : -1;
 }
@@ -5320,9 +6088,9 @@ KALMITE_SHARED int kalmite_gives_way_double(kalmite_call_double call, double lim
         widened.F = F;
         widened.Q = Q;
         widened.distance = &limit;
-        if (kalmite_on_copy_double(&widened, rest, belief, form) == KALMITE_OK) {
+        if (kalmite_try_ud_double(&widened, rest, belief, form) == KALMITE_OK) {
             for (int i = 0; i < m; i++) {
-                if (KALMITE_IS_READ(z[i])) {
+                if (KALMITE_IS_PRESENT(z[i])) {
                     kalmite_clear_double(size, runs + i * size);
                 }
             }
@@ -5330,7 +6098,7 @@ KALMITE_SHARED int kalmite_gives_way_double(kalmite_call_double call, double lim
         }
     }
     call.distance = NULL;
-    return kalmite_on_copy_double(&call, rest, belief, form) == KALMITE_OK;
+    return kalmite_try_ud_double(&call, rest, belief, form) == KALMITE_OK;
 }
 
 /* == The extended filter =======================================================================
@@ -5359,7 +6127,7 @@ KALMITE_INLINE kalmite_status kalmite_as_linear_float(int n, int m, const float 
 {
     for (int i = 0; i < m; i++) {
         out[i] = (z[i] - hx[i]) + kalmite_inner_sized_float(n, H + i * n, x, 0);
-        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_sized_float(1, out + i)) {
+        if (KALMITE_IS_PRESENT(z[i]) && !kalmite_is_finite_sized_float(1, out + i)) {
             return kalmite_blame_float(n, H + i * n, z[i], hx[i], x);
         }
     }
@@ -5389,7 +6157,7 @@ KALMITE_INLINE kalmite_status kalmite_as_linear_double(int n, int m, const doubl
 {
     for (int i = 0; i < m; i++) {
         out[i] = (z[i] - hx[i]) + kalmite_inner_sized_double(n, H + i * n, x, 0);
-        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_sized_double(1, out + i)) {
+        if (KALMITE_IS_PRESENT(z[i]) && !kalmite_is_finite_sized_double(1, out + i)) {
             return kalmite_blame_double(n, H + i * n, z[i], hx[i], x);
         }
     }
@@ -5472,7 +6240,7 @@ KALMITE_INLINE void kalmite_note_reads_flat_float(int n, int m, const float *H, 
                                                   int stamp, int *reads)
 {
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
+        if (KALMITE_IS_PRESENT(z[i])) {
             KALMITE_UNROLL for (int j = 0; j < n; j++) {
                 if (H[i * n + j] != 0.0f) {
                     reads[j] = stamp;
@@ -5486,7 +6254,7 @@ KALMITE_INLINE void kalmite_note_reads_flat_double(int n, int m, const double *H
                                                    int stamp, int *reads)
 {
     KALMITE_UNROLL for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
+        if (KALMITE_IS_PRESENT(z[i])) {
             KALMITE_UNROLL for (int j = 0; j < n; j++) {
                 if (H[i * n + j] != 0.0) {
                     reads[j] = stamp;
@@ -5501,7 +6269,7 @@ KALMITE_SHARED void kalmite_note_reads_float(int n, int m, const float *H, const
                                              int stamp, int *reads)
 {
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
+        if (KALMITE_IS_PRESENT(z[i])) {
             for (int j = 0; j < n; j++) {
                 if (H[i * n + j] != 0.0f) {
                     reads[j] = stamp;
@@ -5516,7 +6284,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
                                               int stamp, int *reads)
 {
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i])) {
+        if (KALMITE_IS_PRESENT(z[i])) {
             for (int j = 0; j < n; j++) {
                 if (H[i * n + j] != 0.0) {
                     reads[j] = stamp;
@@ -5645,11 +6413,11 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
     }                                                                                              \
     KALMITE_APART kalmite_status name##_redo_(name##_filter *kf, const kalmite_call_##T *call)     \
     {                                                                                              \
-        T work[KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)];                                    \
+        T work[KALMITE_BELIEF(N) + KALMITE_UD_WORK(N, M)];                                         \
         if (!kalmite_is_valid_##T(call)) {                                                         \
             return KALMITE_BAD_MODEL;                                                              \
         }                                                                                          \
-        const kalmite_status status = kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_);        \
+        const kalmite_status status = kalmite_try_ud_##T(call, work, (T *)kf, &kf->form_);         \
         if (status == KALMITE_OK && call->m > 0) {                                                 \
             kf->ungated_ = call->distance == NULL;                                                 \
         }                                                                                          \
@@ -5666,7 +6434,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
         if (kf->form_ == KALMITE_PLAIN) {                                                          \
             KALMITE_WORK(T, work, N, M);                                                           \
             T spare[2 * (N)], *carries = KALMITE_IS_NARROW(T) ? spare : NULL;                      \
-            if (kalmite_quick_##T(&call, work, kf->x, (T *)kf->P, kf->memory_, carries)) {         \
+            if (kalmite_try_joseph_##T(&call, work, kf->x, (T *)kf->P, kf->memory_, carries)) {    \
                 if (call.m > 0) {                                                                  \
                     kf->ungated_ = call.distance == NULL;                                          \
                 }                                                                                  \
@@ -5692,7 +6460,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
     }
 
 #define KALMITE_GATE_WORK(n, m)                                                                    \
-    (2 * (n) * ((n) + 1) + KALMITE_WHITE(n, m) + KALMITE_BELIEF(n) + KALMITE_CAREFUL_WORK(n, m))
+    (2 * (n) * ((n) + 1) + KALMITE_WHITE(n, m) + KALMITE_BELIEF(n) + KALMITE_UD_WORK(n, m))
 
 #define KALMITE_DEFINE_GATED(name, T, N, M)                                                        \
     typedef struct name##_gate {                                                                   \
@@ -5726,7 +6494,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
         gate->running_ = 0;                                                                        \
         for (int i = 0; i < (M); i++) {                                                            \
             T *run = gate->runs_[i];                                                               \
-            if (i < call->m && KALMITE_IS_READ(call->z[i]) && run[KALMITE_RUN_LENGTH] > 0) {       \
+            if (i < call->m && KALMITE_IS_PRESENT(call->z[i]) && run[KALMITE_RUN_LENGTH] > 0) {    \
                 kalmite_note_pass_##T(N, call->H + i * (N), call->R[i * call->m + i], poor,        \
                                       limit, gate->patience, run);                                 \
             }                                                                                      \
@@ -5824,14 +6592,14 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
 /* z - expected, or zero if z is missing. */
 KALMITE_INLINE float kalmite_innovation_float(float z, float expected)
 {
-    return KALMITE_IS_READ(z) ? z - expected : 0.0f;
+    return KALMITE_IS_PRESENT(z) ? z - expected : 0.0f;
 }
 
 /* x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x. */
 KALMITE_INLINE float kalmite_blend_float(float gain, float h, float x, float z)
 {
     float share = 0.0f < KALMITE_MAGNITUDE_float(1.0f - gain * h) ? 1.0f : 0.0f;
-    float kept = KALMITE_IS_READ(z) ? share * x : x;
+    float kept = KALMITE_IS_PRESENT(z) ? share * x : x;
     return kept + gain * kalmite_innovation_float(z, h * kept);
 }
 
@@ -5851,7 +6619,7 @@ KALMITE_INLINE float kalmite_scalar_update_float(float h, float r, float z, floa
 {
     float s = h * h * P[0] + r;
     gain[0] = 0.0f;
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         gain[0] = P[0] * h / s + 0.0f * s;
         P[0] = P[0] * (r / s);
         x[0] = kalmite_blend_float(gain[0], h, x[0], z);
@@ -5888,7 +6656,7 @@ KALMITE_SHARED kalmite_status kalmite_fault_float(int m, const float *z, int con
                                                   const float *u)
 {
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_float(1, z + i)) {
+        if (KALMITE_IS_PRESENT(z[i]) && !kalmite_is_finite_float(1, z + i)) {
             return KALMITE_BAD_READING;
         }
     }
@@ -5904,11 +6672,11 @@ KALMITE_APART kalmite_status kalmite_scalar_fault_float(float z, float u)
 /* Start x from the reading z = h x, if there is one. */
 KALMITE_SHARED kalmite_status kalmite_begin_float(float h, float z, float u, float *x, int *started)
 {
-    const float given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
+    const float given[2] = {KALMITE_IS_PRESENT(z) ? z / h : 0, u};
     if (!kalmite_is_finite_float(2, given)) {
         return kalmite_scalar_fault_float(z, u);
     }
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         *x = given[0];
         *started = 1;
     }
@@ -5923,13 +6691,13 @@ KALMITE_INLINE void kalmite_keep_carries_float(int n, const float *carries, floa
     }
 }
 
-/* The next x: f x + push, corrected by gain (z - h x). An x that fades fast needs no carry. */
-KALMITE_INLINE float kalmite_follow_float(float f, float push, float gain, float h, float z,
+/* The next x: f x + offset, corrected by gain (z - h x). An x that fades fast needs no carry. */
+KALMITE_INLINE float kalmite_follow_float(float f, float offset, float gain, float h, float z,
                                           float x, float *carry)
 {
     if (KALMITE_IS_NARROW(float)) {
-        float change = kalmite_carried_float(x, *carry) + (f - 1) * x + push, pole = f;
-        if (KALMITE_IS_READ(z)) {
+        float change = kalmite_carried_float(x, *carry) + (f - 1) * x + offset, pole = f;
+        if (KALMITE_IS_PRESENT(z)) {
             change += gain * (kalmite_rounded_float(z - h * x) - h * change);
             pole -= f * gain * h;
         }
@@ -5938,7 +6706,7 @@ KALMITE_INLINE float kalmite_follow_float(float f, float push, float gain, float
         }
     }
     *carry = 0;
-    return kalmite_blend_float(gain, h, f * x + push, z);
+    return kalmite_blend_float(gain, h, f * x + offset, z);
 }
 
 /* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
@@ -6050,7 +6818,7 @@ KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float
         const float held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
         kalmite_correct_flat_float(n, held + 3 - n, u, next);
     }
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         const float shifted = KALMITE_IS_NARROW(float) ? kalmite_rounded_float(z - x[0]) : z;
         kalmite_correct_flat_float(n, gain, shifted - next[0], next);
     }
@@ -6183,7 +6951,7 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
         for (int j = 0; KALMITE_IS_NARROW(float) && j < n; j++) {
             rest = kalmite_rounded_float(rest - h[j] * kalmite_base_float(n, F, x, j));
         }
-        y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_float(n, h, next, 0) : 0;
+        y[i] = KALMITE_IS_PRESENT(z[i]) ? rest - kalmite_inner_float(n, h, next, 0) : 0;
     }
     kalmite_control_float(n, m, model->K, y, next);
     if (!KALMITE_IS_NARROW(float)) {
@@ -6208,14 +6976,14 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
 /* z - expected, or zero if z is missing. */
 KALMITE_INLINE double kalmite_innovation_double(double z, double expected)
 {
-    return KALMITE_IS_READ(z) ? z - expected : 0.0;
+    return KALMITE_IS_PRESENT(z) ? z - expected : 0.0;
 }
 
 /* x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x. */
 KALMITE_INLINE double kalmite_blend_double(double gain, double h, double x, double z)
 {
     double share = 0.0 < KALMITE_MAGNITUDE_double(1.0 - gain * h) ? 1.0 : 0.0;
-    double kept = KALMITE_IS_READ(z) ? share * x : x;
+    double kept = KALMITE_IS_PRESENT(z) ? share * x : x;
     return kept + gain * kalmite_innovation_double(z, h * kept);
 }
 
@@ -6236,7 +7004,7 @@ KALMITE_INLINE double kalmite_scalar_update_double(double h, double r, double z,
 {
     double s = h * h * P[0] + r;
     gain[0] = 0.0;
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         gain[0] = P[0] * h / s + 0.0 * s;
         P[0] = P[0] * (r / s);
         x[0] = kalmite_blend_double(gain[0], h, x[0], z);
@@ -6273,7 +7041,7 @@ KALMITE_SHARED kalmite_status kalmite_fault_double(int m, const double *z, int c
                                                    const double *u)
 {
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_double(1, z + i)) {
+        if (KALMITE_IS_PRESENT(z[i]) && !kalmite_is_finite_double(1, z + i)) {
             return KALMITE_BAD_READING;
         }
     }
@@ -6290,11 +7058,11 @@ KALMITE_APART kalmite_status kalmite_scalar_fault_double(double z, double u)
 KALMITE_SHARED kalmite_status kalmite_begin_double(double h, double z, double u, double *x,
                                                    int *started)
 {
-    const double given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
+    const double given[2] = {KALMITE_IS_PRESENT(z) ? z / h : 0, u};
     if (!kalmite_is_finite_double(2, given)) {
         return kalmite_scalar_fault_double(z, u);
     }
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         *x = given[0];
         *started = 1;
     }
@@ -6309,13 +7077,13 @@ KALMITE_INLINE void kalmite_keep_carries_double(int n, const double *carries, do
     }
 }
 
-/* The next x: f x + push, corrected by gain (z - h x). An x that fades fast needs no carry. */
-KALMITE_INLINE double kalmite_follow_double(double f, double push, double gain, double h, double z,
-                                            double x, double *carry)
+/* The next x: f x + offset, corrected by gain (z - h x). An x that fades fast needs no carry. */
+KALMITE_INLINE double kalmite_follow_double(double f, double offset, double gain, double h,
+                                            double z, double x, double *carry)
 {
     if (KALMITE_IS_NARROW(double)) {
-        double change = kalmite_carried_double(x, *carry) + (f - 1) * x + push, pole = f;
-        if (KALMITE_IS_READ(z)) {
+        double change = kalmite_carried_double(x, *carry) + (f - 1) * x + offset, pole = f;
+        if (KALMITE_IS_PRESENT(z)) {
             change += gain * (kalmite_rounded_double(z - h * x) - h * change);
             pole -= f * gain * h;
         }
@@ -6324,7 +7092,7 @@ KALMITE_INLINE double kalmite_follow_double(double f, double push, double gain, 
         }
     }
     *carry = 0;
-    return kalmite_blend_double(gain, h, f * x + push, z);
+    return kalmite_blend_double(gain, h, f * x + offset, z);
 }
 
 /* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
@@ -6436,7 +7204,7 @@ KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, do
         const double held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
         kalmite_correct_flat_double(n, held + 3 - n, u, next);
     }
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         const double shifted = KALMITE_IS_NARROW(double) ? kalmite_rounded_double(z - x[0]) : z;
         kalmite_correct_flat_double(n, gain, shifted - next[0], next);
     }
@@ -6569,7 +7337,7 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
         for (int j = 0; KALMITE_IS_NARROW(double) && j < n; j++) {
             rest = kalmite_rounded_double(rest - h[j] * kalmite_base_double(n, F, x, j));
         }
-        y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_double(n, h, next, 0) : 0;
+        y[i] = KALMITE_IS_PRESENT(z[i]) ? rest - kalmite_inner_double(n, h, next, 0) : 0;
     }
     kalmite_control_double(n, m, model->K, y, next);
     if (!KALMITE_IS_NARROW(double)) {

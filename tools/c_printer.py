@@ -1,7 +1,8 @@
 """Print a kernel from src/kalmite/kernels as freestanding C99, for one filter.
 
 Cython's own output needs Python.h, so this walks its parse tree instead. Anything outside the
-small subset that the kernels are written in is a SyntaxError that names the line.
+small subset that the kernels are written in is a SyntaxError that names the line. A parameter that
+points to a struct is taken for NULL: it is left out, with the branches that test it.
 """
 
 import re
@@ -24,10 +25,10 @@ SPELLING = {"and": "&&", "or": "||", "//": "/"}
 
 # Words of target.pxd that, for one filter on plain rows, are just one of their arguments.
 TRANSPARENT = {"splat": 0, "stride": 0, "where_present": 1}
-MACROS = {"is_present": "KALMITE_IS_READ", "known_zero": "KALMITE_KNOWN_ZERO"}
+MACROS = {"is_present": "KALMITE_IS_PRESENT", "known_zero": "KALMITE_KNOWN_ZERO"}
 
 # The kernels where nearly all of a step's time goes, and those that would become calls to libc.
-HOTTEST = {"axpy", "clear", "copy", "dot", "exposure", "has_negative", "joseph_update", "scale"}
+HOTTEST = {"axpy", "clear", "copy", "dot", "has_negative", "joseph_update", "scale"}
 
 
 def kind(node: Node) -> str:
@@ -38,12 +39,29 @@ def is_padded(node: Node) -> bool:
     return getattr(node, "name", "") == "PADDED"
 
 
+def is_struct(base: Node) -> bool:
+    return is_struct(base.base_type) if hasattr(base, "is_const") else base.name[0].isupper()
+
+
+def drop_structs(function: Node) -> None:
+    """Remove a function's struct parameters, and the branches that only they lead to."""
+    arguments = function.declarator.args
+    structs = {declared(each.declarator) for each in arguments if is_struct(each.base_type)}
+    arguments[:] = [each for each in arguments if declared(each.declarator) not in structs]
+    for node in descendants(function.body, False) + descendants(function.body, True):
+        if kind(node) == "IfStat":
+            clauses = node.if_clauses
+            clauses[:] = [c for c in clauses if getattr(c.condition, "name", "") not in structs]
+
+
 def statements(node: Node, padded: bool) -> list[Node]:
     """The statements of a block, with each test of PADDED replaced by the branch that it takes."""
     if node is None:
         return []
     if kind(node) == "StatList":
         return [statement for child in node.stats for statement in statements(child, padded)]
+    if kind(node) == "IfStat" and not node.if_clauses:
+        return statements(node.else_clause, padded)
     if kind(node) == "IfStat" and is_padded(node.if_clauses[0].condition):
         return statements(node.if_clauses[0].body if padded else node.else_clause, padded)
     return [node]
@@ -134,6 +152,8 @@ def read_kernels(paths: list[Path]) -> dict[str, list[Kernel]]:
         for node in statements(parse_from_strings(path.stem, text).body, False):
             if kind(node) == "CFuncDef":
                 name = node.declarator.declared_name()
+                if kind(node.declarator) == "CFuncDeclarator":
+                    drop_structs(node)
                 kernels.setdefault(name, []).append(Kernel(name, node, path, text.splitlines()))
     return kernels
 
@@ -289,6 +309,8 @@ class Printer:
                 return f"KALMITE_{node.name}", ATOM
             case "Name":
                 return node.name, ATOM
+            case "Null":
+                return "NULL", ATOM
             case "Int":
                 return node.value, ATOM
             case "Bool":

@@ -10,6 +10,8 @@ The parts are hand-written C for storage and dispatch, joined in the order of th
   loops or only the hottest ones unrolled. A part that says `_STYLE_real` is written for both.
 - `kalmite_NAME_wide_real` is the kernel for rows that are padded to whole vectors.
 - A .pxd file among the parts takes the place of the kernels' file of that name.
+- A function of a part takes the place of the kernel of that name. It must come before its callers.
+- `#include "NAME.pxd"` stands for the enums of that file, which otherwise come with its kernels.
 - A line that ends in a backslash has it moved to the margin.
 """
 
@@ -24,6 +26,9 @@ REALS = ("float", "double")
 PARTS = ROOT / "tools" / "header"
 HEADER = ROOT / "include" / "kalmite.h"
 
+# Each has one caller, whose NULL arguments remove much of it.
+INLINED = {"ud_step", "ud_conclude"}
+
 
 class Library:
     """The kernels, each printed when it is first needed."""
@@ -32,6 +37,16 @@ class Library:
         paths = {path.name: path for folder in (KERNELS, PARTS) for path in folder.glob("*.pxd")}
         self.kernels = read_kernels(sorted(paths.values()))
         self.printed: set[str] = set()
+        for path in PARTS.glob("*.h"):
+            text = path.read_text(encoding="utf-8")
+            for name in re.findall(r"(?m)^KALMITE_\w+ \w+ kalmite_(\w+)_real\(", text):
+                self.kernels.pop(name, None)
+
+    def constants(self, path: Path) -> str:
+        """The enums of a kernels' file, the first time that they are asked for."""
+        text = "" if path.name in self.printed else enums(path)
+        self.printed.add(path.name)
+        return text
 
     def find(self, name: str) -> Kernel | None:
         found = self.kernels.get(name, [])
@@ -55,12 +70,11 @@ class Library:
             return []
         self.printed.add(self.c_name(name, style, real))
         has_rows, callees = self.has_rows(name, style), kernel.callees(style)
-        constants = "" if kernel.path.name in self.printed else enums(kernel.path)
-        self.printed.add(kernel.path.name)
-        before = [constants] if constants else []
+        before = [constants] if (constants := self.constants(kernel.path)) else []
         before += [text for callee in callees for text in self.need(callee, style, real)]
         names = {each: self.c_name(each, style, real) for each in (name, *callees)}
-        storage = "KALMITE_SHARED" if has_rows and not style else "KALMITE_INLINE"
+        shared = has_rows and not style and name not in INLINED
+        storage = "KALMITE_SHARED" if shared else "KALMITE_INLINE"
         return [*before, Printer(kernel, real, style if has_rows else "", names).function(storage)]
 
     def instance(self, part: str, style: str, real: str) -> list[str]:
@@ -91,6 +105,7 @@ def header() -> str:
     library, pieces = Library(), []
     for path in sorted(PARTS.glob("*.h")):
         part = path.read_text(encoding="utf-8").replace('#include "tolerances.h"\n', tolerances())
+        part = re.sub(r'#include "(\w+\.pxd)"\n', lambda f: library.constants(KERNELS / f[1]), part)
         if not re.search(r"\w_real\b", part):
             for call in re.findall(r"\bkalmite_(\w+?)(?:_(flat|sized|wide))?_##T\(", part):
                 pieces += [kernel for real in REALS for kernel in library.need(*call, real)]

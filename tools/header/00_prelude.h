@@ -43,6 +43,9 @@ typedef enum {
 /* A filter starts unchecked, steps on plain P while that is safe, and else on factors of P. */
 enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
+/* How a UD step ends. */
+#include "ud_step.pxd"
+
 /* On a Cortex-M the careful path is compiled for size, and its loops never become calls to libc. */
 #if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
 #define KALMITE_RARE
@@ -85,7 +88,7 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_MAGNITUDE_double(v) ((v) < 0 ? -(v) : (v))
 #endif
 
-#define KALMITE_IS_READ(z) KALMITE_LIKELY((z) == (z))
+#define KALMITE_IS_PRESENT(z) KALMITE_LIKELY((z) == (z))
 
 /* Whether every step carries the rounding errors of x. On AVR a double is only a float. */
 #define KALMITE_IS_NARROW(T) (sizeof(T) <= 4)
@@ -138,7 +141,7 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 #define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
 #define KALMITE_BELIEF(n) ((n) * ((n) + 1) + KALMITE_MEMORY(n))
 #define KALMITE_WHITE(n, m) ((m) * ((m) + (n) + 2))
-#define KALMITE_QUICK_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 1) + (m))
-#define KALMITE_CAREFUL_WORK(n, m) ((n) * (2 * (n) + 3) + 2 * (m))
+#define KALMITE_JOSEPH_WORK(n, m) ((n) * (KALMITE_MAX(n, 3) + (n) + 2) + KALMITE_MAX(n, m) + (m))
+#define KALMITE_UD_WORK(n, m) ((n) * (2 * (n) + 3) + 2 * (m))
 
 #endif /* KALMITE_PRELUDE_H */

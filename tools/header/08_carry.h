@@ -4,6 +4,15 @@
    filter with a small gain would stop short of its readings, and a slow target would stand still.
    So each entry of x has a carry, which takes its rounding error on to the next sum (Kahan 1965). */
 
+/* v, where the compiler cannot see how it was made, if that costs nothing. */
+KALMITE_INLINE real kalmite_opaque_real(real v)
+{
+#ifdef KALMITE_REGISTER_real
+    __asm__("" : KALMITE_REGISTER_real(v));
+#endif
+    return v;
+}
+
 /* v, as a number that the compiler cannot regroup, or it might find every carry to be zero. */
 KALMITE_INLINE real kalmite_rounded_real(real v)
 {
@@ -11,8 +20,7 @@ KALMITE_INLINE real kalmite_rounded_real(real v)
     !defined(__ASSOCIATIVE_MATH__) && __FLT_EVAL_METHOD__ == 0
     return v; /* this compiler would say so if it regrouped sums */
 #elif defined(KALMITE_REGISTER_real)
-    __asm__("" : KALMITE_REGISTER_real(v));
-    return v;
+    return kalmite_opaque_real(v);
 #else
     volatile real stored = v;
     return stored;

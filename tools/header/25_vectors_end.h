@@ -1,3 +1,3 @@
 #else
-#define KALMITE_WORK(T, name, n, m) T name[KALMITE_QUICK_WORK(n, m)]
+#define KALMITE_WORK(T, name, n, m) T name[KALMITE_JOSEPH_WORK(n, m)]
 #endif /* vectors */

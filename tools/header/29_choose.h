@@ -22,11 +22,12 @@ KALMITE_INLINE int kalmite_is_sparse_real(const kalmite_call_real *call)
 }
 
 /* The quick path, in the style that suits the call. The user may have written to P or Q. */
-KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *call, real *work, real *x, real *P,
-    real *low, real *carries)
+KALMITE_INLINE int kalmite_try_joseph_real(const kalmite_call_real *call, real *work, real *x, real *P,
+    real *lowest, real *carries)
 {
     const int n = call->n;
-    if (n <= 4 ? kalmite_has_negative_flat_real(n, P) : kalmite_has_negative_sized_real(n, P)) {
+    if (n <= 4 ? kalmite_has_negative_flat_real(n, P) :
+        KALMITE_IS_LARGE(n) ? kalmite_has_negative_real(n, P) : kalmite_has_negative_sized_real(n, P)) {
         return 0;
     }
     /* Unrolled, this costs nothing for a constant Q. */
@@ -38,13 +39,13 @@ KALMITE_INLINE int kalmite_quick_real(const kalmite_call_real *call, real *work,
     if ((n > 4 || (n == 4 && sizeof(real) == 4)) && n <= 16 &&
         call->m <= 16 && call->controls <= 16 &&
         !kalmite_is_sparse_real(call)) {
-        return kalmite_quick_wide_real(call, work, x, P, low, carries);
+        return kalmite_try_joseph_wide_real(call, work, x, P, lowest, carries);
     }
 #endif
     if (kalmite_is_short_real(call)) {
-        return kalmite_quick_flat_real(call, work, x, P, low, carries);
+        return kalmite_try_joseph_flat_real(call, work, x, P, lowest, carries);
     }
-    return kalmite_quick_sized_real(call, work, x, P, low, carries);
+    return kalmite_try_joseph_sized_real(call, work, x, P, lowest, carries);
 }
 
 /* Whether the readings of a call must be separated. For a constant R this costs nothing. */

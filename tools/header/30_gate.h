@@ -14,7 +14,7 @@ KALMITE_INLINE real kalmite_limit_real(real given, int m, const real *z)
         return given;
     }
     for (int i = 0; i < m; i++) {
-        read += KALMITE_IS_READ(z[i]);
+        read += KALMITE_IS_PRESENT(z[i]);
     }
     return m <= 16 ? (real)millionths[read] / 1000000 : -1;
 }
@@ -57,9 +57,9 @@ KALMITE_SHARED int kalmite_gives_way_real(kalmite_call_real call, real limit, re
         widened.F = F;
         widened.Q = Q;
         widened.distance = &limit;
-        if (kalmite_on_copy_real(&widened, rest, belief, form) == KALMITE_OK) {
+        if (kalmite_try_ud_real(&widened, rest, belief, form) == KALMITE_OK) {
             for (int i = 0; i < m; i++) {
-                if (KALMITE_IS_READ(z[i])) {
+                if (KALMITE_IS_PRESENT(z[i])) {
                     kalmite_clear_real(size, runs + i * size);
                 }
             }
@@ -67,5 +67,5 @@ KALMITE_SHARED int kalmite_gives_way_real(kalmite_call_real call, real limit, re
         }
     }
     call.distance = NULL;
-    return kalmite_on_copy_real(&call, rest, belief, form) == KALMITE_OK;
+    return kalmite_try_ud_real(&call, rest, belief, form) == KALMITE_OK;
 }

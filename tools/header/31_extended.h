@@ -24,7 +24,7 @@ KALMITE_INLINE kalmite_status kalmite_as_linear_real(int n, int m, const real *H
 {
     for (int i = 0; i < m; i++) {
         out[i] = (z[i] - hx[i]) + kalmite_inner_sized_real(n, H + i * n, x, 0);
-        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_sized_real(1, out + i)) {
+        if (KALMITE_IS_PRESENT(z[i]) && !kalmite_is_finite_sized_real(1, out + i)) {
             return kalmite_blame_real(n, H + i * n, z[i], hx[i], x);
         }
     }

@@ -117,11 +117,11 @@
     } \
     KALMITE_APART kalmite_status name##_redo_(name##_filter *kf, const kalmite_call_##T *call) \
     { \
-        T work[KALMITE_BELIEF(N) + KALMITE_CAREFUL_WORK(N, M)]; \
+        T work[KALMITE_BELIEF(N) + KALMITE_UD_WORK(N, M)]; \
         if (!kalmite_is_valid_##T(call)) { \
             return KALMITE_BAD_MODEL; \
         } \
-        const kalmite_status status = kalmite_on_copy_##T(call, work, (T *)kf, &kf->form_); \
+        const kalmite_status status = kalmite_try_ud_##T(call, work, (T *)kf, &kf->form_); \
         if (status == KALMITE_OK && call->m > 0) { \
             kf->ungated_ = call->distance == NULL; \
         } \
@@ -138,7 +138,7 @@
         if (kf->form_ == KALMITE_PLAIN) { \
             KALMITE_WORK(T, work, N, M); \
             T spare[2 * (N)], *carries = KALMITE_IS_NARROW(T) ? spare : NULL; \
-            if (kalmite_quick_##T(&call, work, kf->x, (T *)kf->P, kf->memory_, carries)) { \
+            if (kalmite_try_joseph_##T(&call, work, kf->x, (T *)kf->P, kf->memory_, carries)) { \
                 if (call.m > 0) { \
                     kf->ungated_ = call.distance == NULL; \
                 } \
@@ -164,7 +164,7 @@
     }
 
 #define KALMITE_GATE_WORK(n, m) \
-    (2 * (n) * ((n) + 1) + KALMITE_WHITE(n, m) + KALMITE_BELIEF(n) + KALMITE_CAREFUL_WORK(n, m))
+    (2 * (n) * ((n) + 1) + KALMITE_WHITE(n, m) + KALMITE_BELIEF(n) + KALMITE_UD_WORK(n, m))
 
 #define KALMITE_DEFINE_GATED(name, T, N, M) \
     typedef struct name##_gate { \
@@ -198,7 +198,7 @@
         gate->running_ = 0; \
         for (int i = 0; i < (M); i++) { \
             T *run = gate->runs_[i]; \
-            if (i < call->m && KALMITE_IS_READ(call->z[i]) && run[KALMITE_RUN_LENGTH] > 0) { \
+            if (i < call->m && KALMITE_IS_PRESENT(call->z[i]) && run[KALMITE_RUN_LENGTH] > 0) { \
                 kalmite_note_pass_##T(N, call->H + i * (N), call->R[i * call->m + i], poor, \
                                       limit, gate->patience, run); \
             } \

@@ -16,7 +16,7 @@
 KALMITE_SHARED kalmite_status kalmite_fault_real(int m, const real *z, int controls, const real *u)
 {
     for (int i = 0; i < m; i++) {
-        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_real(1, z + i)) {
+        if (KALMITE_IS_PRESENT(z[i]) && !kalmite_is_finite_real(1, z + i)) {
             return KALMITE_BAD_READING;
         }
     }
@@ -32,11 +32,11 @@ KALMITE_APART kalmite_status kalmite_scalar_fault_real(real z, real u)
 /* Start x from the reading z = h x, if there is one. */
 KALMITE_SHARED kalmite_status kalmite_begin_real(real h, real z, real u, real *x, int *started)
 {
-    const real given[2] = {KALMITE_IS_READ(z) ? z / h : 0, u};
+    const real given[2] = {KALMITE_IS_PRESENT(z) ? z / h : 0, u};
     if (!kalmite_is_finite_real(2, given)) {
         return kalmite_scalar_fault_real(z, u);
     }
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         *x = given[0];
         *started = 1;
     }
@@ -51,13 +51,13 @@ KALMITE_INLINE void kalmite_keep_carries_real(int n, const real *carries, real *
     }
 }
 
-/* The next x: f x + push, corrected by gain (z - h x). An x that fades fast needs no carry. */
-KALMITE_INLINE real kalmite_follow_real(real f, real push, real gain, real h, real z, real x,
+/* The next x: f x + offset, corrected by gain (z - h x). An x that fades fast needs no carry. */
+KALMITE_INLINE real kalmite_follow_real(real f, real offset, real gain, real h, real z, real x,
     real *carry)
 {
     if (KALMITE_IS_NARROW(real)) {
-        real change = kalmite_carried_real(x, *carry) + (f - 1) * x + push, pole = f;
-        if (KALMITE_IS_READ(z)) {
+        real change = kalmite_carried_real(x, *carry) + (f - 1) * x + offset, pole = f;
+        if (KALMITE_IS_PRESENT(z)) {
             change += gain * (kalmite_rounded_real(z - h * x) - h * change);
             pole -= f * gain * h;
         }
@@ -66,7 +66,7 @@ KALMITE_INLINE real kalmite_follow_real(real f, real push, real gain, real h, re
         }
     }
     *carry = 0;
-    return kalmite_blend_real(gain, h, f * x + push, z);
+    return kalmite_blend_real(gain, h, f * x + offset, z);
 }
 
 /* The Kalman filter of x = f x + b u + noise of variance q, read as z = h x + noise of variance r.
@@ -178,7 +178,7 @@ KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, 
         const real held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
         kalmite_correct_flat_real(n, held + 3 - n, u, next);
     }
-    if (KALMITE_IS_READ(z)) {
+    if (KALMITE_IS_PRESENT(z)) {
         const real shifted = KALMITE_IS_NARROW(real) ? kalmite_rounded_real(z - x[0]) : z;
         kalmite_correct_flat_real(n, gain, shifted - next[0], next);
     }
@@ -311,7 +311,7 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_re
         for (int j = 0; KALMITE_IS_NARROW(real) && j < n; j++) {
             rest = kalmite_rounded_real(rest - h[j] * kalmite_base_real(n, F, x, j));
         }
-        y[i] = KALMITE_IS_READ(z[i]) ? rest - kalmite_inner_real(n, h, next, 0) : 0;
+        y[i] = KALMITE_IS_PRESENT(z[i]) ? rest - kalmite_inner_real(n, h, next, 0) : 0;
     }
     kalmite_control_real(n, m, model->K, y, next);
     if (!KALMITE_IS_NARROW(real)) {

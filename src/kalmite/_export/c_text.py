@@ -16,7 +16,7 @@ WIDTH = 100
 # A function or a struct of kalmite.h with its comment. Both end at the first brace in the margin.
 _DEFINITION = re.compile(
     r"^(?:/\*(?:(?!\*/).)*\*/\n)?"
-    r"(?:KALMITE_\w+ \w+ (kalmite_\w+)\(.*?^}|typedef struct {.*?^} (kalmite_\w+);)\n",
+    r"(?:KALMITE_\w+ \w+ \*?(kalmite_\w+)\(.*?^}|typedef struct {.*?^} (kalmite_\w+);)\n",
     re.MULTILINE | re.DOTALL,
 )
 

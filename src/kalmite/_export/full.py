@@ -132,7 +132,7 @@ def _polynomials(model: Model) -> tuple[Array, Array, Array]:
     if (polynomials := model._timing.polynomials()) is None:
         raise ValueError(
             "variable_dt needs F, Q and B to be short polynomials in dt, but this model's A is "
-            "not nilpotent (no low power of it is zero). Export it for a fixed dt, or compute F "
+            "not nilpotent (no lowest power of it is zero). Export it for a fixed dt, or compute F "
             "and Q yourself and step with kalmite.h"
         )
     return polynomials

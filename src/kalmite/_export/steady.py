@@ -29,7 +29,7 @@ ${set_flags}}
 KALMITE_APART kalmite_status ${name}_blame_(const ${name}_filter *kf, $inputs)
 {
     for (int i = 0; z && i < $m; i++) {
-        if (KALMITE_IS_READ(z[i]) && !kalmite_is_finite_$real(1, z + i)) {
+        if (KALMITE_IS_PRESENT(z[i]) && !kalmite_is_finite_$real(1, z + i)) {
             return KALMITE_BAD_READING;
         }
     }
@@ -59,7 +59,7 @@ ${clear_flags}    return KALMITE_OK;
 
 _INNOVATIONS = Template("""\
         for (int i = 0; i < $m; i++) {
-            y[i] = KALMITE_IS_READ(z[i]) ? z[i] - y[i] : 0;
+            y[i] = KALMITE_IS_PRESENT(z[i]) ? z[i] - y[i] : 0;
         }
 """)
 
@@ -140,7 +140,7 @@ def _start(model: Model, steady: SteadyState, precision: Precision) -> dict[str,
     code["flags"] = f"    unsigned char waiting_[{len(groups)}]; /* for a first reading */\n"
     for k, states in enumerate(groups):
         readings = np.flatnonzero(gain[states].any(0))
-        due = " && ".join([f"kf->waiting_[{k}]", *(f"KALMITE_IS_READ(z[{j}])" for j in readings)])
+        due = " && ".join([f"kf->waiting_[{k}]", *(f"KALMITE_IS_PRESENT(z[{j}])" for j in readings)])
         sums = {
             f"y[{j}] =": [(1.0, f"z[{j}]"), *((-h, f"x[{i}]") for i, h in enumerate(model.H[j]))]
             for j in readings
@@ -170,4 +170,4 @@ def _correction(j: int, gains: Array, precision: Precision) -> str:
     lines = [f"x[{i}] += {precision.sum([(gains[i], f'y[{j}]')])};" for i in gains.nonzero()[0]]
     body = [f"y[{j}] = z[{j}] - y[{j}];", *(lines or [f"zero += 0 * y[{j}];"])]
     indented = "".join(folded(line, 12) for line in body)
-    return f"        if (KALMITE_IS_READ(z[{j}])) {{\n{indented}        }}\n"
+    return f"        if (KALMITE_IS_PRESENT(z[{j}])) {{\n{indented}        }}\n"

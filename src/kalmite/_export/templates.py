@@ -95,23 +95,23 @@ KALMITE_INLINE kalmite_call_$real ${name}_call_(const $real *F, int predict, int
 }
 
 $redo
-    $real work[KALMITE_BELIEF($n) + KALMITE_CAREFUL_WORK($n, $m)];
+    $real work[KALMITE_BELIEF($n) + KALMITE_UD_WORK($n, $m)];
     kalmite_call_$real call = ${name}_call_(motion->entries, predict, update, z, $u);
     $real white[KALMITE_WHITE($n, $m)];                                                @correlated
     if (update) {                                                                      @correlated
         kalmite_whiten_$real(&call, white);                                            @correlated
     }                                                                                  @correlated
-    return kalmite_on_copy_$real(&call, work, ($real *)kf, &kf->form_);
+    return kalmite_try_ud_$real(&call, work, ($real *)kf, &kf->form_);
 }
 
 $run
-        $real work[KALMITE_QUICK_WORK($n, $m)];
+        $real work[KALMITE_JOSEPH_WORK($n, $m)];
         kalmite_call_$real call = ${name}_call_(motion->entries, predict, update, z, $u);
         $real white[KALMITE_WHITE($n, $m)];                                            @correlated
         if (update) {                                                                  @correlated
             kalmite_whiten_$real(&call, white);                                        @correlated
         }                                                                              @correlated
-        if (kalmite_quick_${style}_$real(&call, work, kf->x, ($real *)kf->P, kf->memory_, NULL)) {
+        if (kalmite_try_joseph_${style}_$real(&call, work, kf->x, ($real *)kf->P, kf->memory_, NULL)) {
             return KALMITE_OK;
         }
     }
@@ -198,7 +198,7 @@ $redo
     const kalmite_call_$real whole = ${name}_call_(motion->entries, predict, update, z, $u);
     const ${name}_group_ *group, *end = ${name}_groups_ + $groups;
     $real beliefs[$beliefs], *belief = beliefs;
-    $real work[KALMITE_CAREFUL_WORK($most_n, $most_m)], readings[$most_m];
+    $real work[KALMITE_UD_WORK($most_n, $most_m)], readings[$most_m];
     $real white[KALMITE_WHITE($most_n, $most_m)];                                      @correlated
     int worst = KALMITE_PLAIN;
     for (group = ${name}_groups_; group < end; group++) {
@@ -209,7 +209,7 @@ $redo
                 kalmite_whiten_$real(&call, white);                                    @correlated
             }                                                                          @correlated
             ${name}_gather_(kf, group, block, KALMITE_MEMORY(group->n), belief);
-            kalmite_status status = kalmite_careful_$real(&call, work, belief, &form);
+            kalmite_status status = kalmite_run_ud_$real(&call, work, belief, &form);
             if (status != KALMITE_OK) {
                 return status;
             }
@@ -233,15 +233,15 @@ KALMITE_INLINE int ${name}_try_(const ${name}_filter *kf, const ${name}_group_ *
 {
     const int n = group->n;
     ${unroll_blocks}for (int block = 0; block < group->blocks; block++) {
-        $real *x = tried + block * n * (n + 2), *P = x + n, *low = P + n * n;
-        $real work[KALMITE_QUICK_WORK($most_n, $most_m)], readings[$most_m];
+        $real *x = tried + block * n * (n + 2), *P = x + n, *lowest = P + n * n;
+        $real work[KALMITE_JOSEPH_WORK($most_n, $most_m)], readings[$most_m];
         kalmite_call_$real call = ${name}_share_$how(group, block, whole, readings);
         $real white[KALMITE_WHITE($most_n, $most_m)];                                  @correlated
         if (group->correlated && call.m) {                                             @correlated
             kalmite_whiten_$real(&call, white);                                        @correlated
         }                                                                              @correlated
         ${name}_gather_$how(kf, group, block, n, x);
-        if (!kalmite_quick_${style}_$real(&call, work, x, P, low, NULL)) {
+        if (!kalmite_try_joseph_${style}_$real(&call, work, x, P, lowest, NULL)) {
             return 0;
         }
     }

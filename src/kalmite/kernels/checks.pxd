@@ -2,7 +2,6 @@
 # Checks for callers whose matrices nothing has validated, as in C, where the user owns them and
 # may write to them between any two steps. For plain rows only.
 
-from kalmite.kernels.linalg cimport add_product
 from kalmite.kernels.target cimport SLACK, known_zero, real
 
 
@@ -50,19 +49,6 @@ cdef inline bint is_sound(int n, real error_gain, real limit, const real *x,
             row += P[i * n + j]
         everything += row
     return error_gain + 0.0 * everything < limit and not has_negative(n, P)
-
-
-cdef inline real exposure(int n, int m, const real *H, const real *r, const real *P) noexcept nogil:
-    """The `update_error_gain` of these readings, where there is nowhere to keep their `sensitivity`."""
-    cdef int i, k
-    cdef real precision
-    cdef real error_gain = -0.0
-    for i in range(m):
-        precision = 1.0 / (r[i] if r[i] > 0.0 else 0.0)
-        for k in range(n):
-            error_gain = add_product(error_gain, precision * H[i * n + k] * H[i * n + k],
-                                     P[k * n + k])
-    return error_gain
 
 
 cdef inline bint is_correlated(int m, const real *R) noexcept nogil:

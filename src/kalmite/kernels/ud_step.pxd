@@ -62,6 +62,13 @@ cdef inline void ud_predict(int n, const real *F, const real *Q, int rank, const
     copy(n, work, x)
 
 
+cdef inline real ud_correct(int n, const real *h, real r, real z, bint exact, real *work, real *x,
+                            real *U, real *D, real *peak, real *highest, real *gain,
+                            real *s) noexcept nogil:
+    """`ud_update`. kalmite.h replaces this and `ud_predict`, to carry their rounding errors."""
+    return ud_update(n, h, r, z, exact, work, x, U, D, peak, highest, gain, s)
+
+
 cdef inline bint is_wide(int n, const Start *start, const real *h, real r, const real *U,
                          const real *D, const real *peak, const real *highest) noexcept nogil:
     """Whether the terms of h . x are too wide beside the component's own noise and that of Q.
@@ -140,7 +147,8 @@ cdef inline int ud_step(int n, int m, const Start *start, const real *F, const r
             exact = r[i] == 0.0 or hindsight
             if exact and nominal:
                 note_peaks(n, nominal, peak)
-            part = ud_update(n, h, r[i], z[i], exact, rest, x, U, D, peak, highest, gain, &variance)
+            part = ud_correct(n, h, r[i], z[i], exact, rest, x, U, D, peak, highest, gain,
+                              &variance)
             if part < 0.0 and not hindsight:
                 return UD_CONTRADICTION
             nis[0] += part

@@ -62,17 +62,21 @@ KALMITE_INLINE real kalmite_merge_real(int j, const real *own, real weight, real
     return D;
 }
 
-/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), and say
-   whether C is positive semidefinite. If D is zero, F is not read. work holds 2 n + 3 rows. */
-KALMITE_SHARED int kalmite_refactor_real(int n, const real *F, const real *C, real *work, real *U,
-    real *D, real *carry)
+/* Put the `pivoted_ldl` of C in work: the weights, and two rows on, the rows. Returns the rank,
+   or -1 unless C is positive semidefinite. work holds 2 n + 3 rows. */
+KALMITE_APART int kalmite_split_real(int n, const real *C, real *work)
 {
     real *w = work, *A = w + 2 * n, *rest = A + n * n;
     const int rank = kalmite_pivoted_ldl_real(n, C, rest, A, w);
-    real *own = A + rank * n;
-    if (!kalmite_was_semidefinite_real(n, rest)) {
-        return 0;
-    }
+    return kalmite_was_semidefinite_real(n, rest) ? rank : -1;
+}
+
+/* Turn the factors of P into those of F P F' + C by weighted Gram-Schmidt (Thornton 1976), where
+   work holds 2 n + 2 rows and starts with the split of C. If D is zero, F is not read. */
+KALMITE_SHARED void kalmite_refactor_real(int n, const real *F, int rank, real *work, real *U,
+    real *D, real *carry)
+{
+    real *w = work, *A = w + 2 * n, *own = A + rank * n;
     kalmite_clear_real(n * n, own);
     for (int k = 0; k < n; own += n, carry += ++k) {
         w[rank + k] = D[k];
@@ -94,5 +98,44 @@ KALMITE_SHARED int kalmite_refactor_real(int n, const real *F, const real *C, re
             }
         }
     }
-    return 1;
+}
+
+/* In place of the kernel ud_predict. The carries follow `highest`. Q is not NULL, and
+   Q_rows and Q_weights already lie in work, as a split leaves them. */
+KALMITE_INLINE void kalmite_ud_predict_real(int n, const real *F, const real *Q, int rank,
+    const real *Q_rows, const real *Q_weights, const real *offset, const real *nominal, real *work,
+    real *x, real *P, real *U, real *D, real *peak, real *highest)
+{
+    real *carry = highest + n;
+    (void)Q_rows, (void)Q_weights, (void)nominal;
+    kalmite_note_scales_real(n, F, Q, n + 1, x, P, work + (n + 2) * n, peak, highest);
+    kalmite_refactor_real(n, F, rank, work, U, D, carry + n);
+    kalmite_clear_real(n, work);
+    if (offset) {
+        kalmite_copy_real(n, offset, work);
+    }
+    kalmite_advance_real(n, F, x, n, carry, n, work);
+    kalmite_copy_real(n, work, x);
+}
+
+/* In place of the kernel ud_correct. The carries follow `highest`, and work holds 3 rows.
+
+   After a long gap a component can move x by far more than its own size, which costs x its last
+   digits. They are put back, from what must be left of the innovation y. */
+KALMITE_INLINE real kalmite_ud_correct_real(int n, const real *h, real r, real z, int exact,
+    real *work, real *x, real *U, real *D, real *peak, real *highest, real *gain, real *s)
+{
+    real *before = work + 2 * n;
+    const real y = z - kalmite_inner_real(n, h, x, 0);
+    if (KALMITE_IS_NARROW(real)) {
+        kalmite_copy_real(n, x, before);
+    }
+    const real nis = kalmite_ud_update_real(n, h, r, z, exact, work, x, U, D, peak, highest, gain, s);
+    if (KALMITE_IS_NARROW(real)) {
+        kalmite_correct_carried_real(n, h, y, gain, before, x, highest + n);
+    }
+    if (*s > KALMITE_GROWTH_real * r) {
+        kalmite_axpy_real(n, -kalmite_inner_real(n, h, x, -z) - y * (r / *s), gain, x);
+    }
+    return nis;
 }
