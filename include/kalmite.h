@@ -1,6 +1,6 @@
 /* kalmite.h: Kalman filters for C99 and C++, with no heap, no libc and no global state.
 
-       KALMITE_DEFINE(track, float, 2, 1)       name, float or double, states, readings
+       KALMITE_DEFINE(track, float, 2, 1)       name, float or double, states, components of z
 
        static const track_model model = {
            .F = {{1, 1}, {0, 1}}, .H = {{1, 0}}, .Q = {{0, 0}, {0, 0.01f}}, .R = {{4}}};
@@ -23,24 +23,24 @@
 #include <stddef.h>
 
 #if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
-#error "kalmite finds missing readings and overflows by their NaN: add -fno-finite-math-only"
+#error "kalmite finds missing components and overflows by their NaN: add -fno-finite-math-only"
 #elif defined(_M_FP_FAST)
-#error "kalmite finds missing readings and overflows by their NaN: add /fp:precise"
+#error "kalmite finds missing components and overflows by their NaN: add /fp:precise"
 #endif
 
 /* Unless a call returns KALMITE_OK, the filter is as it was. */
 typedef enum {
     KALMITE_OK = 0,
-    KALMITE_BAD_READING,   /* z is infinite; a missing reading is NaN */
+    KALMITE_BAD_READING,   /* z is infinite; a missing component is NaN */
     KALMITE_BAD_INPUT,     /* u, dt, f(x) or h(x) is not finite, or dt or a setting is negative */
     KALMITE_BAD_MODEL,     /* a matrix is not finite, or Q or R is not a covariance */
     KALMITE_BAD_STATE,     /* x or P is not finite, or P is not a covariance */
-    KALMITE_CONTRADICTION, /* an exact reading denies what is known exactly */
+    KALMITE_CONTRADICTION, /* an exact component denies what is known exactly */
     KALMITE_OVERFLOW,      /* the result is too large for the type */
-    KALMITE_REJECTED       /* a gate took the reading for an outlier */
+    KALMITE_REJECTED       /* a gate took the measurement for an outlier */
 } kalmite_status;
 
-/* A filter starts unchecked, steps on plain P while that is safe, and else on factors of P. */
+/* A filter starts unchecked. It makes Joseph steps on plain P while it can, and else UD steps. */
 enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 /* How a UD step ends. */
@@ -53,7 +53,7 @@ enum {
     KALMITE_UD_OVERFLOW
 };
 
-/* On a Cortex-M the careful path is compiled for size, and its loops never become calls to libc. */
+/* On a Cortex-M the UD step is compiled for size, and its loops never become calls to libc. */
 #if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
 #define KALMITE_RARE
 #elif defined(__clang__)
@@ -172,7 +172,7 @@ enum {
 #define KALMITE_NOISE_float 2.4e-7f
 #define KALMITE_NOISE_double KALMITE_IF_WIDE(1e-12, KALMITE_NOISE_float)
 
-/* The least angle at which a reading that repeats what is known may still move a direction. */
+/* The least angle at which a component that repeats what is known may still move a direction. */
 #define KALMITE_GLANCE_float 2.4e-7f
 #define KALMITE_GLANCE_double KALMITE_IF_WIDE(1e-8, KALMITE_GLANCE_float)
 
@@ -180,7 +180,7 @@ enum {
 #define KALMITE_EXACT_float 2e-5f
 #define KALMITE_EXACT_double KALMITE_IF_WIDE(1e-11, KALMITE_EXACT_float)
 
-/* How closely an exact reading must repeat what is already known exactly. */
+/* How closely an exact component must repeat what is already known exactly. */
 #define KALMITE_AGREEMENT_float 1e-4f
 #define KALMITE_AGREEMENT_double KALMITE_IF_WIDE(1e-9, KALMITE_AGREEMENT_float)
 
@@ -192,7 +192,7 @@ enum {
 #define KALMITE_TINY_float FLT_MIN
 #define KALMITE_TINY_double DBL_MIN
 
-/* The lengths of the arrays that the functions below take, for n states and m readings. */
+/* The lengths of the arrays that the functions below take, for n states and m components. */
 #define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
 #define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 4))
 #define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))
@@ -206,8 +206,8 @@ enum {
 /* == Carried rounding errors ===================================================================
 
    A change of under half a unit in the last place is lost when it is added to a number. A float
-   filter with a small gain would stop short of its readings, and a slow target would stand still.
-   So each entry of x has a carry, which takes its rounding error on to the next sum (Kahan 1965). */
+   filter with a small gain would stop short of z, and a slow target would stand still.
+   So each entry of x has a carry, which takes its rounding error to the next sum (Kahan 1965). */
 
 /* v, where the compiler cannot see how it was made, if that costs nothing. */
 KALMITE_INLINE float kalmite_opaque_float(float v)
@@ -301,7 +301,7 @@ KALMITE_INLINE int kalmite_persists_double(double f)
    same way each time. So each of those numbers has a carry, in double too.
    Row k of U has k + 1 carries, of which the last is that of D[k]. */
 
-/* out = u. */
+/* out = u. They may be the same row. */
 KALMITE_SHARED void kalmite_copy_float(int length, const float *u, float *out)
 {
     for (int k = 0; k < length; k++) {
@@ -309,7 +309,7 @@ KALMITE_SHARED void kalmite_copy_float(int length, const float *u, float *out)
     }
 }
 
-/* out = A, for `count` rows of n. */
+/* out = A, for `count` rows of n. They may be the same. */
 KALMITE_SHARED void kalmite_copy_rows_float(int n, int count, const float *A, float *out)
 {
     for (int i = 0; i < count; i++) {
@@ -335,7 +335,8 @@ KALMITE_SHARED void kalmite_axpy_float(int length, float a, const float *u, floa
 
 /* Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
 
-   Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read. */
+   Returns the number of rows of G, which may be C. work holds n + 1 rows, for
+   `was_semidefinite`. */
 KALMITE_SHARED int kalmite_pivoted_ldl_float(int n, const float *C, float *work, float *G, float *w)
 {
     int pivot;
@@ -445,9 +446,10 @@ KALMITE_SHARED void kalmite_add_column_squares_float(int n, float a, const float
 
 /* Before a predict, keep the most that goes into each state before any of it cancels.
 
-   A state with no variance has no error in its factors, so its high falls to what the states
-   that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
-   `step` apart. work holds one row. */
+   That is highest[i] = max(highest[i], q[i] + the sum of F[i, k]^2 P[k, k]), and likewise
+   `peak`. A state with no variance has no error in its factors, so its `highest` falls to what
+   the states that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its
+   entries `step` apart. work holds one row. */
 KALMITE_SHARED void kalmite_note_scales_float(int n, const float *F, const float *q, int step,
                                               const float *x, const float *P, float *work,
                                               float *peak, float *highest)
@@ -507,7 +509,7 @@ KALMITE_SHARED float kalmite_inner_float(int length, const float *c, const float
     return kalmite_dot_float(length, c, v, 1, start);
 }
 
-/* Keep the largest magnitude that each state has had. */
+/* peak = max(peak, |x|), entry by entry. */
 KALMITE_SHARED void kalmite_note_peaks_float(int n, const float *x, float *peak)
 {
     for (int i = 0; i < n; i++) {
@@ -604,10 +606,10 @@ KALMITE_SHARED void kalmite_scale_float(int length, float a, const float *u, flo
     }
 }
 
-/* Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
+/* Narrow the factors by one component, h . x with variance r (Bierman 1977), in place.
 
-   U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
-   returns s = h' P h + r. work holds one row. */
+   That is P -= P h h' P / s. U has `count` rows, of which row j is zero past `first` + j
+   entries. Stores the gain P h / s and returns s = h' P h + r. work holds one row. */
 KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, const float *h,
                                                   float r, float tolerance, float *work, float *U,
                                                   float *D, float *gain)
@@ -650,8 +652,8 @@ KALMITE_SHARED float kalmite_update_factors_float(int n, int count, int first, c
 
 /* `ud_update` where the variance `is_faint`. It may still be real, as after a vague prior.
 
-   Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
-   repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
+   Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A component
+   that repeats what is known is not scored. Yet it must hold x in place, or x's errors could
    grow without bound. So once they show, each known direction gets a variance far below
    rounding, from which the update finds the gain that damps them. */
 KALMITE_SHARED float kalmite_ud_update_faint_float(int n, const float *h, float r, float z,
@@ -705,7 +707,7 @@ KALMITE_SHARED float kalmite_ud_update_faint_float(int n, const float *h, float 
 
 /* `update_component` on factors, which also stores the gain. work holds two rows.
 
-   `exact` says that r may be too small to cover rounding. An exact reading of what is known
+   `exact` says that r may be too small to cover rounding. An exact component that is known
    exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
 KALMITE_SHARED float kalmite_ud_update_float(int n, const float *h, float r, float z, int exact,
                                              float *work, float *x, float *U, float *D, float *peak,
@@ -725,7 +727,7 @@ KALMITE_SHARED float kalmite_ud_update_float(int n, const float *h, float r, flo
 }
 
 /* base + change + carry, which leaves the next carry. */
-KALMITE_APART float kalmite_add_float(float base, float change, float *carry)
+KALMITE_APART float kalmite_add_carried_float(float base, float change, float *carry)
 {
     return kalmite_add_change_float(base, change + kalmite_carried_float(base, *carry), carry);
 }
@@ -738,13 +740,14 @@ KALMITE_APART void kalmite_correct_carried_float(int n, const float *h, float y,
         y -= h[i] * kalmite_carried_float(before[i], carry[i]);
     }
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_float(before[i], gain[i] * y, carry + i);
+        x[i] = kalmite_add_carried_float(before[i], gain[i] * y, carry + i);
     }
 }
 
 /* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
-KALMITE_APART void kalmite_advance_float(int n, const float *F, const float *v, int length,
-                                         float *carry, int carried, float *out)
+KALMITE_APART void kalmite_transform_carried_float(int n, const float *F, const float *v,
+                                                   int length, float *carry, int carried,
+                                                   float *out)
 {
     for (int j = 0; j < length; j++) {
         if (v[j] != 0) {
@@ -757,27 +760,27 @@ KALMITE_APART void kalmite_advance_float(int n, const float *F, const float *v, 
     }
     for (int i = 0; i < carried; i++, F += n + 1) {
         if (KALMITE_IS_NARROW(float) && *F != 1 && kalmite_persists_float(*F)) {
-            out[i] = kalmite_add_float(v[i], out[i] + (*F - 1) * v[i], carry + i);
+            out[i] = kalmite_add_carried_float(v[i], out[i] + (*F - 1) * v[i], carry + i);
         } else {
-            out[i] = kalmite_add_float(*F * v[i], out[i], carry + i);
+            out[i] = kalmite_add_carried_float(*F * v[i], out[i], carry + i);
         }
     }
 }
 
 /* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
    to them, which comes in u. Where that is little, it is added as a change. */
-KALMITE_INLINE float kalmite_merge_float(int j, const float *own, float weight, float *carry,
-                                         float *u)
+KALMITE_INLINE float kalmite_merge_row_float(int j, const float *own, float weight, float *carry,
+                                             float *u)
 {
     const int gentle = own[j] == 1 && u[j] < weight;
     const float share = weight * own[j];
-    float D = gentle ? kalmite_add_float(weight, u[j], carry + j) : u[j] + share * own[j];
+    float D = gentle ? kalmite_add_carried_float(weight, u[j], carry + j) : u[j] + share * own[j];
     if (D < KALMITE_TINY_float) {
         D = 0;
     }
     for (int i = 0; i < j; i++) {
         const float part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
-        u[i] = gentle ? kalmite_add_float(own[i], part, carry + i) : part;
+        u[i] = gentle ? kalmite_add_carried_float(own[i], part, carry + i) : part;
     }
     u[j] = 1;
     return D;
@@ -785,7 +788,7 @@ KALMITE_INLINE float kalmite_merge_float(int j, const float *own, float weight, 
 
 /* Put the `pivoted_ldl` of C in work: the weights, and two rows on, the rows. Returns the rank,
    or -1 unless C is positive semidefinite. work holds 2 n + 3 rows. */
-KALMITE_APART int kalmite_split_float(int n, const float *C, float *work)
+KALMITE_APART int kalmite_split_covariance_float(int n, const float *C, float *work)
 {
     float *w = work, *A = w + 2 * n, *rest = A + n * n;
     const int rank = kalmite_pivoted_ldl_float(n, C, rest, A, w);
@@ -802,7 +805,7 @@ KALMITE_SHARED void kalmite_refactor_float(int n, const float *F, int rank, floa
     for (int k = 0; k < n; own += n, carry += ++k) {
         w[rank + k] = D[k];
         if (D[k] != 0) {
-            kalmite_advance_float(n, F, U + k * n, k + 1, carry, k, own);
+            kalmite_transform_carried_float(n, F, U + k * n, k + 1, carry, k, own);
         }
     }
     for (int j = n - 1; j >= 0; j--) {
@@ -812,7 +815,7 @@ KALMITE_SHARED void kalmite_refactor_float(int n, const float *F, int rank, floa
         w[rank + j] = 0;
         kalmite_mix_column_float(n, rank + n, j, A, w, NULL, u);
         w[rank + j] = D[j];
-        D[j] = kalmite_merge_float(j, own, D[j], carry, u);
+        D[j] = kalmite_merge_row_float(j, own, D[j], carry, u);
         for (float *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
             if (row[j] != 0) {
                 kalmite_cancel_float(j, row[j], u, KALMITE_ROUNDING_float, row);
@@ -837,7 +840,7 @@ KALMITE_INLINE void kalmite_ud_predict_float(int n, const float *F, const float 
     if (offset) {
         kalmite_copy_float(n, offset, work);
     }
-    kalmite_advance_float(n, F, x, n, carry, n, work);
+    kalmite_transform_carried_float(n, F, x, n, carry, n, work);
     kalmite_copy_float(n, work, x);
 }
 
@@ -865,7 +868,7 @@ KALMITE_INLINE float kalmite_ud_correct_float(int n, const float *h, float r, fl
     return nis;
 }
 
-/* out = u. */
+/* out = u. They may be the same row. */
 KALMITE_SHARED void kalmite_copy_double(int length, const double *u, double *out)
 {
     for (int k = 0; k < length; k++) {
@@ -873,7 +876,7 @@ KALMITE_SHARED void kalmite_copy_double(int length, const double *u, double *out
     }
 }
 
-/* out = A, for `count` rows of n. */
+/* out = A, for `count` rows of n. They may be the same. */
 KALMITE_SHARED void kalmite_copy_rows_double(int n, int count, const double *A, double *out)
 {
     for (int i = 0; i < count; i++) {
@@ -899,7 +902,8 @@ KALMITE_SHARED void kalmite_axpy_double(int length, double a, const double *u, d
 
 /* Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
 
-   Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read. */
+   Returns the number of rows of G, which may be C. work holds n + 1 rows, for
+   `was_semidefinite`. */
 KALMITE_SHARED int kalmite_pivoted_ldl_double(int n, const double *C, double *work, double *G,
                                               double *w)
 {
@@ -1010,9 +1014,10 @@ KALMITE_SHARED void kalmite_add_column_squares_double(int n, double a, const dou
 
 /* Before a predict, keep the most that goes into each state before any of it cancels.
 
-   A state with no variance has no error in its factors, so its high falls to what the states
-   that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
-   `step` apart. work holds one row. */
+   That is highest[i] = max(highest[i], q[i] + the sum of F[i, k]^2 P[k, k]), and likewise
+   `peak`. A state with no variance has no error in its factors, so its `highest` falls to what
+   the states that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its
+   entries `step` apart. work holds one row. */
 KALMITE_SHARED void kalmite_note_scales_double(int n, const double *F, const double *q, int step,
                                                const double *x, const double *P, double *work,
                                                double *peak, double *highest)
@@ -1073,7 +1078,7 @@ KALMITE_SHARED double kalmite_inner_double(int length, const double *c, const do
     return kalmite_dot_double(length, c, v, 1, start);
 }
 
-/* Keep the largest magnitude that each state has had. */
+/* peak = max(peak, |x|), entry by entry. */
 KALMITE_SHARED void kalmite_note_peaks_double(int n, const double *x, double *peak)
 {
     for (int i = 0; i < n; i++) {
@@ -1171,10 +1176,10 @@ KALMITE_SHARED void kalmite_scale_double(int length, double a, const double *u, 
     }
 }
 
-/* Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
+/* Narrow the factors by one component, h . x with variance r (Bierman 1977), in place.
 
-   U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
-   returns s = h' P h + r. work holds one row. */
+   That is P -= P h h' P / s. U has `count` rows, of which row j is zero past `first` + j
+   entries. Stores the gain P h / s and returns s = h' P h + r. work holds one row. */
 KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first, const double *h,
                                                     double r, double tolerance, double *work,
                                                     double *U, double *D, double *gain)
@@ -1217,8 +1222,8 @@ KALMITE_SHARED double kalmite_update_factors_double(int n, int count, int first,
 
 /* `ud_update` where the variance `is_faint`. It may still be real, as after a vague prior.
 
-   Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
-   repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
+   Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A component
+   that repeats what is known is not scored. Yet it must hold x in place, or x's errors could
    grow without bound. So once they show, each known direction gets a variance far below
    rounding, from which the update finds the gain that damps them. */
 KALMITE_SHARED double kalmite_ud_update_faint_double(int n, const double *h, double r, double z,
@@ -1273,7 +1278,7 @@ KALMITE_SHARED double kalmite_ud_update_faint_double(int n, const double *h, dou
 
 /* `update_component` on factors, which also stores the gain. work holds two rows.
 
-   `exact` says that r may be too small to cover rounding. An exact reading of what is known
+   `exact` says that r may be too small to cover rounding. An exact component that is known
    exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not. */
 KALMITE_SHARED double kalmite_ud_update_double(int n, const double *h, double r, double z,
                                                int exact, double *work, double *x, double *U,
@@ -1295,7 +1300,7 @@ KALMITE_SHARED double kalmite_ud_update_double(int n, const double *h, double r,
 }
 
 /* base + change + carry, which leaves the next carry. */
-KALMITE_APART double kalmite_add_double(double base, double change, double *carry)
+KALMITE_APART double kalmite_add_carried_double(double base, double change, double *carry)
 {
     return kalmite_add_change_double(base, change + kalmite_carried_double(base, *carry), carry);
 }
@@ -1309,13 +1314,14 @@ KALMITE_APART void kalmite_correct_carried_double(int n, const double *h, double
         y -= h[i] * kalmite_carried_double(before[i], carry[i]);
     }
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_double(before[i], gain[i] * y, carry + i);
+        x[i] = kalmite_add_carried_double(before[i], gain[i] * y, carry + i);
     }
 }
 
 /* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
-KALMITE_APART void kalmite_advance_double(int n, const double *F, const double *v, int length,
-                                          double *carry, int carried, double *out)
+KALMITE_APART void kalmite_transform_carried_double(int n, const double *F, const double *v,
+                                                    int length, double *carry, int carried,
+                                                    double *out)
 {
     for (int j = 0; j < length; j++) {
         if (v[j] != 0) {
@@ -1328,27 +1334,27 @@ KALMITE_APART void kalmite_advance_double(int n, const double *F, const double *
     }
     for (int i = 0; i < carried; i++, F += n + 1) {
         if (KALMITE_IS_NARROW(double) && *F != 1 && kalmite_persists_double(*F)) {
-            out[i] = kalmite_add_double(v[i], out[i] + (*F - 1) * v[i], carry + i);
+            out[i] = kalmite_add_carried_double(v[i], out[i] + (*F - 1) * v[i], carry + i);
         } else {
-            out[i] = kalmite_add_double(*F * v[i], out[i], carry + i);
+            out[i] = kalmite_add_carried_double(*F * v[i], out[i], carry + i);
         }
     }
 }
 
 /* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
    to them, which comes in u. Where that is little, it is added as a change. */
-KALMITE_INLINE double kalmite_merge_double(int j, const double *own, double weight, double *carry,
-                                           double *u)
+KALMITE_INLINE double kalmite_merge_row_double(int j, const double *own, double weight,
+                                               double *carry, double *u)
 {
     const int gentle = own[j] == 1 && u[j] < weight;
     const double share = weight * own[j];
-    double D = gentle ? kalmite_add_double(weight, u[j], carry + j) : u[j] + share * own[j];
+    double D = gentle ? kalmite_add_carried_double(weight, u[j], carry + j) : u[j] + share * own[j];
     if (D < KALMITE_TINY_double) {
         D = 0;
     }
     for (int i = 0; i < j; i++) {
         const double part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
-        u[i] = gentle ? kalmite_add_double(own[i], part, carry + i) : part;
+        u[i] = gentle ? kalmite_add_carried_double(own[i], part, carry + i) : part;
     }
     u[j] = 1;
     return D;
@@ -1356,7 +1362,7 @@ KALMITE_INLINE double kalmite_merge_double(int j, const double *own, double weig
 
 /* Put the `pivoted_ldl` of C in work: the weights, and two rows on, the rows. Returns the rank,
    or -1 unless C is positive semidefinite. work holds 2 n + 3 rows. */
-KALMITE_APART int kalmite_split_double(int n, const double *C, double *work)
+KALMITE_APART int kalmite_split_covariance_double(int n, const double *C, double *work)
 {
     double *w = work, *A = w + 2 * n, *rest = A + n * n;
     const int rank = kalmite_pivoted_ldl_double(n, C, rest, A, w);
@@ -1373,7 +1379,7 @@ KALMITE_SHARED void kalmite_refactor_double(int n, const double *F, int rank, do
     for (int k = 0; k < n; own += n, carry += ++k) {
         w[rank + k] = D[k];
         if (D[k] != 0) {
-            kalmite_advance_double(n, F, U + k * n, k + 1, carry, k, own);
+            kalmite_transform_carried_double(n, F, U + k * n, k + 1, carry, k, own);
         }
     }
     for (int j = n - 1; j >= 0; j--) {
@@ -1383,7 +1389,7 @@ KALMITE_SHARED void kalmite_refactor_double(int n, const double *F, int rank, do
         w[rank + j] = 0;
         kalmite_mix_column_double(n, rank + n, j, A, w, NULL, u);
         w[rank + j] = D[j];
-        D[j] = kalmite_merge_double(j, own, D[j], carry, u);
+        D[j] = kalmite_merge_row_double(j, own, D[j], carry, u);
         for (double *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
             if (row[j] != 0) {
                 kalmite_cancel_double(j, row[j], u, KALMITE_ROUNDING_double, row);
@@ -1408,7 +1414,7 @@ KALMITE_INLINE void kalmite_ud_predict_double(int n, const double *F, const doub
     if (offset) {
         kalmite_copy_double(n, offset, work);
     }
-    kalmite_advance_double(n, F, x, n, carry, n, work);
+    kalmite_transform_carried_double(n, F, x, n, carry, n, work);
     kalmite_copy_double(n, work, x);
 }
 
@@ -1437,14 +1443,15 @@ KALMITE_INLINE double kalmite_ud_correct_double(int n, const double *h, double r
     return nis;
 }
 
-/* == The careful path ==========================================================================
+/* == The UD step ===============================================================================
 
    A step on the factors of P = U' diag(D) U, which keep the digits that P itself cannot hold.
+   The kernel ud_step has its order, and the rest here is storage and validation.
    One copy of this code serves filters of every size. Matrices are stored row after row. */
 
-/* Whether P is still what `remember` saw. */
-KALMITE_SHARED int kalmite_is_remembered_float(int n, const float *P, const float *lowest,
-                                               const float *U)
+/* Whether P is still what `store_covariance` saw. */
+KALMITE_SHARED int kalmite_matches_stored_float(int n, const float *P, const float *lowest,
+                                                const float *U)
 {
     for (int i = 0; i < n; i++) {
         if (P[i * n + i] != lowest[i]) {
@@ -1546,7 +1553,7 @@ KALMITE_SHARED void kalmite_ud_to_covariance_float(int n, const float *U, const 
 }
 
 /* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
-   reading of it needs. */
+   measurement of it needs. */
 KALMITE_SHARED int kalmite_was_pinned_float(int n, const float *x, const float *P,
                                             const float *highest)
 {
@@ -1558,15 +1565,16 @@ KALMITE_SHARED int kalmite_was_pinned_float(int n, const float *x, const float *
     return 0;
 }
 
-/* How much readings of this `sensitivity` may magnify the rounding errors in P. */
+/* weights . diag(P): how much an update of this `sensitivity` may magnify the errors in P. */
 KALMITE_SHARED float kalmite_update_error_gain_float(int n, const float *weights, const float *P)
 {
     return kalmite_dot_float(n, weights, P, n + 1, -0.0f);
 }
 
-/* How many times its rounding errors plain P would feel, after a step with these m readings.
+/* How many times its rounding errors plain P would feel, after a step with this measurement.
 
-   P must hold the smallest of its factors with digits to spare, the more so in a gap. */
+   That is the sum of s / r and of diag(P) / D. P must hold the smallest of its factors with
+   digits to spare, the more so in a gap. */
 KALMITE_SHARED float kalmite_factor_error_gain_float(int n, int m, const float *r, const float *z,
                                                      const float *s, const float *P, const float *D)
 {
@@ -1586,10 +1594,9 @@ KALMITE_SHARED float kalmite_factor_error_gain_float(int n, int m, const float *
     return error_gain;
 }
 
-/* Whether plain P will do from here on, after a careful step with these m readings.
+/* Whether plain P will do from here on, after a UD step with this measurement.
 
-   It must bear the `factor_error_gain`, and the same readings must not be about to raise the
-   alarm again. */
+   The `factor_error_gain` and the `update_error_gain` of a repeat must sum to less than LIMIT. */
 KALMITE_SHARED int kalmite_can_leave_float(int n, int m, const float *weights, const float *r,
                                            const float *z, const float *s, const float *P,
                                            const float *D)
@@ -1685,7 +1692,7 @@ KALMITE_INLINE int kalmite_ud_step_float(int n, int m, const float *F, const flo
 }
 
 /* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
-KALMITE_SHARED void kalmite_remember_float(int n, const float *P, float *lowest, float *U)
+KALMITE_SHARED void kalmite_store_covariance_float(int n, const float *P, float *lowest, float *U)
 {
     for (int i = 0; i < n; i++) {
         lowest[i] = P[i * n + i];
@@ -1736,7 +1743,7 @@ KALMITE_SHARED int kalmite_is_residue_float(int m, int j, const float *L, const 
     return kalmite_squared_float(white[j * step]) < noise || white[j * step] == 0.0f;
 }
 
-/* Take from the readings after j what its noise, of variance r[j], explains of theirs. */
+/* Row i of H -= L[i, j] row j, for i > j: one stage of the elimination, in place in L and H. */
 KALMITE_SHARED void kalmite_explain_by_float(int n, int m, int j, const float *z, float *L,
                                              float *H, const float *r)
 {
@@ -1818,7 +1825,7 @@ KALMITE_SHARED void kalmite_substitute_float(int m, const float *L, const float 
 
 /* out = L^-1 z, after `separate`. The rows of white_H lie `step` apart.
 
-   A reading that only repeats others, and agrees with them, comes out as exactly zero. */
+   A component that only repeats others, and agrees with them, comes out as exactly zero. */
 KALMITE_SHARED void kalmite_separate_values_float(int n, int m, int step, const float *L,
                                                   const float *white_H, const float *r,
                                                   const float *z, float *out)
@@ -1863,9 +1870,10 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_float(const kalmite_call_float *cal
     int rank = 0, reached, scored = 0;
 
     /* The factors stand for P only until the user writes to it. */
-    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_float(n, P, lowest, U)) {
+    if (*form != KALMITE_FACTORED || !kalmite_matches_stored_float(n, P, lowest, U)) {
         kalmite_clear_float(KALMITE_BEFORE_CARRIES(n), lowest);
-        if (!kalmite_is_symmetric_float(n, P) || (rank = kalmite_split_float(n, P, work)) < 0) {
+        if (!kalmite_is_symmetric_float(n, P) ||
+            (rank = kalmite_split_covariance_float(n, P, work)) < 0) {
             return KALMITE_BAD_STATE;
         }
         kalmite_refactor_float(n, NULL, rank, work, U, D, carry + n);
@@ -1877,7 +1885,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_float(const kalmite_call_float *cal
     if (!kalmite_is_finite_float(call->controls, call->u)) {
         return KALMITE_BAD_INPUT;
     }
-    if (call->F && (rank = kalmite_split_float(n, call->Q, work)) < 0) {
+    if (call->F && (rank = kalmite_split_covariance_float(n, call->Q, work)) < 0) {
         return KALMITE_BAD_MODEL;
     }
     if (call->controls > 0) {
@@ -1911,7 +1919,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_float(const kalmite_call_float *cal
     if (outcome == KALMITE_UD_OVERFLOW) {
         return KALMITE_OVERFLOW;
     }
-    kalmite_remember_float(n, P, lowest, U);
+    kalmite_store_covariance_float(n, P, lowest, U);
     /* Factors are kept until the next measurement, which may be an exact one. Only a double that
        came for a look at its growth may go back sooner: a float's plain P would have no carries. */
     const int may_leave = scored > 0 || (!KALMITE_IS_NARROW(float) && *form == KALMITE_PLAIN);
@@ -1919,7 +1927,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_float(const kalmite_call_float *cal
     return KALMITE_OK;
 }
 
-/* Store H, R and z of independent readings that say the same as these correlated ones. */
+/* Store H, R and z of independent components that say the same as these correlated ones. */
 KALMITE_SHARED void kalmite_store_white_float(int n, int m, const float *H, const float *R,
                                               const float *z, float *white)
 {
@@ -1931,7 +1939,7 @@ KALMITE_SHARED void kalmite_store_white_float(int n, int m, const float *H, cons
     }
 }
 
-/* Give a call independent readings, kept in `white`. */
+/* Give a call independent components, kept in `white`. */
 KALMITE_INLINE void kalmite_whiten_float(kalmite_call_float *call, float *white)
 {
     kalmite_store_white_float(call->n, call->m, call->H, call->R, call->z, white);
@@ -1940,7 +1948,7 @@ KALMITE_INLINE void kalmite_whiten_float(kalmite_call_float *call, float *white)
     call->z = call->R + call->m * call->m;
 }
 
-/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
+/* Make a UD step on a copy of a belief, and keep the copy if all went well. */
 KALMITE_SHARED kalmite_status kalmite_try_ud_float(const kalmite_call_float *call, float *work,
                                                    float *belief, int *form)
 {
@@ -1953,15 +1961,15 @@ KALMITE_SHARED kalmite_status kalmite_try_ud_float(const kalmite_call_float *cal
     return status;
 }
 
-/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
+/* Whether R is a covariance, apart from what belongs to missing components. work holds 2 m + 2
    rows. */
 KALMITE_SHARED int kalmite_is_noise_float(int m, const float *R, const float *z, float *work)
 {
     float *rest = work + m * m;
     for (int i = 0; i < m; i++) {
         for (int j = 0; j < m; j++) {
-            work[i * m + j] = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]) ? R[i * m + j] :
-                0;
+            const int present = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]);
+            work[i * m + j] = present ? R[i * m + j] : 0;
         }
     }
     if (!kalmite_is_symmetric_float(m, work)) {
@@ -1971,8 +1979,8 @@ KALMITE_SHARED int kalmite_is_noise_float(int m, const float *R, const float *z,
     return kalmite_was_semidefinite_float(m, rest);
 }
 
-/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
-   left to the predict, which has to split it anyway. */
+/* Whether the matrices of a call with independent components are valid. That Q is semidefinite is
+   left to the step, which has to split it anyway. */
 KALMITE_SHARED int kalmite_is_valid_float(const kalmite_call_float *call)
 {
     const int n = call->n, m = call->m;
@@ -1990,9 +1998,9 @@ KALMITE_SHARED int kalmite_is_valid_float(const kalmite_call_float *call)
          kalmite_is_symmetric_float(n, call->Q));
 }
 
-/* Whether P is still what `remember` saw. */
-KALMITE_SHARED int kalmite_is_remembered_double(int n, const double *P, const double *lowest,
-                                                const double *U)
+/* Whether P is still what `store_covariance` saw. */
+KALMITE_SHARED int kalmite_matches_stored_double(int n, const double *P, const double *lowest,
+                                                 const double *U)
 {
     for (int i = 0; i < n; i++) {
         if (P[i * n + i] != lowest[i]) {
@@ -2094,7 +2102,7 @@ KALMITE_SHARED void kalmite_ud_to_covariance_double(int n, const double *U, cons
 }
 
 /* Whether a state has lost all its variance. Plain P would forget the peaks that the next exact
-   reading of it needs. */
+   measurement of it needs. */
 KALMITE_SHARED int kalmite_was_pinned_double(int n, const double *x, const double *P,
                                              const double *highest)
 {
@@ -2106,16 +2114,17 @@ KALMITE_SHARED int kalmite_was_pinned_double(int n, const double *x, const doubl
     return 0;
 }
 
-/* How much readings of this `sensitivity` may magnify the rounding errors in P. */
+/* weights . diag(P): how much an update of this `sensitivity` may magnify the errors in P. */
 KALMITE_SHARED double kalmite_update_error_gain_double(int n, const double *weights,
                                                        const double *P)
 {
     return kalmite_dot_double(n, weights, P, n + 1, -0.0);
 }
 
-/* How many times its rounding errors plain P would feel, after a step with these m readings.
+/* How many times its rounding errors plain P would feel, after a step with this measurement.
 
-   P must hold the smallest of its factors with digits to spare, the more so in a gap. */
+   That is the sum of s / r and of diag(P) / D. P must hold the smallest of its factors with
+   digits to spare, the more so in a gap. */
 KALMITE_SHARED double kalmite_factor_error_gain_double(int n, int m, const double *r,
                                                        const double *z, const double *s,
                                                        const double *P, const double *D)
@@ -2136,10 +2145,9 @@ KALMITE_SHARED double kalmite_factor_error_gain_double(int n, int m, const doubl
     return error_gain;
 }
 
-/* Whether plain P will do from here on, after a careful step with these m readings.
+/* Whether plain P will do from here on, after a UD step with this measurement.
 
-   It must bear the `factor_error_gain`, and the same readings must not be about to raise the
-   alarm again. */
+   The `factor_error_gain` and the `update_error_gain` of a repeat must sum to less than LIMIT. */
 KALMITE_SHARED int kalmite_can_leave_double(int n, int m, const double *weights, const double *r,
                                             const double *z, const double *s, const double *P,
                                             const double *D)
@@ -2235,7 +2243,8 @@ KALMITE_INLINE int kalmite_ud_step_double(int n, int m, const double *F, const d
 }
 
 /* Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U. */
-KALMITE_SHARED void kalmite_remember_double(int n, const double *P, double *lowest, double *U)
+KALMITE_SHARED void kalmite_store_covariance_double(int n, const double *P, double *lowest,
+                                                    double *U)
 {
     for (int i = 0; i < n; i++) {
         lowest[i] = P[i * n + i];
@@ -2286,7 +2295,7 @@ KALMITE_SHARED int kalmite_is_residue_double(int m, int j, const double *L, cons
     return kalmite_squared_double(white[j * step]) < noise || white[j * step] == 0.0;
 }
 
-/* Take from the readings after j what its noise, of variance r[j], explains of theirs. */
+/* Row i of H -= L[i, j] row j, for i > j: one stage of the elimination, in place in L and H. */
 KALMITE_SHARED void kalmite_explain_by_double(int n, int m, int j, const double *z, double *L,
                                               double *H, const double *r)
 {
@@ -2368,7 +2377,7 @@ KALMITE_SHARED void kalmite_substitute_double(int m, const double *L, const doub
 
 /* out = L^-1 z, after `separate`. The rows of white_H lie `step` apart.
 
-   A reading that only repeats others, and agrees with them, comes out as exactly zero. */
+   A component that only repeats others, and agrees with them, comes out as exactly zero. */
 KALMITE_SHARED void kalmite_separate_values_double(int n, int m, int step, const double *L,
                                                    const double *white_H, const double *r,
                                                    const double *z, double *out)
@@ -2413,9 +2422,10 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_double(const kalmite_call_double *c
     int rank = 0, reached, scored = 0;
 
     /* The factors stand for P only until the user writes to it. */
-    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_double(n, P, lowest, U)) {
+    if (*form != KALMITE_FACTORED || !kalmite_matches_stored_double(n, P, lowest, U)) {
         kalmite_clear_double(KALMITE_BEFORE_CARRIES(n), lowest);
-        if (!kalmite_is_symmetric_double(n, P) || (rank = kalmite_split_double(n, P, work)) < 0) {
+        if (!kalmite_is_symmetric_double(n, P) ||
+            (rank = kalmite_split_covariance_double(n, P, work)) < 0) {
             return KALMITE_BAD_STATE;
         }
         kalmite_refactor_double(n, NULL, rank, work, U, D, carry + n);
@@ -2427,7 +2437,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_double(const kalmite_call_double *c
     if (!kalmite_is_finite_double(call->controls, call->u)) {
         return KALMITE_BAD_INPUT;
     }
-    if (call->F && (rank = kalmite_split_double(n, call->Q, work)) < 0) {
+    if (call->F && (rank = kalmite_split_covariance_double(n, call->Q, work)) < 0) {
         return KALMITE_BAD_MODEL;
     }
     if (call->controls > 0) {
@@ -2461,7 +2471,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_double(const kalmite_call_double *c
     if (outcome == KALMITE_UD_OVERFLOW) {
         return KALMITE_OVERFLOW;
     }
-    kalmite_remember_double(n, P, lowest, U);
+    kalmite_store_covariance_double(n, P, lowest, U);
     /* Factors are kept until the next measurement, which may be an exact one. Only a double that
        came for a look at its growth may go back sooner: a float's plain P would have no carries. */
     const int may_leave = scored > 0 || (!KALMITE_IS_NARROW(double) && *form == KALMITE_PLAIN);
@@ -2469,7 +2479,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_double(const kalmite_call_double *c
     return KALMITE_OK;
 }
 
-/* Store H, R and z of independent readings that say the same as these correlated ones. */
+/* Store H, R and z of independent components that say the same as these correlated ones. */
 KALMITE_SHARED void kalmite_store_white_double(int n, int m, const double *H, const double *R,
                                                const double *z, double *white)
 {
@@ -2481,7 +2491,7 @@ KALMITE_SHARED void kalmite_store_white_double(int n, int m, const double *H, co
     }
 }
 
-/* Give a call independent readings, kept in `white`. */
+/* Give a call independent components, kept in `white`. */
 KALMITE_INLINE void kalmite_whiten_double(kalmite_call_double *call, double *white)
 {
     kalmite_store_white_double(call->n, call->m, call->H, call->R, call->z, white);
@@ -2490,7 +2500,7 @@ KALMITE_INLINE void kalmite_whiten_double(kalmite_call_double *call, double *whi
     call->z = call->R + call->m * call->m;
 }
 
-/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
+/* Make a UD step on a copy of a belief, and keep the copy if all went well. */
 KALMITE_SHARED kalmite_status kalmite_try_ud_double(const kalmite_call_double *call, double *work,
                                                     double *belief, int *form)
 {
@@ -2503,15 +2513,15 @@ KALMITE_SHARED kalmite_status kalmite_try_ud_double(const kalmite_call_double *c
     return status;
 }
 
-/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
+/* Whether R is a covariance, apart from what belongs to missing components. work holds 2 m + 2
    rows. */
 KALMITE_SHARED int kalmite_is_noise_double(int m, const double *R, const double *z, double *work)
 {
     double *rest = work + m * m;
     for (int i = 0; i < m; i++) {
         for (int j = 0; j < m; j++) {
-            work[i * m + j] = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]) ? R[i * m + j] :
-                0;
+            const int present = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]);
+            work[i * m + j] = present ? R[i * m + j] : 0;
         }
     }
     if (!kalmite_is_symmetric_double(m, work)) {
@@ -2521,8 +2531,8 @@ KALMITE_SHARED int kalmite_is_noise_double(int m, const double *R, const double 
     return kalmite_was_semidefinite_double(m, rest);
 }
 
-/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
-   left to the predict, which has to split it anyway. */
+/* Whether the matrices of a call with independent components are valid. That Q is semidefinite is
+   left to the step, which has to split it anyway. */
 KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call)
 {
     const int n = call->n, m = call->m;
@@ -2540,7 +2550,7 @@ KALMITE_SHARED int kalmite_is_valid_double(const kalmite_call_double *call)
          kalmite_is_symmetric_double(n, call->Q));
 }
 
-/* == The quick path ============================================================================
+/* == The Joseph step ===========================================================================
 
    A step on plain P, in Joseph form, compiled into each filter for its own sizes. It is tried on a
    copy, which is kept only if it is sure to have kept its digits. The kernels come in two styles:
@@ -2737,8 +2747,8 @@ KALMITE_INLINE int kalmite_has_negative_flat_float(int n, const float *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_flat_float(int n, float error_gain, float limit, const float *x,
-                                               const float *P)
+KALMITE_INLINE int kalmite_is_accurate_flat_float(int n, float error_gain, float limit,
+                                                  const float *x, const float *P)
 {
     float row;
     float everything = -0.0f;
@@ -3013,10 +3023,10 @@ KALMITE_INLINE float kalmite_joseph_step_flat_float(int n, int m, const float *F
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
    x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
-KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float error_gain,
-                                           float nis, int taken, float *nominal, float *x_next,
-                                           const float *P_next, float *work, float *x, float *P,
-                                           float *lowest)
+KALMITE_INLINE int kalmite_keep_joseph_flat_float(const kalmite_call_float *call, float error_gain,
+                                                  float nis, int taken, float *nominal,
+                                                  float *x_next, const float *P_next, float *work,
+                                                  float *x, float *P, float *lowest)
 {
     const int n = call->n;
     if (nominal) {
@@ -3025,14 +3035,14 @@ KALMITE_INLINE int kalmite_keep_flat_float(const kalmite_call_float *call, float
     if (call->controls > 0 && !kalmite_is_finite_flat_float(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_flat_float(n, error_gain, KALMITE_LIMIT_float, x_next, P_next)) {
+    if (!kalmite_is_accurate_flat_float(n, error_gain, KALMITE_LIMIT_float, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
-        kalmite_has_grown_flat_float(n, P, P_next, work, lowest)) {
+    const int is_gap = call->m == 0 || taken < call->m;
+    if (call->F && is_gap && kalmite_has_grown_flat_float(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -3068,7 +3078,8 @@ KALMITE_INLINE float *kalmite_make_offset_flat_float(const kalmite_call_float *c
     return offset;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing.
+   The offset and the weights must outlast the predict, so each has its own place in work. */
 KALMITE_INLINE int kalmite_try_joseph_flat_float(const kalmite_call_float *call, float *work,
                                                  float *x, float *P, float *lowest, float *carries)
 {
@@ -3099,8 +3110,8 @@ KALMITE_INLINE int kalmite_try_joseph_flat_float(const kalmite_call_float *call,
         kalmite_joseph_step_flat_float(n, m, call->F, call->Q, offset, call->H, r, call->z, weights,
                                        nominal, carries ? carries : x, P, rest, rest, NULL, x_next,
                                        P_next, NULL, NULL, s, &taken, &nis);
-    return kalmite_keep_flat_float(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
-                                   P, lowest);
+    return kalmite_keep_joseph_flat_float(call, error_gain, nis, taken, nominal, x_next, P_next,
+                                          rest, x, P, lowest);
 }
 
 KALMITE_INLINE void kalmite_add_nominal_sized_float(int n, float *nominal, float *x)
@@ -3129,8 +3140,8 @@ KALMITE_INLINE int kalmite_has_negative_sized_float(int n, const float *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_sized_float(int n, float error_gain, float limit,
-                                                const float *x, const float *P)
+KALMITE_INLINE int kalmite_is_accurate_sized_float(int n, float error_gain, float limit,
+                                                   const float *x, const float *P)
 {
     float row;
     float everything = -0.0f;
@@ -3227,7 +3238,7 @@ KALMITE_INLINE void kalmite_diagonal_sized_float(int n, const float *A, float *o
 
 KALMITE_INLINE void kalmite_add_squares_sized_float(int length, float a, const float *u, float *v)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         v[k] = kalmite_add_product_float(v[k], u[k], a * u[k]);
     }
 }
@@ -3420,10 +3431,10 @@ KALMITE_INLINE float kalmite_joseph_step_sized_float(int n, int m, const float *
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
    x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
-KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, float error_gain,
-                                            float nis, int taken, float *nominal, float *x_next,
-                                            const float *P_next, float *work, float *x, float *P,
-                                            float *lowest)
+KALMITE_INLINE int kalmite_keep_joseph_sized_float(const kalmite_call_float *call, float error_gain,
+                                                   float nis, int taken, float *nominal,
+                                                   float *x_next, const float *P_next, float *work,
+                                                   float *x, float *P, float *lowest)
 {
     const int n = call->n;
     if (nominal) {
@@ -3432,14 +3443,14 @@ KALMITE_INLINE int kalmite_keep_sized_float(const kalmite_call_float *call, floa
     if (call->controls > 0 && !kalmite_is_finite_sized_float(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_sized_float(n, error_gain, KALMITE_LIMIT_float, x_next, P_next)) {
+    if (!kalmite_is_accurate_sized_float(n, error_gain, KALMITE_LIMIT_float, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
-        kalmite_has_grown_sized_float(n, P, P_next, work, lowest)) {
+    const int is_gap = call->m == 0 || taken < call->m;
+    if (call->F && is_gap && kalmite_has_grown_sized_float(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -3475,7 +3486,8 @@ KALMITE_INLINE float *kalmite_make_offset_sized_float(const kalmite_call_float *
     return offset;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing.
+   The offset and the weights must outlast the predict, so each has its own place in work. */
 KALMITE_INLINE int kalmite_try_joseph_sized_float(const kalmite_call_float *call, float *work,
                                                   float *x, float *P, float *lowest, float *carries)
 {
@@ -3506,8 +3518,8 @@ KALMITE_INLINE int kalmite_try_joseph_sized_float(const kalmite_call_float *call
         kalmite_joseph_step_sized_float(n, m, call->F, call->Q, offset, call->H, r, call->z,
                                         weights, nominal, carries ? carries : x, P, rest, rest,
                                         NULL, x_next, P_next, NULL, NULL, s, &taken, &nis);
-    return kalmite_keep_sized_float(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
-                                    P, lowest);
+    return kalmite_keep_joseph_sized_float(call, error_gain, nis, taken, nominal, x_next, P_next,
+                                           rest, x, P, lowest);
 }
 
 KALMITE_INLINE void kalmite_add_nominal_flat_double(int n, double *nominal, double *x)
@@ -3536,8 +3548,8 @@ KALMITE_INLINE int kalmite_has_negative_flat_double(int n, const double *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_flat_double(int n, double error_gain, double limit,
-                                                const double *x, const double *P)
+KALMITE_INLINE int kalmite_is_accurate_flat_double(int n, double error_gain, double limit,
+                                                   const double *x, const double *P)
 {
     double row;
     double everything = -0.0;
@@ -3816,10 +3828,11 @@ KALMITE_INLINE double kalmite_joseph_step_flat_double(int n, int m, const double
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
    x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
-KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, double error_gain,
-                                            double nis, int taken, double *nominal, double *x_next,
-                                            const double *P_next, double *work, double *x,
-                                            double *P, double *lowest)
+KALMITE_INLINE int kalmite_keep_joseph_flat_double(const kalmite_call_double *call,
+                                                   double error_gain, double nis, int taken,
+                                                   double *nominal, double *x_next,
+                                                   const double *P_next, double *work, double *x,
+                                                   double *P, double *lowest)
 {
     const int n = call->n;
     if (nominal) {
@@ -3828,14 +3841,14 @@ KALMITE_INLINE int kalmite_keep_flat_double(const kalmite_call_double *call, dou
     if (call->controls > 0 && !kalmite_is_finite_flat_double(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_flat_double(n, error_gain, KALMITE_LIMIT_double, x_next, P_next)) {
+    if (!kalmite_is_accurate_flat_double(n, error_gain, KALMITE_LIMIT_double, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
-        kalmite_has_grown_flat_double(n, P, P_next, work, lowest)) {
+    const int is_gap = call->m == 0 || taken < call->m;
+    if (call->F && is_gap && kalmite_has_grown_flat_double(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -3872,7 +3885,8 @@ KALMITE_INLINE double *kalmite_make_offset_flat_double(const kalmite_call_double
     return offset;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing.
+   The offset and the weights must outlast the predict, so each has its own place in work. */
 KALMITE_INLINE int kalmite_try_joseph_flat_double(const kalmite_call_double *call, double *work,
                                                   double *x, double *P, double *lowest,
                                                   double *carries)
@@ -3904,8 +3918,8 @@ KALMITE_INLINE int kalmite_try_joseph_flat_double(const kalmite_call_double *cal
         kalmite_joseph_step_flat_double(n, m, call->F, call->Q, offset, call->H, r, call->z,
                                         weights, nominal, carries ? carries : x, P, rest, rest,
                                         NULL, x_next, P_next, NULL, NULL, s, &taken, &nis);
-    return kalmite_keep_flat_double(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
-                                    P, lowest);
+    return kalmite_keep_joseph_flat_double(call, error_gain, nis, taken, nominal, x_next, P_next,
+                                           rest, x, P, lowest);
 }
 
 KALMITE_INLINE void kalmite_add_nominal_sized_double(int n, double *nominal, double *x)
@@ -3934,8 +3948,8 @@ KALMITE_INLINE int kalmite_has_negative_sized_double(int n, const double *C)
     return 0;
 }
 
-KALMITE_INLINE int kalmite_is_sound_sized_double(int n, double error_gain, double limit,
-                                                 const double *x, const double *P)
+KALMITE_INLINE int kalmite_is_accurate_sized_double(int n, double error_gain, double limit,
+                                                    const double *x, const double *P)
 {
     double row;
     double everything = -0.0;
@@ -4033,7 +4047,7 @@ KALMITE_INLINE void kalmite_diagonal_sized_double(int n, const double *A, double
 KALMITE_INLINE void kalmite_add_squares_sized_double(int length, double a, const double *u,
                                                      double *v)
 {
-    for (int k = 0; k < length; k++) {
+    KALMITE_UNROLL_ROW for (int k = 0; k < length; k++) {
         v[k] = kalmite_add_product_double(v[k], u[k], a * u[k]);
     }
 }
@@ -4228,10 +4242,11 @@ KALMITE_INLINE double kalmite_joseph_step_sized_double(int n, int m, const doubl
 
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
    x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
-KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, double error_gain,
-                                             double nis, int taken, double *nominal, double *x_next,
-                                             const double *P_next, double *work, double *x,
-                                             double *P, double *lowest)
+KALMITE_INLINE int kalmite_keep_joseph_sized_double(const kalmite_call_double *call,
+                                                    double error_gain, double nis, int taken,
+                                                    double *nominal, double *x_next,
+                                                    const double *P_next, double *work, double *x,
+                                                    double *P, double *lowest)
 {
     const int n = call->n;
     if (nominal) {
@@ -4240,14 +4255,14 @@ KALMITE_INLINE int kalmite_keep_sized_double(const kalmite_call_double *call, do
     if (call->controls > 0 && !kalmite_is_finite_sized_double(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_sized_double(n, error_gain, KALMITE_LIMIT_double, x_next, P_next)) {
+    if (!kalmite_is_accurate_sized_double(n, error_gain, KALMITE_LIMIT_double, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && taken < KALMITE_MAX(call->m, 1) &&
-        kalmite_has_grown_sized_double(n, P, P_next, work, lowest)) {
+    const int is_gap = call->m == 0 || taken < call->m;
+    if (call->F && is_gap && kalmite_has_grown_sized_double(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -4284,7 +4299,8 @@ KALMITE_INLINE double *kalmite_make_offset_sized_double(const kalmite_call_doubl
     return offset;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing.
+   The offset and the weights must outlast the predict, so each has its own place in work. */
 KALMITE_INLINE int kalmite_try_joseph_sized_double(const kalmite_call_double *call, double *work,
                                                    double *x, double *P, double *lowest,
                                                    double *carries)
@@ -4316,11 +4332,11 @@ KALMITE_INLINE int kalmite_try_joseph_sized_double(const kalmite_call_double *ca
         kalmite_joseph_step_sized_double(n, m, call->F, call->Q, offset, call->H, r, call->z,
                                          weights, nominal, carries ? carries : x, P, rest, rest,
                                          NULL, x_next, P_next, NULL, NULL, s, &taken, &nis);
-    return kalmite_keep_sized_double(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
-                                     P, lowest);
+    return kalmite_keep_joseph_sized_double(call, error_gain, nis, taken, nominal, x_next, P_next,
+                                            rest, x, P, lowest);
 }
 
-/* == The quick path in vectors =================================================================
+/* == The Joseph step in vectors ================================================================
 
    On a desktop processor a dense step is faster on rows that are padded with zeros to whole
    vectors. That is the "wide" style. */
@@ -4336,7 +4352,7 @@ KALMITE_INLINE int kalmite_try_joseph_sized_double(const kalmite_call_double *ca
 #define KALMITE_WIDTH_double (KALMITE_VECTOR_BYTES / 8)
 #define KALMITE_STRIDE(T, n) (((n) + KALMITE_WIDTH_##T - 1) & -KALMITE_WIDTH_##T)
 #define KALMITE_WORK(T, name, n, m)                                                                \
-    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + 2 * (m)]                                   \
+    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + (m)]                                       \
         __attribute__((__aligned__(KALMITE_VECTOR_BYTES)))
 
 typedef float kalmite_vector_float __attribute__((__vector_size__(KALMITE_VECTOR_BYTES)));
@@ -4790,7 +4806,8 @@ KALMITE_INLINE int kalmite_try_joseph_wide_float(const kalmite_call_float *call,
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(float, n);
     float *x_next = work, *P_next = x_next + row, *P_old = P_next + n * row;
     float *F = P_old + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
-    float *rest = weights + 2 * row, *r = rest + (n + 3) * row, *s = r + m;
+    float *rest = weights + 2 * row, *r = rest + (n + 3) * row;
+    float s[16]; /* apart from work, so that the compiler sees that nothing reads it */
     float *nominal = carries ? weights + row : NULL, *offset = NULL, nis;
     const float *x_old = carries ? carries : x;
     int taken;
@@ -4825,8 +4842,8 @@ KALMITE_INLINE int kalmite_try_joseph_wide_float(const kalmite_call_float *call,
                                        nominal, x_old, call->F ? P_old : P_next, rest, rest, NULL,
                                        x_next, P_next, NULL, NULL, s, &taken, &nis);
     kalmite_unpad_float(n, P_next, P_old);
-    return kalmite_keep_flat_float(call, error_gain, nis, taken, nominal, x_next, P_old, rest, x, P,
-                                   lowest);
+    return kalmite_keep_joseph_flat_float(call, error_gain, nis, taken, nominal, x_next, P_old,
+                                          rest, x, P, lowest);
 }
 
 /* How many vectors hold `length` entries. */
@@ -5120,7 +5137,8 @@ KALMITE_INLINE int kalmite_try_joseph_wide_double(const kalmite_call_double *cal
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(double, n);
     double *x_next = work, *P_next = x_next + row, *P_old = P_next + n * row;
     double *F = P_old + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
-    double *rest = weights + 2 * row, *r = rest + (n + 3) * row, *s = r + m;
+    double *rest = weights + 2 * row, *r = rest + (n + 3) * row;
+    double s[16]; /* apart from work, so that the compiler sees that nothing reads it */
     double *nominal = carries ? weights + row : NULL, *offset = NULL, nis;
     const double *x_old = carries ? carries : x;
     int taken;
@@ -5155,15 +5173,15 @@ KALMITE_INLINE int kalmite_try_joseph_wide_double(const kalmite_call_double *cal
                                         nominal, x_old, call->F ? P_old : P_next, rest, rest, NULL,
                                         x_next, P_next, NULL, NULL, s, &taken, &nis);
     kalmite_unpad_double(n, P_next, P_old);
-    return kalmite_keep_flat_double(call, error_gain, nis, taken, nominal, x_next, P_old, rest, x,
-                                    P, lowest);
+    return kalmite_keep_joseph_flat_double(call, error_gain, nis, taken, nominal, x_next, P_old,
+                                           rest, x, P, lowest);
 }
 
 #else
 #define KALMITE_WORK(T, name, n, m) T name[KALMITE_JOSEPH_WORK(n, m)]
 #endif /* vectors */
 
-KALMITE_INLINE int kalmite_count_terms_flat_float(int count, int n, const float *A)
+KALMITE_INLINE int kalmite_count_nonzeros_flat_float(int count, int n, const float *A)
 {
     int terms = 0;
     KALMITE_UNROLL for (int i = 0; i < count; i++) {
@@ -5217,8 +5235,8 @@ KALMITE_INLINE int kalmite_is_short_float(const kalmite_call_float *call)
     if (n > 12 || m > 12 || call->controls > 12) {
         return 0;
     }
-    int F_terms = call->F ? kalmite_count_terms_flat_float(n, n, call->F) : 0;
-    int H_terms = kalmite_count_terms_flat_float(m, n, call->H);
+    int F_terms = call->F ? kalmite_count_nonzeros_flat_float(n, n, call->F) : 0;
+    int H_terms = kalmite_count_nonzeros_flat_float(m, n, call->H);
     return n * (2 * F_terms + 3 * H_terms + 3 * m * n / 2) <= KALMITE_FLAT_LIMIT;
 }
 
@@ -5229,18 +5247,17 @@ KALMITE_INLINE int kalmite_is_sparse_float(const kalmite_call_float *call)
     if (!kalmite_is_short_float(call)) {
         return 0;
     }
-    int F_terms = call->F ? kalmite_count_terms_flat_float(n, n, call->F) : 0;
-    return 2 * (F_terms + kalmite_count_terms_flat_float(m, n, call->H)) <= rows * n;
+    int F_terms = call->F ? kalmite_count_nonzeros_flat_float(n, n, call->F) : 0;
+    return 2 * (F_terms + kalmite_count_nonzeros_flat_float(m, n, call->H)) <= rows * n;
 }
 
-/* The quick path, in the style that suits the call. The user may have written to P or Q. */
+/* The Joseph step, in the style that suits the call. The user may have written to P or Q. */
 KALMITE_INLINE int kalmite_try_joseph_float(const kalmite_call_float *call, float *work, float *x,
                                             float *P, float *lowest, float *carries)
 {
     const int n = call->n;
-    if (n <= 4 ? kalmite_has_negative_flat_float(n, P) :
-        KALMITE_IS_LARGE(n) ? kalmite_has_negative_float(n, P) :
-        kalmite_has_negative_sized_float(n, P)) {
+    if (KALMITE_IS_LARGE(n) ? kalmite_has_negative_float(n, P) :
+        n <= 4 ? kalmite_has_negative_flat_float(n, P) : kalmite_has_negative_sized_float(n, P)) {
         return 0;
     }
     /* Unrolled, this costs nothing for a constant Q. */
@@ -5261,8 +5278,8 @@ KALMITE_INLINE int kalmite_try_joseph_float(const kalmite_call_float *call, floa
     return kalmite_try_joseph_sized_float(call, work, x, P, lowest, carries);
 }
 
-/* Whether the readings of a call must be separated. For a constant R this costs nothing. */
-KALMITE_INLINE int kalmite_is_mixed_float(const kalmite_call_float *call)
+/* Whether the components of a call must be separated. For a constant R this costs nothing. */
+KALMITE_INLINE int kalmite_needs_whitening_float(const kalmite_call_float *call)
 {
     if (call->m <= 12) {
         return kalmite_is_correlated_flat_float(call->m, call->R);
@@ -5270,7 +5287,7 @@ KALMITE_INLINE int kalmite_is_mixed_float(const kalmite_call_float *call)
     return kalmite_is_correlated_float(call->m, call->R);
 }
 
-KALMITE_INLINE int kalmite_count_terms_flat_double(int count, int n, const double *A)
+KALMITE_INLINE int kalmite_count_nonzeros_flat_double(int count, int n, const double *A)
 {
     int terms = 0;
     KALMITE_UNROLL for (int i = 0; i < count; i++) {
@@ -5324,8 +5341,8 @@ KALMITE_INLINE int kalmite_is_short_double(const kalmite_call_double *call)
     if (n > 12 || m > 12 || call->controls > 12) {
         return 0;
     }
-    int F_terms = call->F ? kalmite_count_terms_flat_double(n, n, call->F) : 0;
-    int H_terms = kalmite_count_terms_flat_double(m, n, call->H);
+    int F_terms = call->F ? kalmite_count_nonzeros_flat_double(n, n, call->F) : 0;
+    int H_terms = kalmite_count_nonzeros_flat_double(m, n, call->H);
     return n * (2 * F_terms + 3 * H_terms + 3 * m * n / 2) <= KALMITE_FLAT_LIMIT;
 }
 
@@ -5336,18 +5353,17 @@ KALMITE_INLINE int kalmite_is_sparse_double(const kalmite_call_double *call)
     if (!kalmite_is_short_double(call)) {
         return 0;
     }
-    int F_terms = call->F ? kalmite_count_terms_flat_double(n, n, call->F) : 0;
-    return 2 * (F_terms + kalmite_count_terms_flat_double(m, n, call->H)) <= rows * n;
+    int F_terms = call->F ? kalmite_count_nonzeros_flat_double(n, n, call->F) : 0;
+    return 2 * (F_terms + kalmite_count_nonzeros_flat_double(m, n, call->H)) <= rows * n;
 }
 
-/* The quick path, in the style that suits the call. The user may have written to P or Q. */
+/* The Joseph step, in the style that suits the call. The user may have written to P or Q. */
 KALMITE_INLINE int kalmite_try_joseph_double(const kalmite_call_double *call, double *work,
                                              double *x, double *P, double *lowest, double *carries)
 {
     const int n = call->n;
-    if (n <= 4 ? kalmite_has_negative_flat_double(n, P) :
-        KALMITE_IS_LARGE(n) ? kalmite_has_negative_double(n, P) :
-        kalmite_has_negative_sized_double(n, P)) {
+    if (KALMITE_IS_LARGE(n) ? kalmite_has_negative_double(n, P) :
+        n <= 4 ? kalmite_has_negative_flat_double(n, P) : kalmite_has_negative_sized_double(n, P)) {
         return 0;
     }
     /* Unrolled, this costs nothing for a constant Q. */
@@ -5368,8 +5384,8 @@ KALMITE_INLINE int kalmite_try_joseph_double(const kalmite_call_double *call, do
     return kalmite_try_joseph_sized_double(call, work, x, P, lowest, carries);
 }
 
-/* Whether the readings of a call must be separated. For a constant R this costs nothing. */
-KALMITE_INLINE int kalmite_is_mixed_double(const kalmite_call_double *call)
+/* Whether the components of a call must be separated. For a constant R this costs nothing. */
+KALMITE_INLINE int kalmite_needs_whitening_double(const kalmite_call_double *call)
 {
     if (call->m <= 12) {
         return kalmite_is_correlated_flat_double(call->m, call->R);
@@ -5380,7 +5396,7 @@ KALMITE_INLINE int kalmite_is_mixed_double(const kalmite_call_double *call)
 /* == The gate ==================================================================================
 
    Each component of a sensor keeps its own run of rejections, so that where z has gaps, the good
-   readings of a fast component never keep a slow one locked out. */
+   values of a fast component never keep a slow one locked out. */
 
 enum {
     KALMITE_GATE_REJECT,
@@ -5408,7 +5424,7 @@ enum {
     KALMITE_RUN_DRIFT, /* the sum of those changes, since the last that did not agree */
     KALMITE_RUN_REJECTED, /* 1 if its last measurement was rejected */
     KALMITE_RUN_CONTESTED, /* 1 if another sensor of its states was taken during the run */
-    KALMITE_RUN_COUPLED, /* 1 if another sensor or component read states that correlate with its own */
+    KALMITE_RUN_COUPLED, /* 1 if another sensor or component read states correlated with its own */
     KALMITE_RUN_OPEN, /* 1 while the gate stands open */
     KALMITE_RUN_SHIFT /* n numbers: a change of the state that would explain the innovations */
 };
@@ -5550,6 +5566,7 @@ KALMITE_INLINE int kalmite_agrees_float(float share, const float *run)
     return 1.5f * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
 }
 
+/* How many components of z are not missing. */
 KALMITE_SHARED float kalmite_count_present_float(int m, const float *z)
 {
     float count = 0.0f;
@@ -5687,20 +5704,20 @@ KALMITE_SHARED int kalmite_judge_float(int n, int m, const float *H, const float
     return verdict;
 }
 
-/* A gate's limit for these readings. By default it is the 99.9% point of chi-squared. */
-KALMITE_INLINE float kalmite_limit_float(float given, int m, const float *z)
+/* A gate's limit for this measurement. By default it is the 99.9% point of chi-squared. */
+KALMITE_INLINE float kalmite_gate_limit_float(float given, int m, const float *z)
 {
     static const long millionths[] = {
         0,        10827566, 13815511, 16266236, 18466827, 20515006, 22457744, 24321886, 26124482,
         27877165, 29588298, 31264134, 32909490, 34528179, 36123274, 37697298, 39252355};
-    int read = 0;
+    int present = 0;
     if (given != 0) {
         return given;
     }
     for (int i = 0; i < m; i++) {
-        read += KALMITE_IS_PRESENT(z[i]);
+        present += KALMITE_IS_PRESENT(z[i]);
     }
-    return m <= 16 ? (float)millionths[read] / 1000000 : -1;
+    return m <= 16 ? (float)millionths[present] / 1000000 : -1;
 }
 
 /* Count an update that did not pass, and take it after all if the gate gives way. Returns whether
@@ -5894,6 +5911,7 @@ KALMITE_INLINE int kalmite_agrees_double(double share, const double *run)
     return 1.5 * run[KALMITE_RUN_AGREEING] >= run[KALMITE_RUN_LENGTH];
 }
 
+/* How many components of z are not missing. */
 KALMITE_SHARED double kalmite_count_present_double(int m, const double *z)
 {
     double count = 0.0;
@@ -6032,20 +6050,20 @@ KALMITE_SHARED int kalmite_judge_double(int n, int m, const double *H, const dou
     return verdict;
 }
 
-/* A gate's limit for these readings. By default it is the 99.9% point of chi-squared. */
-KALMITE_INLINE double kalmite_limit_double(double given, int m, const double *z)
+/* A gate's limit for this measurement. By default it is the 99.9% point of chi-squared. */
+KALMITE_INLINE double kalmite_gate_limit_double(double given, int m, const double *z)
 {
     static const long millionths[] = {
         0,        10827566, 13815511, 16266236, 18466827, 20515006, 22457744, 24321886, 26124482,
         27877165, 29588298, 31264134, 32909490, 34528179, 36123274, 37697298, 39252355};
-    int read = 0;
+    int present = 0;
     if (given != 0) {
         return given;
     }
     for (int i = 0; i < m; i++) {
-        read += KALMITE_IS_PRESENT(z[i]);
+        present += KALMITE_IS_PRESENT(z[i]);
     }
-    return m <= 16 ? (double)millionths[read] / 1000000 : -1;
+    return m <= 16 ? (double)millionths[present] / 1000000 : -1;
 }
 
 /* Count an update that did not pass, and take it after all if the gate gives way. Returns whether
@@ -6103,9 +6121,9 @@ KALMITE_SHARED int kalmite_gives_way_double(kalmite_call_double call, double lim
 
 /* == The extended filter =======================================================================
 
-   An update is linear in the readings z - h(x) + H x, whose innovation is z - h(x). */
+   An update is linear in the measurement z - h(x) + H x, whose innovation is z - h(x). */
 
-/* Why one of those readings is not finite. */
+/* Why one of its components is not finite. */
 KALMITE_APART kalmite_status kalmite_blame_float(int n, const float *h, float z, float hx,
                                                  const float *x)
 {
@@ -6134,7 +6152,7 @@ KALMITE_INLINE kalmite_status kalmite_as_linear_float(int n, int m, const float 
     return KALMITE_OK;
 }
 
-/* Why one of those readings is not finite. */
+/* Why one of its components is not finite. */
 KALMITE_APART kalmite_status kalmite_blame_double(int n, const double *h, double z, double hx,
                                                   const double *x)
 {
@@ -6296,7 +6314,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
 
 /* == Filters ===================================================================================
 
-   KALMITE_DEFINE(name, T, n, m) defines, for T = float or double, n states and m readings:
+   KALMITE_DEFINE(name, T, n, m) defines, for T = float or double, n states and m components of z:
 
        name_model    F[n][n], H[m][n], Q[n][n], R[m][m]
        name_filter   x[n], P[n][n], and private members that must start as zeros
@@ -6304,7 +6322,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
        name_predict(&kf, &model)         x = F x, P = F P F' + Q
        name_update(&kf, &model, z)       takes in z[m], of which NaN components are missing
        name_step(&kf, &model, z)         both
-       name_update_one(&kf, z, h, r)     takes in one reading z of h[n] . x, with variance r
+       name_update_one(&kf, z, h, r)     takes in one component z = h[n] . x, with variance r
 
    KALMITE_DEFINE_CONTROLLED(name, T, n, m, k) adds B[n][k] to the model, for x = F x + B u:
 
@@ -6323,8 +6341,8 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
        name_gate     limit        the largest y' S^-1 y to accept; 0 is the 99.9% point (m <= 16)
                      patience     how many to reject in a row before it gives way; 0 works that
                                   out, and INFINITY only ever rejects
-                     distance     y' S^-1 y of the last reading
-                     rejections   how many readings it has rejected
+                     distance     y' S^-1 y of the last measurement
+                     rejections   how many measurements it has rejected
 
        name_update_gated(&kf, &model, z, &gate)
        name_update_one_gated(&kf, z, h, r, &gate)
@@ -6426,7 +6444,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
     KALMITE_INLINE kalmite_status name##_run_(name##_filter *kf, kalmite_call_##T call)            \
     {                                                                                              \
         const T *R = call.R, *z = call.z;                                                          \
-        const int mixed = kalmite_is_mixed_##T(&call);                                             \
+        const int mixed = kalmite_needs_whitening_##T(&call);                                      \
         T white[KALMITE_WHITE(N, M)];                                                              \
         if (mixed) {                                                                               \
             kalmite_whiten_##T(&call, white);                                                      \
@@ -6504,7 +6522,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call,          \
                                                 name##_gate *gate)                                 \
     {                                                                                              \
-        const T limit = kalmite_limit_##T(gate->limit, call.m, call.z);                            \
+        const T limit = kalmite_gate_limit_##T(gate->limit, call.m, call.z);                       \
         T distance = limit;                                                                        \
         if (!(limit >= 0)) {                                                                       \
             return KALMITE_BAD_INPUT;                                                              \
@@ -6586,7 +6604,7 @@ KALMITE_SHARED void kalmite_note_reads_double(int n, int m, const double *H, con
        kalmite_steady_T             a constant gain, for any n          step(&model, x, z, u, work)
 
    as in kalmite_alpha_beta_init_float. init refuses unstable gains with KALMITE_BAD_MODEL. The
-   estimate is kf.x. A filter starts from its first reading, unless you write its state and set
+   estimate is kf.x. A filter starts from its first measurement, unless you write its state and set
    kf.started. z is NaN where missing, and u is 0 for no control. */
 
 /* z - expected, or zero if z is missing. */
@@ -6595,7 +6613,7 @@ KALMITE_INLINE float kalmite_innovation_float(float z, float expected)
     return KALMITE_IS_PRESENT(z) ? z - expected : 0.0f;
 }
 
-/* x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x. */
+/* x + gain (z - h x). Where gain h is 1, z passes through, whatever the size of x. */
 KALMITE_INLINE float kalmite_blend_float(float gain, float h, float x, float z)
 {
     float share = 0.0f < KALMITE_MAGNITUDE_float(1.0f - gain * h) ? 1.0f : 0.0f;
@@ -6603,7 +6621,7 @@ KALMITE_INLINE float kalmite_blend_float(float gain, float h, float x, float z)
     return kept + gain * kalmite_innovation_float(z, h * kept);
 }
 
-/* x = f x + push and P = f P f + q, in place. */
+/* x = f x + offset and P = f P f + q, in place. */
 KALMITE_INLINE void kalmite_scalar_predict_float(float f, float q, float offset, float *x, float *P)
 {
     x[0] = f * x[0] + offset;
@@ -6627,14 +6645,14 @@ KALMITE_INLINE float kalmite_scalar_update_float(float h, float r, float z, floa
     return s;
 }
 
-/* Whether an exact reading differs from what is known exactly, where s is zero. */
+/* Whether an exact measurement differs from what is known exactly, where s is zero. */
 KALMITE_INLINE int kalmite_denies_float(float z, float expected)
 {
     float excess = z > expected ? z - expected : expected - z;
     return excess > KALMITE_AGREEMENT_float * (z > 0.0f ? z : -z);
 }
 
-/* Move a position, a velocity and, if n is 3, an acceleration on by dt, in place. */
+/* x = F x over dt, in place, for a position, a velocity and, if n is 3, an acceleration. */
 KALMITE_INLINE void kalmite_kinematic_predict_float(int n, float dt, float *x)
 {
     x[0] += dt * x[1];
@@ -6663,14 +6681,15 @@ KALMITE_SHARED kalmite_status kalmite_fault_float(int m, const float *z, int con
     return kalmite_is_finite_float(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
 }
 
-/* The same for one reading and one control, by value so that a step keeps them in registers. */
+/* The same for one z and one u, by value so that a step keeps them in registers. */
 KALMITE_APART kalmite_status kalmite_scalar_fault_float(float z, float u)
 {
     return kalmite_fault_float(1, &z, 1, &u);
 }
 
-/* Start x from the reading z = h x, if there is one. */
-KALMITE_SHARED kalmite_status kalmite_begin_float(float h, float z, float u, float *x, int *started)
+/* Start x from the measurement z = h x, if there is one. */
+KALMITE_SHARED kalmite_status kalmite_start_from_float(float h, float z, float u, float *x,
+                                                       int *started)
 {
     const float given[2] = {KALMITE_IS_PRESENT(z) ? z / h : 0, u};
     if (!kalmite_is_finite_float(2, given)) {
@@ -6692,8 +6711,8 @@ KALMITE_INLINE void kalmite_keep_carries_float(int n, const float *carries, floa
 }
 
 /* The next x: f x + offset, corrected by gain (z - h x). An x that fades fast needs no carry. */
-KALMITE_INLINE float kalmite_follow_float(float f, float offset, float gain, float h, float z,
-                                          float x, float *carry)
+KALMITE_INLINE float kalmite_scalar_step_float(float f, float offset, float gain, float h, float z,
+                                               float x, float *carry)
 {
     if (KALMITE_IS_NARROW(float)) {
         float change = kalmite_carried_float(x, *carry) + (f - 1) * x + offset, pole = f;
@@ -6737,7 +6756,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
         return KALMITE_BAD_MODEL;
     }
     if (!kf->started) {
-        const kalmite_status status = kalmite_begin_float(h, z, u, &kf->x, &kf->started);
+        const kalmite_status status = kalmite_start_from_float(h, z, u, &kf->x, &kf->started);
         kf->P = kf->started ? r / h / h : kf->P;
         return status;
     }
@@ -6751,7 +6770,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
         return KALMITE_CONTRADICTION;
     }
     if (KALMITE_IS_NARROW(float)) {
-        next[0] = kalmite_follow_float(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
+        next[0] = kalmite_scalar_step_float(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
     }
     if (!kalmite_is_finite_flat_float(2, next)) {
         return kalmite_scalar_fault_float(z, u);
@@ -6763,7 +6782,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_float(kalmite_scalar_
 }
 
 /* x = f x + b u, then x += gain (z - h x). init sets f, h and b to 1, and takes a gain from 0,
-   which is dead reckoning, through 1, which passes readings through, to less than 2. */
+   which is dead reckoning, through 1, which passes z through, to less than 2. */
 typedef struct {
     float x, gain, f, h, b;
     int started;
@@ -6786,9 +6805,9 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_float(kalmite_exponenti
 {
     float carry = kf->carry_;
     if (!kf->started) {
-        return kalmite_begin_float(kf->h, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_float(kf->h, z, u, &kf->x, &kf->started);
     }
-    const float x = kalmite_follow_float(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
+    const float x = kalmite_scalar_step_float(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_float(1, &x)) {
         return kalmite_scalar_fault_float(z, u);
     }
@@ -6798,8 +6817,8 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_float(kalmite_exponenti
 }
 
 /* Step a copy of a tracker's n states. If it is still finite, keep its carries and say so. */
-KALMITE_INLINE int kalmite_track_float(int n, float dt, const float *gain, float z, float u,
-                                       float *x, float *kept)
+KALMITE_INLINE int kalmite_tracker_step_float(int n, float dt, const float *gain, float z, float u,
+                                              float *x, float *kept)
 {
     float change[3] = {0, x[1], x[2]}, carries[3], *next = x;
     if (KALMITE_IS_NARROW(float)) {
@@ -6859,9 +6878,9 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_float(kalmite_alpha_beta
 {
     float next[3] = {kf->x, kf->v, 0};
     if (!kf->started) {
-        return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_float(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_float(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
+    if (!kalmite_tracker_step_float(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_scalar_fault_float(z, u);
     }
     kf->x = next[0];
@@ -6896,9 +6915,9 @@ kalmite_alpha_beta_gamma_step_float(kalmite_alpha_beta_gamma_float *kf, float z,
 {
     float next[3] = {kf->x, kf->v, kf->a};
     if (!kf->started) {
-        return kalmite_begin_float(1, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_float(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_float(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
+    if (!kalmite_tracker_step_float(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_scalar_fault_float(z, u);
     }
     kf->x = next[0];
@@ -6915,7 +6934,7 @@ typedef struct {
 } kalmite_steady_float;
 
 /* The part of F x that state i takes over from x as it is. */
-KALMITE_INLINE float kalmite_base_float(int n, const float *F, const float *x, int i)
+KALMITE_INLINE float kalmite_nominal_float(int n, const float *F, const float *x, int i)
 {
     return kalmite_persists_float(F[i * n + i]) ? x[i] : 0;
 }
@@ -6928,16 +6947,16 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
 {
     const int n = model->n, m = model->m;
     const float *F = model->F;
-    float *next = work, *y = work + n; /* in float, `next` is measured from the bases */
+    float *next = work, *y = work + n; /* in float, `next` is measured from the nominal state */
     if (KALMITE_IS_NARROW(float)) {
         const float *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
-            const float base = kalmite_base_float(n, F, x, i), own = base != 0 ? 1 : 0;
+            const float nominal = kalmite_nominal_float(n, F, x, i), own = nominal != 0 ? 1 : 0;
             float drift = 0;
             for (int j = 0; j < n; j++) {
                 drift += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
-            next[i] = kalmite_rounded_float(drift) + kalmite_carried_float(base, carries[i]);
+            next[i] = kalmite_rounded_float(drift) + kalmite_carried_float(nominal, carries[i]);
         }
     } else {
         kalmite_transform_float(n, n, F, x, next);
@@ -6949,7 +6968,7 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
         const float *h = model->H + i * n;
         float rest = z[i];
         for (int j = 0; KALMITE_IS_NARROW(float) && j < n; j++) {
-            rest = kalmite_rounded_float(rest - h[j] * kalmite_base_float(n, F, x, j));
+            rest = kalmite_rounded_float(rest - h[j] * kalmite_nominal_float(n, F, x, j));
         }
         y[i] = KALMITE_IS_PRESENT(z[i]) ? rest - kalmite_inner_float(n, h, next, 0) : 0;
     }
@@ -6962,13 +6981,13 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_float(const kalmite_steady_f
         return KALMITE_OK;
     }
     for (int i = 0; i < n; i++) {
-        const float sum = kalmite_base_float(n, F, x, i) + next[i];
+        const float sum = kalmite_nominal_float(n, F, x, i) + next[i];
         if (!kalmite_is_finite_flat_float(1, &sum)) {
             return kalmite_fault_float(m, z, model->controls, u);
         }
     }
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_float(kalmite_base_float(n, F, x, i), next[i], next + i);
+        x[i] = kalmite_add_change_float(kalmite_nominal_float(n, F, x, i), next[i], next + i);
     }
     return KALMITE_OK;
 }
@@ -6979,7 +6998,7 @@ KALMITE_INLINE double kalmite_innovation_double(double z, double expected)
     return KALMITE_IS_PRESENT(z) ? z - expected : 0.0;
 }
 
-/* x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x. */
+/* x + gain (z - h x). Where gain h is 1, z passes through, whatever the size of x. */
 KALMITE_INLINE double kalmite_blend_double(double gain, double h, double x, double z)
 {
     double share = 0.0 < KALMITE_MAGNITUDE_double(1.0 - gain * h) ? 1.0 : 0.0;
@@ -6987,7 +7006,7 @@ KALMITE_INLINE double kalmite_blend_double(double gain, double h, double x, doub
     return kept + gain * kalmite_innovation_double(z, h * kept);
 }
 
-/* x = f x + push and P = f P f + q, in place. */
+/* x = f x + offset and P = f P f + q, in place. */
 KALMITE_INLINE void kalmite_scalar_predict_double(double f, double q, double offset, double *x,
                                                   double *P)
 {
@@ -7012,14 +7031,14 @@ KALMITE_INLINE double kalmite_scalar_update_double(double h, double r, double z,
     return s;
 }
 
-/* Whether an exact reading differs from what is known exactly, where s is zero. */
+/* Whether an exact measurement differs from what is known exactly, where s is zero. */
 KALMITE_INLINE int kalmite_denies_double(double z, double expected)
 {
     double excess = z > expected ? z - expected : expected - z;
     return excess > KALMITE_AGREEMENT_double * (z > 0.0 ? z : -z);
 }
 
-/* Move a position, a velocity and, if n is 3, an acceleration on by dt, in place. */
+/* x = F x over dt, in place, for a position, a velocity and, if n is 3, an acceleration. */
 KALMITE_INLINE void kalmite_kinematic_predict_double(int n, double dt, double *x)
 {
     x[0] += dt * x[1];
@@ -7048,15 +7067,15 @@ KALMITE_SHARED kalmite_status kalmite_fault_double(int m, const double *z, int c
     return kalmite_is_finite_double(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
 }
 
-/* The same for one reading and one control, by value so that a step keeps them in registers. */
+/* The same for one z and one u, by value so that a step keeps them in registers. */
 KALMITE_APART kalmite_status kalmite_scalar_fault_double(double z, double u)
 {
     return kalmite_fault_double(1, &z, 1, &u);
 }
 
-/* Start x from the reading z = h x, if there is one. */
-KALMITE_SHARED kalmite_status kalmite_begin_double(double h, double z, double u, double *x,
-                                                   int *started)
+/* Start x from the measurement z = h x, if there is one. */
+KALMITE_SHARED kalmite_status kalmite_start_from_double(double h, double z, double u, double *x,
+                                                        int *started)
 {
     const double given[2] = {KALMITE_IS_PRESENT(z) ? z / h : 0, u};
     if (!kalmite_is_finite_double(2, given)) {
@@ -7078,8 +7097,8 @@ KALMITE_INLINE void kalmite_keep_carries_double(int n, const double *carries, do
 }
 
 /* The next x: f x + offset, corrected by gain (z - h x). An x that fades fast needs no carry. */
-KALMITE_INLINE double kalmite_follow_double(double f, double offset, double gain, double h,
-                                            double z, double x, double *carry)
+KALMITE_INLINE double kalmite_scalar_step_double(double f, double offset, double gain, double h,
+                                                 double z, double x, double *carry)
 {
     if (KALMITE_IS_NARROW(double)) {
         double change = kalmite_carried_double(x, *carry) + (f - 1) * x + offset, pole = f;
@@ -7123,7 +7142,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
         return KALMITE_BAD_MODEL;
     }
     if (!kf->started) {
-        const kalmite_status status = kalmite_begin_double(h, z, u, &kf->x, &kf->started);
+        const kalmite_status status = kalmite_start_from_double(h, z, u, &kf->x, &kf->started);
         kf->P = kf->started ? r / h / h : kf->P;
         return status;
     }
@@ -7137,7 +7156,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
         return KALMITE_CONTRADICTION;
     }
     if (KALMITE_IS_NARROW(double)) {
-        next[0] = kalmite_follow_double(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
+        next[0] = kalmite_scalar_step_double(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
     }
     if (!kalmite_is_finite_flat_double(2, next)) {
         return kalmite_scalar_fault_double(z, u);
@@ -7149,7 +7168,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_double(kalmite_scalar
 }
 
 /* x = f x + b u, then x += gain (z - h x). init sets f, h and b to 1, and takes a gain from 0,
-   which is dead reckoning, through 1, which passes readings through, to less than 2. */
+   which is dead reckoning, through 1, which passes z through, to less than 2. */
 typedef struct {
     double x, gain, f, h, b;
     int started;
@@ -7172,9 +7191,10 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_double(kalmite_exponent
 {
     double carry = kf->carry_;
     if (!kf->started) {
-        return kalmite_begin_double(kf->h, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_double(kf->h, z, u, &kf->x, &kf->started);
     }
-    const double x = kalmite_follow_double(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
+    const double x =
+        kalmite_scalar_step_double(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_double(1, &x)) {
         return kalmite_scalar_fault_double(z, u);
     }
@@ -7184,8 +7204,8 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_double(kalmite_exponent
 }
 
 /* Step a copy of a tracker's n states. If it is still finite, keep its carries and say so. */
-KALMITE_INLINE int kalmite_track_double(int n, double dt, const double *gain, double z, double u,
-                                        double *x, double *kept)
+KALMITE_INLINE int kalmite_tracker_step_double(int n, double dt, const double *gain, double z,
+                                               double u, double *x, double *kept)
 {
     double change[3] = {0, x[1], x[2]}, carries[3], *next = x;
     if (KALMITE_IS_NARROW(double)) {
@@ -7245,9 +7265,9 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_double(kalmite_alpha_bet
 {
     double next[3] = {kf->x, kf->v, 0};
     if (!kf->started) {
-        return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_double(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_double(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
+    if (!kalmite_tracker_step_double(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_scalar_fault_double(z, u);
     }
     kf->x = next[0];
@@ -7282,9 +7302,9 @@ kalmite_alpha_beta_gamma_step_double(kalmite_alpha_beta_gamma_double *kf, double
 {
     double next[3] = {kf->x, kf->v, kf->a};
     if (!kf->started) {
-        return kalmite_begin_double(1, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_double(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_double(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
+    if (!kalmite_tracker_step_double(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_scalar_fault_double(z, u);
     }
     kf->x = next[0];
@@ -7301,7 +7321,7 @@ typedef struct {
 } kalmite_steady_double;
 
 /* The part of F x that state i takes over from x as it is. */
-KALMITE_INLINE double kalmite_base_double(int n, const double *F, const double *x, int i)
+KALMITE_INLINE double kalmite_nominal_double(int n, const double *F, const double *x, int i)
 {
     return kalmite_persists_double(F[i * n + i]) ? x[i] : 0;
 }
@@ -7314,16 +7334,16 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
 {
     const int n = model->n, m = model->m;
     const double *F = model->F;
-    double *next = work, *y = work + n; /* in float, `next` is measured from the bases */
+    double *next = work, *y = work + n; /* in float, `next` is measured from the nominal state */
     if (KALMITE_IS_NARROW(double)) {
         const double *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
-            const double base = kalmite_base_double(n, F, x, i), own = base != 0 ? 1 : 0;
+            const double nominal = kalmite_nominal_double(n, F, x, i), own = nominal != 0 ? 1 : 0;
             double drift = 0;
             for (int j = 0; j < n; j++) {
                 drift += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
-            next[i] = kalmite_rounded_double(drift) + kalmite_carried_double(base, carries[i]);
+            next[i] = kalmite_rounded_double(drift) + kalmite_carried_double(nominal, carries[i]);
         }
     } else {
         kalmite_transform_double(n, n, F, x, next);
@@ -7335,7 +7355,7 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
         const double *h = model->H + i * n;
         double rest = z[i];
         for (int j = 0; KALMITE_IS_NARROW(double) && j < n; j++) {
-            rest = kalmite_rounded_double(rest - h[j] * kalmite_base_double(n, F, x, j));
+            rest = kalmite_rounded_double(rest - h[j] * kalmite_nominal_double(n, F, x, j));
         }
         y[i] = KALMITE_IS_PRESENT(z[i]) ? rest - kalmite_inner_double(n, h, next, 0) : 0;
     }
@@ -7348,23 +7368,23 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
         return KALMITE_OK;
     }
     for (int i = 0; i < n; i++) {
-        const double sum = kalmite_base_double(n, F, x, i) + next[i];
+        const double sum = kalmite_nominal_double(n, F, x, i) + next[i];
         if (!kalmite_is_finite_flat_double(1, &sum)) {
             return kalmite_fault_double(m, z, model->controls, u);
         }
     }
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_double(kalmite_base_double(n, F, x, i), next[i], next + i);
+        x[i] = kalmite_add_change_double(kalmite_nominal_double(n, F, x, i), next[i], next + i);
     }
     return KALMITE_OK;
 }
 
 /* == Fixed point ===============================================================================
 
-   For chips with no FPU. Readings and estimates are whole counts, as an ADC gives them. Rounding
-   errors are carried from step to step, so the estimate reaches a steady reading exactly, however
-   small the gain, and has no bias. Nothing overflows, no negative number is shifted, and int may
-   have 16 bits. A filter starts from its first reading. */
+   For chips with no FPU. Measurements and estimates are whole counts, as an ADC gives them.
+   Rounding errors are carried from step to step, so the estimate reaches a steady z exactly,
+   however small the gain, and has no bias. Nothing overflows, no negative number is shifted, and
+   int may have 16 bits. A filter starts from its first measurement. */
 
 #include <stdint.h>
 
@@ -7373,7 +7393,7 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_double(const kalmite_steady_
 #define KALMITE_Q26(gain) ((int32_t)((float)(gain) * 67108864.0f + 0.5f))
 
 /* x += gain (z - x) for any int16_t, with one 32-bit multiplication. It stays within one count of
-   the exact filter. Skip the step where a reading is missing. */
+   the exact filter. Skip the step where z is missing. */
 typedef struct {
     int16_t x;
     uint16_t gain, carry; /* in units of 2^-15 */
@@ -7404,7 +7424,7 @@ KALMITE_FUNCTION int16_t kalmite_exponential_step_fixed(kalmite_exponential_fixe
     return kf->x;
 }
 
-/* The alpha-beta filter for readings of up to 24 bits. Those beyond KALMITE_FIXED_RANGE count as
+/* The alpha-beta filter for a z of up to 24 bits. One beyond KALMITE_FIXED_RANGE counts as
    that, and the estimate stops at twice that. With beta = 0 it is an exponential filter. */
 #define KALMITE_FIXED_RANGE INT32_C(0x800000)
 #define KALMITE_FIXED_MISSING INT32_MIN

@@ -28,7 +28,7 @@ TRANSPARENT = {"splat": 0, "stride": 0, "where_present": 1}
 MACROS = {"is_present": "KALMITE_IS_PRESENT", "known_zero": "KALMITE_KNOWN_ZERO"}
 
 # The kernels where nearly all of a step's time goes, and those that would become calls to libc.
-HOTTEST = {"axpy", "clear", "copy", "dot", "has_negative", "joseph_update", "scale"}
+HOTTEST = {"add_squares", "axpy", "clear", "copy", "dot", "has_negative", "joseph_update", "scale"}
 
 
 def kind(node: Node) -> str:

@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 _LATER = {
     "Bank": "_bank.bank",
     "export_c": "_export.header",
-    "get_include": "_export.paths",
+    "get_include": "_export",
     "ExtendedKalmanFilter": "_nonlinear.filters",
     "UnscentedKalmanFilter": "_nonlinear.filters",
     "NonlinearModel": "_nonlinear.model",

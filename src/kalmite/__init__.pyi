@@ -1,6 +1,6 @@
 from kalmite._bank.bank import Bank
+from kalmite._export import get_include
 from kalmite._export.header import export_c
-from kalmite._export.paths import get_include
 from kalmite._model import Model
 from kalmite._nonlinear.filters import ExtendedKalmanFilter, UnscentedKalmanFilter
 from kalmite._nonlinear.model import NonlinearModel

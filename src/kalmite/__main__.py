@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 import kalmite
-from kalmite._export.paths import folder_of, get_include
+from kalmite._export import folder_of, get_include
 
 
 def main() -> None:

@@ -34,8 +34,8 @@ class Compiled:
 
     def __init__(self, model, real="float", optimise="-O2", **options):
         self.dtype, (self.m, self.n) = DTYPES[real], model.H.shape
-        motion = ", u" * (model.B is not None) + ", *dt" * options.get("variable_dt", False)
-        calls = {"step": f", z{motion}", "predict": motion, "update": ", z"}
+        transition = ", u" * (model.B is not None) + ", *dt" * options.get("variable_dt", False)
+        calls = {"step": f", z{transition}", "predict": transition, "update": ", z"}
         source = km.export_c(model, dtype=self.dtype, **options)
         source += "track_filter kf;\nconst int size = sizeof kf;\n"
         source += "void init(void) { track_init(&kf); }\n"
@@ -71,7 +71,7 @@ class Compiled:
 
 @st.composite
 def block_problems(draw):
-    """Independent blocks, some equal and some unread, with their states and readings shuffled."""
+    """Independent blocks, some equal and some unread, with their states and components shuffled."""
     rng, controls, parts = np.random.default_rng(draw(seeds)), draw(st.integers(0, 2)), []
     for _ in range(draw(st.integers(1, 3))):
         n, m = draw(st.integers(1, 4)), draw(st.integers(1, 3))
@@ -124,13 +124,13 @@ def test_many_axes(axes):
         lambda: singular.draw(130, vague=True, tenths=True),
         lambda: singular.draw(205, vague=True),
     ],
-    ids=["ARMA", "kinematic", "repeated exact readings", "correlated noise and gaps"],
+    ids=["ARMA", "kinematic", "repeated exact components", "correlated noise and gaps"],
 )
 def test_singular_models_match_high_precision(draw):
     case = draw()
     kf, x, P = Compiled(km.Model(**case.matrices), "double", "-O1"), [], []
-    for row, reading in enumerate(case.z):
-        kf.step(row % 2, reading)
+    for row, measurement in enumerate(case.z):
+        kf.step(row % 2, measurement)
         x.append(kf.x.copy())
         P.append(kf.P.copy())
     assert case.error(case.filtered, np.array(x), np.array(P)) < 1e-7
@@ -138,11 +138,11 @@ def test_singular_models_match_high_precision(draw):
 
 def check_steady(model, z, u, real):
     kf, x, K = Compiled(model, real, steady=True), model.x0, model.steady_state().K
-    for row, reading in enumerate(z):
+    for row, measurement in enumerate(z):
         control = None if u is None else u[row]
-        kf.step(row % 2, reading, control)
+        kf.step(row % 2, measurement, control)
         x = reference.predict(x, model.P0, model.F, model.Q, model.B, control)[0]
-        x = x + K @ np.nan_to_num(reading - model.H @ x)
+        x = x + K @ np.nan_to_num(measurement - model.H @ x)
         assert_close(kf.x, x, TOLERANCE[real])
 
 
@@ -159,7 +159,7 @@ def test_constant_gain(problem, real):
         km.Model([[1, 0], [0, 0.5]], [[1, 1], [0, 1]], 1e-4, 1, P0=[1e8, 1e-3]),
     ],
 )
-def test_constant_gain_starts_from_readings_after_a_vague_prior(model):
+def test_constant_gain_starts_from_measurements_after_a_vague_prior(model):
     kf, want = Compiled(model, "double", steady=True), km.SteadyStateFilter(model)
     kf.refuses(Status.BAD_READING, "step", z=[1, np.inf])
     for row, z in enumerate([[np.nan, np.nan], [1013, np.nan], [1014, 3], [1016, 2]]):
@@ -200,9 +200,9 @@ def test_hard_cases_keep_four_digits_beside_an_easy_block(name):
     F, H, Q, R, P0 = (block_diag(*pair) for pair in parts)
     model = km.Model(F, H, Q, R, P0=P0)
     kf, want = Compiled(model), km.KalmanFilter(model)
-    for reading in np.c_[np.ones(len(z)), z]:
-        kf.step(False, reading)
-        want.step(reading)
+    for measurement in np.c_[np.ones(len(z)), z]:
+        kf.step(False, measurement)
+        want.step(measurement)
     assert precise.digits(kf.x, kf.P, want.x, want.P) >= 4
 
 
@@ -290,8 +290,8 @@ def test_a_long_gap_keeps_four_digits_in_float(case):
     for z in series:
         got.library.init()
         x, P = [], []
-        for reading in z:
-            got.step(False, reading)
+        for measurement in z:
+            got.step(False, measurement)
             x.append(got.x.copy())
             P.append(got.P.copy())
         assert_four_digits_after_the_gap(x, P, model, z)

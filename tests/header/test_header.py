@@ -98,9 +98,9 @@ def test_the_model_may_change_and_another_sensor_may_join(real, problem, other):
 def test_units_do_not_matter(problem, seed, vagueness):
     model, z, u = problem
     model = model.replace(P0=model.P0 * vagueness)
-    states, readings = (2.0 ** np.random.default_rng(seed).integers(-20, 20, k) for k in (3, 2))
+    states, components = (2.0 ** np.random.default_rng(seed).integers(-20, 20, k) for k in (3, 2))
     plain = answers(model, steps(z, u), "float")
-    scaled = answers(in_units(model, states, readings), steps(z * readings, u), "float")
+    scaled = answers(in_units(model, states, components), steps(z * components, u), "float")
     assert_close(scaled.x / states, plain.x, 1e-5)
 
 
@@ -122,8 +122,8 @@ def test_hard_cases_keep_four_digits_in_float(name, build):
     model, z = rounded(case[0], "float"), case[1].astype(np.float32).astype(float)
     # Python keeps 7 digits on these, and 150-digit arithmetic is slow over 3,000 rows.
     want = km.KalmanFilter(model)
-    for reading in z:
-        want.step(reading)
+    for measurement in z:
+        want.step(measurement)
     for separate in (False, True):
         got = answers(model, steps(z, None, separate), "float", build)
         assert not got.status.any()
@@ -181,7 +181,7 @@ def test_writes_to_x_and_P_count(real, vague, entry):
         assert got.P[-1][entry] == 0
 
 
-def test_the_careful_path_is_left_as_soon_as_it_can_be():
+def test_the_factors_are_left_as_soon_as_they_can_be():
     got = answers(CV.replace(P0=1e12), steps(np.arange(8.0)))
     assert got.factored[0]
     assert not got.factored[3:].any()
@@ -204,12 +204,12 @@ def test_exact_values_from_other_libraries_faults(real):
 def test_the_extended_filter(real, problem, limit):
     model, z, _ = problem
     x, P, calls, want = model.x0, model.P0, [], []
-    for reading in z[:6]:
+    for measurement in z[:6]:
         fx, F = np.sin(model.F @ x), np.cos(model.F @ x)[:, None] * model.F
         hx, H = np.tanh(model.H @ fx), np.cosh(model.H @ fx)[:, None] ** -2.0 * model.H
         calls.append(("predict_extended", {"v": fx, "F": F}))
-        calls.append(("update_extended", {"z": reading, "hx": hx, "H": H, "limit": limit}))
-        update = reference.update(0 * x, F @ P @ F.T + model.Q, reading - hx, H, model.R)
+        calls.append(("update_extended", {"z": measurement, "hx": hx, "H": H, "limit": limit}))
+        update = reference.update(0 * x, F @ P @ F.T + model.Q, measurement - hx, H, model.R)
         x, P = fx + update.x, update.P
         want.append(update._replace(x=x))
     assert_matches(answers(model, calls, real), want, real, slice(1, None, 2))

@@ -16,10 +16,10 @@ SLOW = km.Model(
 TWINS = km.Model(np.eye(3), np.eye(2, 3), 1e-6, 1.0, x0=[PRESSURE, 0, PRESSURE], P0=1e-3)
 MODELS = {
     "plain": SLOW,
-    "careful": SLOW.replace(R=[1, 0]),
+    "factored": SLOW.replace(R=[1, 0]),
     "correlated": SLOW.replace(R=[[1, 0.5], [0.5, 1]]),
     "leaking": SLOW.replace(F=SLOW.F - np.diag([2**-22, 0, 0])),
-    "leaking, careful": SLOW.replace(F=SLOW.F - np.diag([2**-22, 0, 0]), R=[1, 0]),
+    "leaking, factored": SLOW.replace(F=SLOW.F - np.diag([2**-22, 0, 0]), R=[1, 0]),
     "taking turns": TWINS.replace(F=np.eye(3)[[2, 1, 0]]),
     "mixing": TWINS.replace(F=[[0.75, 0, 0.25], [0, 1, 0], [0.25, 0, 0.75]]),
 }
@@ -37,7 +37,7 @@ def assert_last_digit(got, model, z):
 def test_small_corrections(name, build):
     model, z = MODELS[name], [PRESSURE + 2, 1]
     got = answers(model, [("step", {"z": z, "repeat": ROWS})], "float", build)
-    assert got.factored[-1] == ("careful" in name)
+    assert got.factored[-1] == ("factored" in name)
     assert_last_digit(got, model, [z] * ROWS)
 
 
@@ -73,7 +73,7 @@ def test_a_slow_target_moves_while_another_sensor_is_read(build):
 
 
 @builds
-@pytest.mark.parametrize("name", ["plain", "careful"])
+@pytest.mark.parametrize("name", ["plain", "factored"])
 @pytest.mark.parametrize("written", [0.0, 1e-3, 5.0])
 def test_a_write_to_x_drops_the_carry(name, build, written):
     model, x = MODELS[name], np.float32([written, 0, 0])

@@ -9,7 +9,7 @@ from problems import random_problem
 
 import kalmite as km
 
-# What each call reads, apart from x and P. The calls for one reading use the first row.
+# What each call reads, apart from x and P. The calls for one component use the first row.
 READS = {
     "predict": "F Q B u",
     "update": "H R z",
@@ -86,7 +86,7 @@ def test_a_state_that_is_not_valid(target, name):
 def test_noise_that_is_no_covariance(target, warm):
     wrong = [{"R": np.diag([1, -1e-3])}, {"R": [[1, 2], [2, 1]]}, {"R": [[0, 1], [1, 1]]}]
     wrong += [{"Q": np.diag([1, 1, -1e-3])}]
-    if not warm:  # these take a factorisation or a second look, which only careful steps make
+    if not warm:  # these take a factorisation or a second look, which only UD steps make
         wrong += [{"Q": 2 - np.eye(3)}, {"Q": np.tri(3)}, {"R": np.tri(2).T}]
     got = answers(DENSE, warm + [("step", each) for each in wrong], *target)
     assert (got.status[len(warm) :] == Status.BAD_MODEL).all()
@@ -105,7 +105,7 @@ def test_a_limit_that_is_not_valid(target, limit):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_what_belongs_to_a_missing_reading_may_be_nan(target, name):
+def test_what_belongs_to_a_missing_component_may_be_nan(target, name):
     model, z = MODELS[name], [np.nan, 1.0]
     H, R = model.H.copy(), model.R.copy()
     H[0] = R[0] = R[:, 0] = np.nan

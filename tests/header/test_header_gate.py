@@ -27,8 +27,8 @@ def test_outliers_and_jumps_as_in_python(build, seed, correlated, noise):
     z[30:] += 50
     z[rng.random(60) < 0.1] = np.nan
     got, kf = answers(model, gated(z), "double", build), km.KalmanFilter(model, gate=0.999)
-    for row, reading in zip(range(1, 120, 2), z, strict=True):
-        assert_close(got.x[row], kf.step(reading), 1e-7)
+    for row, measurement in zip(range(1, 120, 2), z, strict=True):
+        assert_close(got.x[row], kf.step(measurement), 1e-7)
         assert_close(got.P[row], kf.P, 1e-7)
         assert got.status[row] == (Status.REJECTED if kf.rejected else Status.OK)
         assert got.unchanged[row] or not kf.rejected
@@ -97,7 +97,7 @@ def test_a_patience_that_is_not_valid(patience):
 
 @pytest.mark.parametrize("real", DTYPES)
 @pytest.mark.parametrize("verb", ["gated", "one_gated", "update_extended"])
-def test_the_third_reading_after_a_jump_is_taken(real, verb):
+def test_the_third_measurement_after_a_jump_is_taken(real, verb):
     calls = gated([0, 100, 100, 100], verb, limit=9)
     got = answers(CV.replace(Q=0.01), calls, real)
     assert got.status[1::2].tolist() == [Status.OK, Status.REJECTED, Status.REJECTED, Status.OK]
@@ -120,7 +120,7 @@ def test_the_default_limit_follows_the_number_of_components(read):
     assert got.status[1::2].tolist() == [Status.OK, Status.REJECTED]
 
 
-def test_a_reading_too_far_to_widen_for_stays_rejected():
+def test_a_measurement_too_far_to_widen_for_stays_rejected():
     got = answers(CV, gated([3e38] * 8), "float")
     assert (got.status[1::2] == Status.REJECTED).all()
     assert got.unchanged[1::2].all()

@@ -124,7 +124,7 @@ def test_faults_change_nothing(c, form, good, bad):
         assert c(form, parameters, z, u) is None
 
 
-def test_exact_readings_and_overflow(c):
+def test_exact_measurements_and_overflow(c):
     status, x, _ = c("scalar_kalman", [0, 0, 1, 1, 1], [2, 2, 3, np.nan], np.zeros(4))
     assert (list(status), list(x)) == ([OK, OK, CONTRADICTION, OK], [2, 2, 2, 2])
     status, x = c("exponential", [0, 1e30, 1, 1], np.ones(12), np.zeros(12))

@@ -33,6 +33,17 @@ def test_expressions_keep_their_meaning(tmp_path, cython, c):
     assert f"    return {c};\n" in printed(tmp_path, f"return {cython}")
 
 
+def test_a_struct_is_left_out_with_its_branches(tmp_path):
+    (tmp_path / "one.pxd").write_text(
+        "cdef inline void f(const Pattern *pattern, real *x):\n"
+        "    if pattern:\n        g(pattern)\n"
+        "    if pattern:\n        g(pattern)\n    elif x:\n        g(NULL)\n"
+    )
+    kernel = read_kernels([tmp_path / "one.pxd"])["f"][0]
+    c = " ".join(Printer(kernel, "float", "", {"f": "f", "g": "g"}).function("static").split())
+    assert c == "static void f(float *x) { if (x) { g(NULL); } }"
+
+
 @pytest.mark.parametrize("body", ["return a ** b", "return a < b < c", "return a % b", "del a"])
 def test_what_c_would_get_wrong_is_refused(tmp_path, body):
     with pytest.raises(SyntaxError, match=r"one\.pxd:2"):

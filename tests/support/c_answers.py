@@ -27,10 +27,10 @@ LONG_GAPS = [
 
 
 def long_gap(make, q, dt):
-    """A model in float, and series with 3,000 missing readings before their last ten.
+    """A model in float, and series with 3,000 missing measurements before their last ten.
 
     The target stays within a few hundred deviations of zero, where float can tell them apart.
-    The prediction does not: it is off by up to a million when the readings resume.
+    The prediction does not: it is off by up to a million when the measurements resume.
     """
     model = rounded(getattr(km.Model, make)(q=q, r=1.0, dt=dt, P0=100.0), "float")
     rng, series = np.random.default_rng(0), []
@@ -42,7 +42,7 @@ def long_gap(make, q, dt):
 
 
 def assert_four_digits_after_the_gap(x, P, model, z):
-    """From the last missing reading on, but for the one exception that the manual lists."""
+    """From the last missing measurement on, but for the one exception that the manual lists."""
     want = km.filter(model, z)
     for row in range(-11, 0):
         true_x, true_P = want.x[row], want.P[row]

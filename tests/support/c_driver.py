@@ -55,7 +55,7 @@ def workshop():
 @functools.cache
 def driver(build, real, n, m):
     program = Path(workshop().name, f"{build}_{real}_{n}_{m}")
-    sizes = [f"-DREAL={real}", f"-DSTATES={n}", f"-DREADINGS={m}"]
+    sizes = [f"-DREAL={real}", f"-DSTATES={n}", f"-DCOMPONENTS={m}"]
     source = Path(__file__).parent / "c" / "driver.c"
     run(
         *BUILDS[build], "-std=c99", *WARNINGS, *sizes, "-I", km.get_include(), source, "-o", program
@@ -106,7 +106,7 @@ def answers(model, calls, real="double", build="optimised"):
 def steps(z, u=None, separate=False):
     """The calls that filter a series."""
     calls = []
-    for row, reading in enumerate(z):
-        inputs = {"z": reading} | ({} if u is None else {"u": u[row]})
+    for row, measurement in enumerate(z):
+        inputs = {"z": measurement} | ({} if u is None else {"u": u[row]})
         calls += [("predict", inputs), ("update", inputs)] if separate else [("step", inputs)]
     return calls

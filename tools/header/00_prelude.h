@@ -1,6 +1,6 @@
 /* kalmite.h: Kalman filters for C99 and C++, with no heap, no libc and no global state.
 
-       KALMITE_DEFINE(track, float, 2, 1)       name, float or double, states, readings
+       KALMITE_DEFINE(track, float, 2, 1)       name, float or double, states, components of z
 
        static const track_model model = {
            .F = {{1, 1}, {0, 1}}, .H = {{1, 0}}, .Q = {{0, 0}, {0, 0.01f}}, .R = {{4}}};
@@ -23,30 +23,30 @@
 #include <stddef.h>
 
 #if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
-#error "kalmite finds missing readings and overflows by their NaN: add -fno-finite-math-only"
+#error "kalmite finds missing components and overflows by their NaN: add -fno-finite-math-only"
 #elif defined(_M_FP_FAST)
-#error "kalmite finds missing readings and overflows by their NaN: add /fp:precise"
+#error "kalmite finds missing components and overflows by their NaN: add /fp:precise"
 #endif
 
 /* Unless a call returns KALMITE_OK, the filter is as it was. */
 typedef enum {
     KALMITE_OK = 0,
-    KALMITE_BAD_READING,   /* z is infinite; a missing reading is NaN */
+    KALMITE_BAD_READING,   /* z is infinite; a missing component is NaN */
     KALMITE_BAD_INPUT,     /* u, dt, f(x) or h(x) is not finite, or dt or a setting is negative */
     KALMITE_BAD_MODEL,     /* a matrix is not finite, or Q or R is not a covariance */
     KALMITE_BAD_STATE,     /* x or P is not finite, or P is not a covariance */
-    KALMITE_CONTRADICTION, /* an exact reading denies what is known exactly */
+    KALMITE_CONTRADICTION, /* an exact component denies what is known exactly */
     KALMITE_OVERFLOW,      /* the result is too large for the type */
-    KALMITE_REJECTED       /* a gate took the reading for an outlier */
+    KALMITE_REJECTED       /* a gate took the measurement for an outlier */
 } kalmite_status;
 
-/* A filter starts unchecked, steps on plain P while that is safe, and else on factors of P. */
+/* A filter starts unchecked. It makes Joseph steps on plain P while it can, and else UD steps. */
 enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 /* How a UD step ends. */
 #include "ud_step.pxd"
 
-/* On a Cortex-M the careful path is compiled for size, and its loops never become calls to libc. */
+/* On a Cortex-M the UD step is compiled for size, and its loops never become calls to libc. */
 #if !defined(__GNUC__) || !defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'
 #define KALMITE_RARE
 #elif defined(__clang__)
@@ -135,7 +135,7 @@ enum { KALMITE_UNCHECKED = 0, KALMITE_PLAIN, KALMITE_FACTORED };
 
 #include "tolerances.h"
 
-/* The lengths of the arrays that the functions below take, for n states and m readings. */
+/* The lengths of the arrays that the functions below take, for n states and m components. */
 #define KALMITE_CARRIES(n) ((n) * ((n) + 3) / 2)
 #define KALMITE_BEFORE_CARRIES(n) ((n) * ((n) + 4))
 #define KALMITE_MEMORY(n) (KALMITE_BEFORE_CARRIES(n) + KALMITE_CARRIES(n))

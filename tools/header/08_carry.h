@@ -1,8 +1,8 @@
 /* == Carried rounding errors ===================================================================
 
    A change of under half a unit in the last place is lost when it is added to a number. A float
-   filter with a small gain would stop short of its readings, and a slow target would stand still.
-   So each entry of x has a carry, which takes its rounding error on to the next sum (Kahan 1965). */
+   filter with a small gain would stop short of z, and a slow target would stand still.
+   So each entry of x has a carry, which takes its rounding error to the next sum (Kahan 1965). */
 
 /* v, where the compiler cannot see how it was made, if that costs nothing. */
 KALMITE_INLINE real kalmite_opaque_real(real v)

@@ -5,7 +5,7 @@
    Row k of U has k + 1 carries, of which the last is that of D[k]. */
 
 /* base + change + carry, which leaves the next carry. */
-KALMITE_APART real kalmite_add_real(real base, real change, real *carry)
+KALMITE_APART real kalmite_add_carried_real(real base, real change, real *carry)
 {
     return kalmite_add_change_real(base, change + kalmite_carried_real(base, *carry), carry);
 }
@@ -18,12 +18,12 @@ KALMITE_APART void kalmite_correct_carried_real(int n, const real *h, real y, co
         y -= h[i] * kalmite_carried_real(before[i], carry[i]);
     }
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_real(before[i], gain[i] * y, carry + i);
+        x[i] = kalmite_add_carried_real(before[i], gain[i] * y, carry + i);
     }
 }
 
 /* out += F v, where v is zero past `length` entries and has carries for the first `carried`. */
-KALMITE_APART void kalmite_advance_real(int n, const real *F, const real *v, int length,
+KALMITE_APART void kalmite_transform_carried_real(int n, const real *F, const real *v, int length,
     real *carry, int carried, real *out)
 {
     for (int j = 0; j < length; j++) {
@@ -37,26 +37,27 @@ KALMITE_APART void kalmite_advance_real(int n, const real *F, const real *v, int
     }
     for (int i = 0; i < carried; i++, F += n + 1) {
         if (KALMITE_IS_NARROW(real) && *F != 1 && kalmite_persists_real(*F)) {
-            out[i] = kalmite_add_real(v[i], out[i] + (*F - 1) * v[i], carry + i);
+            out[i] = kalmite_add_carried_real(v[i], out[i] + (*F - 1) * v[i], carry + i);
         } else {
-            out[i] = kalmite_add_real(*F * v[i], out[i], carry + i);
+            out[i] = kalmite_add_carried_real(*F * v[i], out[i], carry + i);
         }
     }
 }
 
 /* Make u and D from `own`, the row that they had before, its weight, and what the other rows add
    to them, which comes in u. Where that is little, it is added as a change. */
-KALMITE_INLINE real kalmite_merge_real(int j, const real *own, real weight, real *carry, real *u)
+KALMITE_INLINE real kalmite_merge_row_real(int j, const real *own, real weight, real *carry,
+    real *u)
 {
     const int gentle = own[j] == 1 && u[j] < weight;
     const real share = weight * own[j];
-    real D = gentle ? kalmite_add_real(weight, u[j], carry + j) : u[j] + share * own[j];
+    real D = gentle ? kalmite_add_carried_real(weight, u[j], carry + j) : u[j] + share * own[j];
     if (D < KALMITE_TINY_real) {
         D = 0;
     }
     for (int i = 0; i < j; i++) {
         const real part = D == 0 ? 0 : (u[i] + (gentle ? -u[j] : share) * own[i]) / D;
-        u[i] = gentle ? kalmite_add_real(own[i], part, carry + i) : part;
+        u[i] = gentle ? kalmite_add_carried_real(own[i], part, carry + i) : part;
     }
     u[j] = 1;
     return D;
@@ -64,7 +65,7 @@ KALMITE_INLINE real kalmite_merge_real(int j, const real *own, real weight, real
 
 /* Put the `pivoted_ldl` of C in work: the weights, and two rows on, the rows. Returns the rank,
    or -1 unless C is positive semidefinite. work holds 2 n + 3 rows. */
-KALMITE_APART int kalmite_split_real(int n, const real *C, real *work)
+KALMITE_APART int kalmite_split_covariance_real(int n, const real *C, real *work)
 {
     real *w = work, *A = w + 2 * n, *rest = A + n * n;
     const int rank = kalmite_pivoted_ldl_real(n, C, rest, A, w);
@@ -81,7 +82,7 @@ KALMITE_SHARED void kalmite_refactor_real(int n, const real *F, int rank, real *
     for (int k = 0; k < n; own += n, carry += ++k) {
         w[rank + k] = D[k];
         if (D[k] != 0) {
-            kalmite_advance_real(n, F, U + k * n, k + 1, carry, k, own);
+            kalmite_transform_carried_real(n, F, U + k * n, k + 1, carry, k, own);
         }
     }
     for (int j = n - 1; j >= 0; j--) {
@@ -91,7 +92,7 @@ KALMITE_SHARED void kalmite_refactor_real(int n, const real *F, int rank, real *
         w[rank + j] = 0;
         kalmite_mix_column_real(n, rank + n, j, A, w, NULL, u);
         w[rank + j] = D[j];
-        D[j] = kalmite_merge_real(j, own, D[j], carry, u);
+        D[j] = kalmite_merge_row_real(j, own, D[j], carry, u);
         for (real *row = A; j > 0 && row < A + (rank + n) * n; row += n) {
             if (row[j] != 0) {
                 kalmite_cancel_real(j, row[j], u, KALMITE_ROUNDING_real, row);
@@ -114,7 +115,7 @@ KALMITE_INLINE void kalmite_ud_predict_real(int n, const real *F, const real *Q,
     if (offset) {
         kalmite_copy_real(n, offset, work);
     }
-    kalmite_advance_real(n, F, x, n, carry, n, work);
+    kalmite_transform_carried_real(n, F, x, n, carry, n, work);
     kalmite_copy_real(n, work, x);
 }
 
@@ -130,7 +131,8 @@ KALMITE_INLINE real kalmite_ud_correct_real(int n, const real *h, real r, real z
     if (KALMITE_IS_NARROW(real)) {
         kalmite_copy_real(n, x, before);
     }
-    const real nis = kalmite_ud_update_real(n, h, r, z, exact, work, x, U, D, peak, highest, gain, s);
+    const real nis = kalmite_ud_update_real(n, h, r, z, exact, work, x, U, D, peak, highest,
+        gain, s);
     if (KALMITE_IS_NARROW(real)) {
         kalmite_correct_carried_real(n, h, y, gain, before, x, highest + n);
     }

@@ -1,6 +1,7 @@
-/* == The careful path ==========================================================================
+/* == The UD step ===============================================================================
 
    A step on the factors of P = U' diag(D) U, which keep the digits that P itself cannot hold.
+   The kernel ud_step has its order, and the rest here is storage and validation.
    One copy of this code serves filters of every size. Matrices are stored row after row. */
 
 /* What one call is to do. With no F there is no predict, and with m = 0 no update. */
@@ -26,9 +27,10 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_real(const kalmite_call_real *call,
     int rank = 0, reached, scored = 0;
 
     /* The factors stand for P only until the user writes to it. */
-    if (*form != KALMITE_FACTORED || !kalmite_is_remembered_real(n, P, lowest, U)) {
+    if (*form != KALMITE_FACTORED || !kalmite_matches_stored_real(n, P, lowest, U)) {
         kalmite_clear_real(KALMITE_BEFORE_CARRIES(n), lowest);
-        if (!kalmite_is_symmetric_real(n, P) || (rank = kalmite_split_real(n, P, work)) < 0) {
+        if (!kalmite_is_symmetric_real(n, P) ||
+            (rank = kalmite_split_covariance_real(n, P, work)) < 0) {
             return KALMITE_BAD_STATE;
         }
         kalmite_refactor_real(n, NULL, rank, work, U, D, carry + n);
@@ -40,7 +42,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_real(const kalmite_call_real *call,
     if (!kalmite_is_finite_real(call->controls, call->u)) {
         return KALMITE_BAD_INPUT;
     }
-    if (call->F && (rank = kalmite_split_real(n, call->Q, work)) < 0) {
+    if (call->F && (rank = kalmite_split_covariance_real(n, call->Q, work)) < 0) {
         return KALMITE_BAD_MODEL;
     }
     if (call->controls > 0) {
@@ -73,7 +75,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_real(const kalmite_call_real *call,
     if (outcome == KALMITE_UD_OVERFLOW) {
         return KALMITE_OVERFLOW;
     }
-    kalmite_remember_real(n, P, lowest, U);
+    kalmite_store_covariance_real(n, P, lowest, U);
     /* Factors are kept until the next measurement, which may be an exact one. Only a double that
        came for a look at its growth may go back sooner: a float's plain P would have no carries. */
     const int may_leave = scored > 0 || (!KALMITE_IS_NARROW(real) && *form == KALMITE_PLAIN);
@@ -81,7 +83,7 @@ KALMITE_SHARED kalmite_status kalmite_run_ud_real(const kalmite_call_real *call,
     return KALMITE_OK;
 }
 
-/* Store H, R and z of independent readings that say the same as these correlated ones. */
+/* Store H, R and z of independent components that say the same as these correlated ones. */
 KALMITE_SHARED void kalmite_store_white_real(int n, int m, const real *H, const real *R,
     const real *z, real *white)
 {
@@ -93,7 +95,7 @@ KALMITE_SHARED void kalmite_store_white_real(int n, int m, const real *H, const 
     }
 }
 
-/* Give a call independent readings, kept in `white`. */
+/* Give a call independent components, kept in `white`. */
 KALMITE_INLINE void kalmite_whiten_real(kalmite_call_real *call, real *white)
 {
     kalmite_store_white_real(call->n, call->m, call->H, call->R, call->z, white);
@@ -102,7 +104,7 @@ KALMITE_INLINE void kalmite_whiten_real(kalmite_call_real *call, real *white)
     call->z = call->R + call->m * call->m;
 }
 
-/* Make a careful step on a copy of a belief, and keep the copy if all went well. */
+/* Make a UD step on a copy of a belief, and keep the copy if all went well. */
 KALMITE_SHARED kalmite_status kalmite_try_ud_real(const kalmite_call_real *call, real *work,
     real *belief, int *form)
 {
@@ -115,14 +117,15 @@ KALMITE_SHARED kalmite_status kalmite_try_ud_real(const kalmite_call_real *call,
     return status;
 }
 
-/* Whether R is a covariance, apart from what belongs to missing readings. work holds 2 m + 2
+/* Whether R is a covariance, apart from what belongs to missing components. work holds 2 m + 2
    rows. */
 KALMITE_SHARED int kalmite_is_noise_real(int m, const real *R, const real *z, real *work)
 {
     real *rest = work + m * m;
     for (int i = 0; i < m; i++) {
         for (int j = 0; j < m; j++) {
-            work[i * m + j] = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]) ? R[i * m + j] : 0;
+            const int present = KALMITE_IS_PRESENT(z[i]) && KALMITE_IS_PRESENT(z[j]);
+            work[i * m + j] = present ? R[i * m + j] : 0;
         }
     }
     if (!kalmite_is_symmetric_real(m, work)) {
@@ -132,8 +135,8 @@ KALMITE_SHARED int kalmite_is_noise_real(int m, const real *R, const real *z, re
     return kalmite_was_semidefinite_real(m, rest);
 }
 
-/* Whether the matrices of a call with independent readings are valid. That Q is semidefinite is
-   left to the predict, which has to split it anyway. */
+/* Whether the matrices of a call with independent components are valid. That Q is semidefinite is
+   left to the step, which has to split it anyway. */
 KALMITE_SHARED int kalmite_is_valid_real(const kalmite_call_real *call)
 {
     const int n = call->n, m = call->m;

@@ -1,4 +1,4 @@
-/* == The quick path ============================================================================
+/* == The Joseph step ===========================================================================
 
    A step on plain P, in Joseph form, compiled into each filter for its own sizes. It is tried on a
    copy, which is kept only if it is sure to have kept its digits. The kernels come in two styles:
@@ -31,7 +31,8 @@ KALMITE_INLINE int kalmite_has_grown_flat_real(int n, const real *P, const real 
     kalmite_diagonal_flat_real(n, P_next, variances);
     for (int i = 0; i < n; i++) {
         real *variance = variances + i;
-        if (kalmite_growth_alarm_flat_real(1, lowest + i, P + i * (n + 1), variance, variance) > 0) {
+        if (kalmite_growth_alarm_flat_real(1, lowest + i, P + i * (n + 1), variance,
+            variance) > 0) {
             return 1;
         }
     }

@@ -1,8 +1,8 @@
 /* Keep what was tried if it passes every test, and return whether it did. work holds one row.
    x_next is measured from `nominal`, unless that is NULL. `taken` components were present. */
-KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real error_gain, real nis,
-    int taken, real *nominal, real *x_next, const real *P_next, real *work, real *x, real *P,
-    real *lowest)
+KALMITE_INLINE int kalmite_keep_joseph_STYLE_real(const kalmite_call_real *call, real error_gain,
+    real nis, int taken, real *nominal, real *x_next, const real *P_next, real *work, real *x,
+    real *P, real *lowest)
 {
     const int n = call->n;
     if (nominal) {
@@ -11,13 +11,14 @@ KALMITE_INLINE int kalmite_keep_STYLE_real(const kalmite_call_real *call, real e
     if (call->controls > 0 && !kalmite_is_finite_STYLE_real(call->controls, call->u)) {
         return 0;
     }
-    if (!kalmite_is_sound_STYLE_real(n, error_gain, KALMITE_LIMIT_real, x_next, P_next)) {
+    if (!kalmite_is_accurate_STYLE_real(n, error_gain, KALMITE_LIMIT_real, x_next, P_next)) {
         return 0;
     }
     if (call->distance && !(nis <= *call->distance)) {
         return 0;
     }
-    if (call->F && taken < KALMITE_MAX(call->m, 1) && kalmite_has_grown_STYLE_real(n, P, P_next, work, lowest)) {
+    const int is_gap = call->m == 0 || taken < call->m;
+    if (call->F && is_gap && kalmite_has_grown_STYLE_real(n, P, P_next, work, lowest)) {
         return 0;
     }
     if (KALMITE_IS_LARGE(n)) {
@@ -53,7 +54,8 @@ KALMITE_INLINE real *kalmite_make_offset_STYLE_real(const kalmite_call_real *cal
     return offset;
 }
 
-/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing. */
+/* Try, then keep. `carries` has room for two rows, or is NULL if x is to carry nothing.
+   The offset and the weights must outlast the predict, so each has its own place in work. */
 KALMITE_INLINE int kalmite_try_joseph_STYLE_real(const kalmite_call_real *call, real *work, real *x,
     real *P, real *lowest, real *carries)
 {
@@ -83,6 +85,6 @@ KALMITE_INLINE int kalmite_try_joseph_STYLE_real(const kalmite_call_real *call, 
     const real error_gain = kalmite_joseph_step_STYLE_real(n, m, call->F, call->Q, offset, call->H,
         r, call->z, weights, nominal, carries ? carries : x, P, rest, rest, NULL, x_next, P_next,
         NULL, NULL, s, &taken, &nis);
-    return kalmite_keep_STYLE_real(call, error_gain, nis, taken, nominal, x_next, P_next, rest, x,
-        P, lowest);
+    return kalmite_keep_joseph_STYLE_real(call, error_gain, nis, taken, nominal, x_next, P_next,
+        rest, x, P, lowest);
 }

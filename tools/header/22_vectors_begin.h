@@ -1,4 +1,4 @@
-/* == The quick path in vectors =================================================================
+/* == The Joseph step in vectors ================================================================
 
    On a desktop processor a dense step is faster on rows that are padded with zeros to whole
    vectors. That is the "wide" style. */
@@ -14,5 +14,5 @@
 #define KALMITE_WIDTH_double (KALMITE_VECTOR_BYTES / 8)
 #define KALMITE_STRIDE(T, n) (((n) + KALMITE_WIDTH_##T - 1) & -KALMITE_WIDTH_##T)
 #define KALMITE_WORK(T, name, n, m) \
-    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + 2 * (m)] \
+    T name[(5 * (n) + (m) + 6) * KALMITE_STRIDE(T, n) + (m)] \
         __attribute__((__aligned__(KALMITE_VECTOR_BYTES)))

@@ -5,7 +5,8 @@ KALMITE_INLINE int kalmite_try_joseph_wide_real(const kalmite_call_real *call, r
     const int n = call->n, m = call->m, row = KALMITE_STRIDE(real, n);
     real *x_next = work, *P_next = x_next + row, *P_old = P_next + n * row;
     real *F = P_old + n * row, *Q = F + n * row, *H = Q + n * row, *weights = H + m * row;
-    real *rest = weights + 2 * row, *r = rest + (n + 3) * row, *s = r + m;
+    real *rest = weights + 2 * row, *r = rest + (n + 3) * row;
+    real s[16]; /* apart from work, so that the compiler sees that nothing reads it */
     real *nominal = carries ? weights + row : NULL, *offset = NULL, nis;
     const real *x_old = carries ? carries : x;
     int taken;
@@ -39,6 +40,6 @@ KALMITE_INLINE int kalmite_try_joseph_wide_real(const kalmite_call_real *call, r
         call->z, weights, nominal, x_old, call->F ? P_old : P_next, rest, rest, NULL, x_next,
         P_next, NULL, NULL, s, &taken, &nis);
     kalmite_unpad_real(n, P_next, P_old);
-    return kalmite_keep_flat_real(call, error_gain, nis, taken, nominal, x_next, P_old, rest, x, P,
-        lowest);
+    return kalmite_keep_joseph_flat_real(call, error_gain, nis, taken, nominal, x_next, P_old, rest,
+        x, P, lowest);
 }

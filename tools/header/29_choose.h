@@ -5,8 +5,8 @@ KALMITE_INLINE int kalmite_is_short_real(const kalmite_call_real *call)
     if (n > 12 || m > 12 || call->controls > 12) {
         return 0;
     }
-    int F_terms = call->F ? kalmite_count_terms_flat_real(n, n, call->F) : 0;
-    int H_terms = kalmite_count_terms_flat_real(m, n, call->H);
+    int F_terms = call->F ? kalmite_count_nonzeros_flat_real(n, n, call->F) : 0;
+    int H_terms = kalmite_count_nonzeros_flat_real(m, n, call->H);
     return n * (2 * F_terms + 3 * H_terms + 3 * m * n / 2) <= KALMITE_FLAT_LIMIT;
 }
 
@@ -17,17 +17,17 @@ KALMITE_INLINE int kalmite_is_sparse_real(const kalmite_call_real *call)
     if (!kalmite_is_short_real(call)) {
         return 0;
     }
-    int F_terms = call->F ? kalmite_count_terms_flat_real(n, n, call->F) : 0;
-    return 2 * (F_terms + kalmite_count_terms_flat_real(m, n, call->H)) <= rows * n;
+    int F_terms = call->F ? kalmite_count_nonzeros_flat_real(n, n, call->F) : 0;
+    return 2 * (F_terms + kalmite_count_nonzeros_flat_real(m, n, call->H)) <= rows * n;
 }
 
-/* The quick path, in the style that suits the call. The user may have written to P or Q. */
-KALMITE_INLINE int kalmite_try_joseph_real(const kalmite_call_real *call, real *work, real *x, real *P,
-    real *lowest, real *carries)
+/* The Joseph step, in the style that suits the call. The user may have written to P or Q. */
+KALMITE_INLINE int kalmite_try_joseph_real(const kalmite_call_real *call, real *work, real *x,
+    real *P, real *lowest, real *carries)
 {
     const int n = call->n;
-    if (n <= 4 ? kalmite_has_negative_flat_real(n, P) :
-        KALMITE_IS_LARGE(n) ? kalmite_has_negative_real(n, P) : kalmite_has_negative_sized_real(n, P)) {
+    if (KALMITE_IS_LARGE(n) ? kalmite_has_negative_real(n, P) :
+        n <= 4 ? kalmite_has_negative_flat_real(n, P) : kalmite_has_negative_sized_real(n, P)) {
         return 0;
     }
     /* Unrolled, this costs nothing for a constant Q. */
@@ -48,8 +48,8 @@ KALMITE_INLINE int kalmite_try_joseph_real(const kalmite_call_real *call, real *
     return kalmite_try_joseph_sized_real(call, work, x, P, lowest, carries);
 }
 
-/* Whether the readings of a call must be separated. For a constant R this costs nothing. */
-KALMITE_INLINE int kalmite_is_mixed_real(const kalmite_call_real *call)
+/* Whether the components of a call must be separated. For a constant R this costs nothing. */
+KALMITE_INLINE int kalmite_needs_whitening_real(const kalmite_call_real *call)
 {
     if (call->m <= 12) {
         return kalmite_is_correlated_flat_real(call->m, call->R);

@@ -1,22 +1,22 @@
 /* == The gate ==================================================================================
 
    Each component of a sensor keeps its own run of rejections, so that where z has gaps, the good
-   readings of a fast component never keep a slow one locked out. */
+   values of a fast component never keep a slow one locked out. */
 
-/* A gate's limit for these readings. By default it is the 99.9% point of chi-squared. */
-KALMITE_INLINE real kalmite_limit_real(real given, int m, const real *z)
+/* A gate's limit for this measurement. By default it is the 99.9% point of chi-squared. */
+KALMITE_INLINE real kalmite_gate_limit_real(real given, int m, const real *z)
 {
     static const long millionths[] = {
         0,        10827566, 13815511, 16266236, 18466827, 20515006, 22457744, 24321886, 26124482,
         27877165, 29588298, 31264134, 32909490, 34528179, 36123274, 37697298, 39252355};
-    int read = 0;
+    int present = 0;
     if (given != 0) {
         return given;
     }
     for (int i = 0; i < m; i++) {
-        read += KALMITE_IS_PRESENT(z[i]);
+        present += KALMITE_IS_PRESENT(z[i]);
     }
-    return m <= 16 ? (real)millionths[read] / 1000000 : -1;
+    return m <= 16 ? (real)millionths[present] / 1000000 : -1;
 }
 
 /* Count an update that did not pass, and take it after all if the gate gives way. Returns whether

@@ -1,8 +1,8 @@
 /* == The extended filter =======================================================================
 
-   An update is linear in the readings z - h(x) + H x, whose innovation is z - h(x). */
+   An update is linear in the measurement z - h(x) + H x, whose innovation is z - h(x). */
 
-/* Why one of those readings is not finite. */
+/* Why one of its components is not finite. */
 KALMITE_APART kalmite_status kalmite_blame_real(int n, const real *h, real z, real hx,
     const real *x)
 {

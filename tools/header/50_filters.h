@@ -1,6 +1,6 @@
 /* == Filters ===================================================================================
 
-   KALMITE_DEFINE(name, T, n, m) defines, for T = float or double, n states and m readings:
+   KALMITE_DEFINE(name, T, n, m) defines, for T = float or double, n states and m components of z:
 
        name_model    F[n][n], H[m][n], Q[n][n], R[m][m]
        name_filter   x[n], P[n][n], and private members that must start as zeros
@@ -8,7 +8,7 @@
        name_predict(&kf, &model)         x = F x, P = F P F' + Q
        name_update(&kf, &model, z)       takes in z[m], of which NaN components are missing
        name_step(&kf, &model, z)         both
-       name_update_one(&kf, z, h, r)     takes in one reading z of h[n] . x, with variance r
+       name_update_one(&kf, z, h, r)     takes in one component z = h[n] . x, with variance r
 
    KALMITE_DEFINE_CONTROLLED(name, T, n, m, k) adds B[n][k] to the model, for x = F x + B u:
 
@@ -27,8 +27,8 @@
        name_gate     limit        the largest y' S^-1 y to accept; 0 is the 99.9% point (m <= 16)
                      patience     how many to reject in a row before it gives way; 0 works that
                                   out, and INFINITY only ever rejects
-                     distance     y' S^-1 y of the last reading
-                     rejections   how many readings it has rejected
+                     distance     y' S^-1 y of the last measurement
+                     rejections   how many measurements it has rejected
 
        name_update_gated(&kf, &model, z, &gate)
        name_update_one_gated(&kf, z, h, r, &gate)
@@ -130,7 +130,7 @@
     KALMITE_INLINE kalmite_status name##_run_(name##_filter *kf, kalmite_call_##T call) \
     { \
         const T *R = call.R, *z = call.z; \
-        const int mixed = kalmite_is_mixed_##T(&call); \
+        const int mixed = kalmite_needs_whitening_##T(&call); \
         T white[KALMITE_WHITE(N, M)]; \
         if (mixed) { \
             kalmite_whiten_##T(&call, white); \
@@ -208,7 +208,7 @@
     KALMITE_INLINE kalmite_status name##_guard_(name##_filter *kf, kalmite_call_##T call, \
                                                 name##_gate *gate) \
     { \
-        const T limit = kalmite_limit_##T(gate->limit, call.m, call.z); \
+        const T limit = kalmite_gate_limit_##T(gate->limit, call.m, call.z); \
         T distance = limit; \
         if (!(limit >= 0)) { \
             return KALMITE_BAD_INPUT; \

@@ -9,7 +9,7 @@
        kalmite_steady_T             a constant gain, for any n          step(&model, x, z, u, work)
 
    as in kalmite_alpha_beta_init_float. init refuses unstable gains with KALMITE_BAD_MODEL. The
-   estimate is kf.x. A filter starts from its first reading, unless you write its state and set
+   estimate is kf.x. A filter starts from its first measurement, unless you write its state and set
    kf.started. z is NaN where missing, and u is 0 for no control. */
 
 /* Why a step's result is not finite. */
@@ -23,14 +23,14 @@ KALMITE_SHARED kalmite_status kalmite_fault_real(int m, const real *z, int contr
     return kalmite_is_finite_real(controls, u) ? KALMITE_OVERFLOW : KALMITE_BAD_INPUT;
 }
 
-/* The same for one reading and one control, by value so that a step keeps them in registers. */
+/* The same for one z and one u, by value so that a step keeps them in registers. */
 KALMITE_APART kalmite_status kalmite_scalar_fault_real(real z, real u)
 {
     return kalmite_fault_real(1, &z, 1, &u);
 }
 
-/* Start x from the reading z = h x, if there is one. */
-KALMITE_SHARED kalmite_status kalmite_begin_real(real h, real z, real u, real *x, int *started)
+/* Start x from the measurement z = h x, if there is one. */
+KALMITE_SHARED kalmite_status kalmite_start_from_real(real h, real z, real u, real *x, int *started)
 {
     const real given[2] = {KALMITE_IS_PRESENT(z) ? z / h : 0, u};
     if (!kalmite_is_finite_real(2, given)) {
@@ -52,7 +52,7 @@ KALMITE_INLINE void kalmite_keep_carries_real(int n, const real *carries, real *
 }
 
 /* The next x: f x + offset, corrected by gain (z - h x). An x that fades fast needs no carry. */
-KALMITE_INLINE real kalmite_follow_real(real f, real offset, real gain, real h, real z, real x,
+KALMITE_INLINE real kalmite_scalar_step_real(real f, real offset, real gain, real h, real z, real x,
     real *carry)
 {
     if (KALMITE_IS_NARROW(real)) {
@@ -97,7 +97,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
         return KALMITE_BAD_MODEL;
     }
     if (!kf->started) {
-        const kalmite_status status = kalmite_begin_real(h, z, u, &kf->x, &kf->started);
+        const kalmite_status status = kalmite_start_from_real(h, z, u, &kf->x, &kf->started);
         kf->P = kf->started ? r / h / h : kf->P;
         return status;
     }
@@ -111,7 +111,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
         return KALMITE_CONTRADICTION;
     }
     if (KALMITE_IS_NARROW(real)) {
-        next[0] = kalmite_follow_real(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
+        next[0] = kalmite_scalar_step_real(kf->f, kf->b * u, gain, h, z, kf->x, &carry);
     }
     if (!kalmite_is_finite_flat_real(2, next)) {
         return kalmite_scalar_fault_real(z, u);
@@ -123,7 +123,7 @@ KALMITE_FUNCTION kalmite_status kalmite_scalar_kalman_step_real(kalmite_scalar_k
 }
 
 /* x = f x + b u, then x += gain (z - h x). init sets f, h and b to 1, and takes a gain from 0,
-   which is dead reckoning, through 1, which passes readings through, to less than 2. */
+   which is dead reckoning, through 1, which passes z through, to less than 2. */
 typedef struct {
     real x, gain, f, h, b;
     int started;
@@ -146,9 +146,9 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_real(kalmite_exponentia
 {
     real carry = kf->carry_;
     if (!kf->started) {
-        return kalmite_begin_real(kf->h, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_real(kf->h, z, u, &kf->x, &kf->started);
     }
-    const real x = kalmite_follow_real(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
+    const real x = kalmite_scalar_step_real(kf->f, kf->b * u, kf->gain, kf->h, z, kf->x, &carry);
     if (!kalmite_is_finite_flat_real(1, &x)) {
         return kalmite_scalar_fault_real(z, u);
     }
@@ -158,8 +158,8 @@ KALMITE_FUNCTION kalmite_status kalmite_exponential_step_real(kalmite_exponentia
 }
 
 /* Step a copy of a tracker's n states. If it is still finite, keep its carries and say so. */
-KALMITE_INLINE int kalmite_track_real(int n, real dt, const real *gain, real z, real u, real *x,
-    real *kept)
+KALMITE_INLINE int kalmite_tracker_step_real(int n, real dt, const real *gain, real z, real u,
+    real *x, real *kept)
 {
     real change[3] = {0, x[1], x[2]}, carries[3], *next = x;
     if (KALMITE_IS_NARROW(real)) {
@@ -219,9 +219,9 @@ KALMITE_FUNCTION kalmite_status kalmite_alpha_beta_step_real(kalmite_alpha_beta_
 {
     real next[3] = {kf->x, kf->v, 0};
     if (!kf->started) {
-        return kalmite_begin_real(1, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_real(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_real(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
+    if (!kalmite_tracker_step_real(2, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_scalar_fault_real(z, u);
     }
     kf->x = next[0];
@@ -257,9 +257,9 @@ kalmite_alpha_beta_gamma_step_real(kalmite_alpha_beta_gamma_real *kf,
 {
     real next[3] = {kf->x, kf->v, kf->a};
     if (!kf->started) {
-        return kalmite_begin_real(1, z, u, &kf->x, &kf->started);
+        return kalmite_start_from_real(1, z, u, &kf->x, &kf->started);
     }
-    if (!kalmite_track_real(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
+    if (!kalmite_tracker_step_real(3, kf->dt, kf->gain, z, u, next, kf->carries_)) {
         return kalmite_scalar_fault_real(z, u);
     }
     kf->x = next[0];
@@ -276,7 +276,7 @@ typedef struct {
 } kalmite_steady_real;
 
 /* The part of F x that state i takes over from x as it is. */
-KALMITE_INLINE real kalmite_base_real(int n, const real *F, const real *x, int i)
+KALMITE_INLINE real kalmite_nominal_real(int n, const real *F, const real *x, int i)
 {
     return kalmite_persists_real(F[i * n + i]) ? x[i] : 0;
 }
@@ -288,16 +288,16 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_re
 {
     const int n = model->n, m = model->m;
     const real *F = model->F;
-    real *next = work, *y = work + n; /* in float, `next` is measured from the bases */
+    real *next = work, *y = work + n; /* in float, `next` is measured from the nominal state */
     if (KALMITE_IS_NARROW(real)) {
         const real *volatile carries = work; /* hidden from the optimiser: they may be unset */
         for (int i = 0; i < n; i++) {
-            const real base = kalmite_base_real(n, F, x, i), own = base != 0 ? 1 : 0;
+            const real nominal = kalmite_nominal_real(n, F, x, i), own = nominal != 0 ? 1 : 0;
             real drift = 0;
             for (int j = 0; j < n; j++) {
                 drift += (i == j ? F[i * n + j] - own : F[i * n + j]) * x[j];
             }
-            next[i] = kalmite_rounded_real(drift) + kalmite_carried_real(base, carries[i]);
+            next[i] = kalmite_rounded_real(drift) + kalmite_carried_real(nominal, carries[i]);
         }
     } else {
         kalmite_transform_real(n, n, F, x, next);
@@ -309,7 +309,7 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_re
         const real *h = model->H + i * n;
         real rest = z[i];
         for (int j = 0; KALMITE_IS_NARROW(real) && j < n; j++) {
-            rest = kalmite_rounded_real(rest - h[j] * kalmite_base_real(n, F, x, j));
+            rest = kalmite_rounded_real(rest - h[j] * kalmite_nominal_real(n, F, x, j));
         }
         y[i] = KALMITE_IS_PRESENT(z[i]) ? rest - kalmite_inner_real(n, h, next, 0) : 0;
     }
@@ -322,13 +322,13 @@ KALMITE_FUNCTION kalmite_status kalmite_steady_step_real(const kalmite_steady_re
         return KALMITE_OK;
     }
     for (int i = 0; i < n; i++) {
-        const real sum = kalmite_base_real(n, F, x, i) + next[i];
+        const real sum = kalmite_nominal_real(n, F, x, i) + next[i];
         if (!kalmite_is_finite_flat_real(1, &sum)) {
             return kalmite_fault_real(m, z, model->controls, u);
         }
     }
     for (int i = 0; i < n; i++) {
-        x[i] = kalmite_add_change_real(kalmite_base_real(n, F, x, i), next[i], next + i);
+        x[i] = kalmite_add_change_real(kalmite_nominal_real(n, F, x, i), next[i], next + i);
     }
     return KALMITE_OK;
 }

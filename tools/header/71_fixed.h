@@ -1,9 +1,9 @@
 /* == Fixed point ===============================================================================
 
-   For chips with no FPU. Readings and estimates are whole counts, as an ADC gives them. Rounding
-   errors are carried from step to step, so the estimate reaches a steady reading exactly, however
-   small the gain, and has no bias. Nothing overflows, no negative number is shifted, and int may
-   have 16 bits. A filter starts from its first reading. */
+   For chips with no FPU. Measurements and estimates are whole counts, as an ADC gives them.
+   Rounding errors are carried from step to step, so the estimate reaches a steady z exactly,
+   however small the gain, and has no bias. Nothing overflows, no negative number is shifted, and
+   int may have 16 bits. A filter starts from its first measurement. */
 
 #include <stdint.h>
 
@@ -12,7 +12,7 @@
 #define KALMITE_Q26(gain) ((int32_t)((float)(gain) * 67108864.0f + 0.5f))
 
 /* x += gain (z - x) for any int16_t, with one 32-bit multiplication. It stays within one count of
-   the exact filter. Skip the step where a reading is missing. */
+   the exact filter. Skip the step where z is missing. */
 typedef struct {
     int16_t x;
     uint16_t gain, carry; /* in units of 2^-15 */
@@ -43,7 +43,7 @@ KALMITE_FUNCTION int16_t kalmite_exponential_step_fixed(kalmite_exponential_fixe
     return kf->x;
 }
 
-/* The alpha-beta filter for readings of up to 24 bits. Those beyond KALMITE_FIXED_RANGE count as
+/* The alpha-beta filter for a z of up to 24 bits. One beyond KALMITE_FIXED_RANGE counts as
    that, and the estimate stops at twice that. With beta = 0 it is an exponential filter. */
 #define KALMITE_FIXED_RANGE INT32_C(0x800000)
 #define KALMITE_FIXED_MISSING INT32_MIN

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmite._export.paths import get_include
+from kalmite._export import get_include
 from kalmite._types import Array
 
 WIDTH = 100

@@ -65,7 +65,7 @@ def full_filter(model: Model, name: str, precision: Precision, variable_dt: bool
         "memory": sum(map(_memory, sizes)),
         "tried": sum(size * (size + 2) for size in sizes),
         "beliefs": sum(size * (size + 1) + _memory(size) for size in sizes),
-        **_motion(groups, precision, 8 if variable_dt else 4),
+        **_transition(groups, precision, 8 if variable_dt else 4),
     }
     features = {
         "dt": variable_dt,
@@ -80,7 +80,7 @@ def full_filter(model: Model, name: str, precision: Precision, variable_dt: bool
     words |= {"redo": fill(templates.REDO).rstrip(), "run": fill(templates.RUN).rstrip()}
     tables, variance = _start(model, name, precision)
     init = tables + "\n" * bool(tables) + fill(templates.INIT, variance=variance)
-    code = [fill(templates.FILTER), init, fill(templates.MOTION)]
+    code = [fill(templates.FILTER), init, fill(templates.TRANSITION)]
     if len(sizes) == 1:
         code.append(precision.table(f"{name}_H_", model.H) + precision.table(f"{name}_R_", model.R))
         return "\n".join([*code, fill(templates.WHOLE)])
@@ -109,13 +109,13 @@ def _groups(model: Model, precision: Precision, variable_dt: bool) -> list[Group
         precision.require(values, letter)
     groups: dict[object, Group] = {}
     for block in find_blocks(model, any_dt=variable_dt):
-        states, readings = block
+        states, components = block
         matrices = (
             F[:, states][:, :, states],
             Q[:, states][:, :, states],
             B[:, states],
-            model.H[readings][:, states],
-            model.R[readings][:, readings],
+            model.H[components][:, states],
+            model.R[components][:, components],
         )
         key = tuple((matrix.shape, matrix.tobytes()) for matrix in matrices)
         groups.setdefault(key, Group(*matrices, [])).blocks.append(block)
@@ -158,7 +158,7 @@ def _start(model: Model, name: str, precision: Precision) -> tuple[str, str]:
     return x0 + precision.table(f"{name}_P0_", P0), f"{name}_P0_[i]"
 
 
-def _motion(groups: list[Group], precision: Precision, indent: int) -> dict[str, object]:
+def _transition(groups: list[Group], precision: Precision, indent: int) -> dict[str, object]:
     """F, Q and B of each group in turn, as the entries of one array."""
     rows, length = "", 0
     for number, group in enumerate(groups):
@@ -186,22 +186,21 @@ def _polynomial(coefficients: Array, is_noise: bool, precision: Precision) -> st
 
 
 def _group_tables(groups: list[Group], name: str, precision: Precision) -> str:
-    tables, rows, motion, memory = [], "", 0, 0
+    tables, rows, transition, memory = [], "", 0, 0
     for number, group in enumerate(groups):
         (m, n), copies = group.H.shape, len(group.blocks)
-        names = [f"{name}_{what}{number}_" for what in ("states", "readings", "H", "R")]
-        text = table("int", names[0], (copies, n), (map(str, b.states) for b in group.blocks))
+        names = [f"{name}_{what}{number}_" for what in ("states", "components", "H", "R")]
+        states, components = zip(*group.blocks, strict=True)
+        text = table("int", names[0], (copies, n), (map(str, each) for each in states))
         if m:
-            text += table(
-                "int", names[1], (copies, m), (map(str, b.readings) for b in group.blocks)
-            )
+            text += table("int", names[1], (copies, m), (map(str, each) for each in components))
             text += precision.table(names[2], group.H) + precision.table(names[3], group.R)
         else:
             names[1:] = ["NULL"] * 3
         tables.append(text)
-        fields = [copies, n, m, int(group.is_correlated()), motion, memory, *names]
+        fields = [copies, n, m, int(group.is_correlated()), transition, memory, *names]
         rows += folded(f"{{{', '.join(map(str, fields))}}},")
-        motion += n * (2 * n + group.B.shape[2])
+        transition += n * (2 * n + group.B.shape[2])
         memory += copies * _memory(n)
     head = f"static const {name}_group_ {name}_groups_[{len(groups)}]"
     return "\n".join([*tables, f"{head} = {{\n{rows}}};\n"])

@@ -72,7 +72,7 @@ def export_c(
     >>> import kalmite as km
     >>> model = km.Model.constant_velocity(q=0.1, r=4.0, axes=2, P0=100.0)
     >>> print(km.export_c(model, name="gps").splitlines()[0])
-    /* gps: a Kalman filter with 4 states and 2 readings, in float.
+    /* gps: a Kalman filter with 4 states and 2 measured components, in float.
     """
     _check_name(name)
     precision = _precision(dtype)
@@ -90,14 +90,18 @@ def export_c(
         code = full_filter(model, name, precision, variable_dt)
 
     # The inputs of a predict and of an update, as the parameters of C.
-    motion = {"u": f"const {precision.c} *u"} if model.B is not None else {}
-    motion |= {"dt": f"{precision.c} dt"} if variable_dt else {}
-    reading = {"z": f"const {precision.c} *z"}
+    transition = {"u": f"const {precision.c} *u"} if model.B is not None else {}
+    transition |= {"dt": f"{precision.c} dt"} if variable_dt else {}
+    measured = {"z": f"const {precision.c} *z"}
     usage = ""
-    for verb, inputs in (("step", reading | motion), ("predict", motion), ("update", reading)):
+    for verb, inputs in (
+        ("step", measured | transition),
+        ("predict", transition),
+        ("update", measured),
+    ):
         flags = [str(int(verb != "update")), str(int(verb != "predict"))]
         absent = {"z": "NULL", "u": "NULL", "dt": "0"}
-        passed = [key if key in inputs else absent[key] for key in reading | motion]
+        passed = [key if key in inputs else absent[key] for key in measured | transition]
         code += _ENTRY.format(
             name=name,
             verb=verb,
@@ -111,7 +115,7 @@ def export_c(
         name=name,
         kind="constant-gain filter" if steady else "Kalman filter",
         n=_counted(n, "state"),
-        m=_counted(m, "reading"),
+        m=_counted(m, "measured component"),
         real=precision.c,
         usage=usage,
         notes=_notes(model, steady),
@@ -150,6 +154,6 @@ def _notes(model: Model, steady: bool) -> str:
     return (
         f"   The estimate is kf.x{'' if steady else ', with covariance kf.P'}. A step is predict, "
         "then update.\n"
-        f"   NaN in z marks a missing reading.{controls}\n"
+        f"   NaN in z marks a missing component.{controls}\n"
         "   A call returns KALMITE_OK, which is 0, or another kalmite_status and changes nothing."
     )

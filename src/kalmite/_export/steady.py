@@ -40,11 +40,11 @@ KALMITE_INLINE kalmite_status ${name}_run_(${name}_filter *kf, int predict, int 
     $inputs)
 {
     $real x[$n], y[$m], zero = 0;
-    if (predict) { /* x = $motion */
+    if (predict) { /* x = $transition */
 $predict    } else {
         kalmite_copy_sized_$real($n, kf->x, x);
     }
-    if (update) { /* x += K (z - H x), where a missing reading corrects nothing */
+    if (update) { /* x += K (z - H x), where a missing component corrects nothing */
 $start$expect$correct    }
 $unused    KALMITE_UNROLL_ROW for (int i = 0; i < $n; i++) {
         zero += 0 * x[i];
@@ -115,7 +115,7 @@ def steady_filter(model: Model, name: str, precision: Precision) -> str:
         tables="".join(tables),
         inputs=", ".join(f"const {real} *{vector}" for vector in vectors),
         arguments=", ".join(vectors),
-        motion="F x" if model.B is None else "F x + B u",
+        transition="F x" if model.B is None else "F x + B u",
         predict=predict,
         expect=expect,
         correct=correct,
@@ -126,9 +126,9 @@ def steady_filter(model: Model, name: str, precision: Precision) -> str:
 
 
 def _start(model: Model, steady: SteadyState, precision: Precision) -> dict[str, str]:
-    """The C by which first readings set the states whose prior is vague, as in Python.
+    """The C by which first measurements set the states whose prior is vague, as in Python.
 
-    States that share readings are set together, once all of those come in one update.
+    States that share components are set together, once all of those come in one update.
     """
     code = dict.fromkeys(("flags", "set_flags", "start", "clear_flags"), "")
     if not (unknown := unknown_states(model, steady)).any():
@@ -137,15 +137,17 @@ def _start(model: Model, steady: SteadyState, precision: Precision) -> dict[str,
     precision.require(gain, "the first gain")
     labels = lowest_linked((gain != 0) @ (gain != 0).T)
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels[gain.any(1)])]
-    code["flags"] = f"    unsigned char waiting_[{len(groups)}]; /* for a first reading */\n"
+    code["flags"] = f"    unsigned char waiting_[{len(groups)}]; /* for a first measurement */\n"
     for k, states in enumerate(groups):
-        readings = np.flatnonzero(gain[states].any(0))
-        due = " && ".join([f"kf->waiting_[{k}]", *(f"KALMITE_IS_PRESENT(z[{j}])" for j in readings)])
+        components = np.flatnonzero(gain[states].any(0))
+        due = " && ".join(
+            [f"kf->waiting_[{k}]", *(f"KALMITE_IS_PRESENT(z[{j}])" for j in components)]
+        )
         sums = {
             f"y[{j}] =": [(1.0, f"z[{j}]"), *((-h, f"x[{i}]") for i, h in enumerate(model.H[j]))]
-            for j in readings
+            for j in components
         }
-        sums |= {f"x[{i}] +=": [(gain[i, j], f"y[{j}]") for j in readings] for i in states}
+        sums |= {f"x[{i}] +=": [(gain[i, j], f"y[{j}]") for j in components] for i in states}
         body = "".join(folded(f"{to} {precision.sum(terms)};", 12) for to, terms in sums.items())
         code["set_flags"] += f"    kf->waiting_[{k}] = 1;\n"
         code["start"] += folded(f"if ({due}) {{", 8) + body + "        }\n"
@@ -166,7 +168,7 @@ def _is_long(matrix: Array) -> bool:
 
 
 def _correction(j: int, gains: Array, precision: Precision) -> str:
-    """What reading j does to x. With no gain at all, it must be finite all the same."""
+    """What component j does to x. With no gain at all, it must be finite all the same."""
     lines = [f"x[{i}] += {precision.sum([(gains[i], f'y[{j}]')])};" for i in gains.nonzero()[0]]
     body = [f"y[{j}] = z[{j}] - y[{j}];", *(lines or [f"zero += 0 * y[{j}];"])]
     indented = "".join(folded(line, 12) for line in body)

@@ -39,47 +39,47 @@ KALMITE_FUNCTION void ${name}_init(${name}_filter *kf)
 }
 """
 
-MOTION = """\
+TRANSITION = """\
 /* F, Q and B, row after row. */
 typedef struct {
     $real entries[$length];
-} ${name}_motion_;
+} ${name}_transition_;
 
-static const ${name}_motion_ ${name}_step_motion_ = {{         @!dt
-KALMITE_INLINE ${name}_motion_ ${name}_motion_over_($real dt)  @dt
-{                                                              @dt
-    const ${name}_motion_ motion = {{                          @dt
-$rows}};                                                       @!dt
-$rows    }};                                                   @dt
-    (void)dt;                                                  @dt
-    return motion;                                             @dt
-}                                                              @dt
+static const ${name}_transition_ ${name}_step_transition_ = {{    @!dt
+KALMITE_INLINE ${name}_transition_ ${name}_discretize_($real dt)  @dt
+{                                                                 @dt
+    const ${name}_transition_ transition = {{                     @dt
+$rows}};                                                          @!dt
+$rows    }};                                                      @dt
+    (void)dt;                                                     @dt
+    return transition;                                            @dt
+}                                                                 @dt
 """
 
 # How the two functions begin, in either kind of model.
 REDO = """\
-/* The careful path, for the first step and for those that plain P cannot make. */
+/* The UD step, for the first step and for those that plain P cannot make. */
 KALMITE_APART kalmite_status ${name}_redo_(${name}_filter *kf, int predict, int update,
     $inputs)
 {
-    const ${name}_motion_ timed = ${name}_motion_over_(dt), *motion = &timed;          @dt
-    if (dt < 0 || !kalmite_is_finite_$real(1, &dt)) {                                  @dt
-        return KALMITE_BAD_INPUT;                                                      @dt
-    }                                                                                  @dt
-    if (!kalmite_is_finite_$real($length, timed.entries)) {                            @dt
-        return KALMITE_OVERFLOW;                                                       @dt
-    }                                                                                  @dt
-    const ${name}_motion_ *motion = &${name}_step_motion_;                             @!dt
+    const ${name}_transition_ timed = ${name}_discretize_(dt), *transition = &timed;  @dt
+    if (dt < 0 || !kalmite_is_finite_$real(1, &dt)) {                                 @dt
+        return KALMITE_BAD_INPUT;                                                     @dt
+    }                                                                                 @dt
+    if (!kalmite_is_finite_$real($length, timed.entries)) {                           @dt
+        return KALMITE_OVERFLOW;                                                      @dt
+    }                                                                                 @dt
+    const ${name}_transition_ *transition = &${name}_step_transition_;                @!dt
 """
 
 RUN = """\
 KALMITE_INLINE kalmite_status ${name}_run_(${name}_filter *kf, int predict, int update,
     $inputs)
 {
-    if (kf->form_ == KALMITE_PLAIN) {                                                  @!dt
-        const ${name}_motion_ *motion = &${name}_step_motion_;                         @!dt
-    if (kf->form_ == KALMITE_PLAIN && dt >= 0) {                                       @dt
-        const ${name}_motion_ timed = ${name}_motion_over_(dt), *motion = &timed;      @dt
+    if (kf->form_ == KALMITE_PLAIN) {                                                     @!dt
+        const ${name}_transition_ *transition = &${name}_step_transition_;                @!dt
+    if (kf->form_ == KALMITE_PLAIN && dt >= 0) {                                          @dt
+        const ${name}_transition_ timed = ${name}_discretize_(dt), *transition = &timed;  @dt
 """
 
 # A model that is one block.
@@ -96,22 +96,23 @@ KALMITE_INLINE kalmite_call_$real ${name}_call_(const $real *F, int predict, int
 
 $redo
     $real work[KALMITE_BELIEF($n) + KALMITE_UD_WORK($n, $m)];
-    kalmite_call_$real call = ${name}_call_(motion->entries, predict, update, z, $u);
-    $real white[KALMITE_WHITE($n, $m)];                                                @correlated
-    if (update) {                                                                      @correlated
-        kalmite_whiten_$real(&call, white);                                            @correlated
-    }                                                                                  @correlated
+    kalmite_call_$real call = ${name}_call_(transition->entries, predict, update, z, $u);
+    $real white[KALMITE_WHITE($n, $m)];          @correlated
+    if (update) {                                @correlated
+        kalmite_whiten_$real(&call, white);      @correlated
+    }                                            @correlated
     return kalmite_try_ud_$real(&call, work, ($real *)kf, &kf->form_);
 }
 
 $run
         $real work[KALMITE_JOSEPH_WORK($n, $m)];
-        kalmite_call_$real call = ${name}_call_(motion->entries, predict, update, z, $u);
-        $real white[KALMITE_WHITE($n, $m)];                                            @correlated
-        if (update) {                                                                  @correlated
-            kalmite_whiten_$real(&call, white);                                        @correlated
-        }                                                                              @correlated
-        if (kalmite_try_joseph_${style}_$real(&call, work, kf->x, ($real *)kf->P, kf->memory_, NULL)) {
+        kalmite_call_$real call = ${name}_call_(transition->entries, predict, update, z, $u);
+        $real white[KALMITE_WHITE($n, $m)];      @correlated
+        if (update) {                            @correlated
+            kalmite_whiten_$real(&call, white);  @correlated
+        }                                        @correlated
+        if (kalmite_try_joseph_${style}_$real(&call, work, kf->x, ($real *)kf->P, kf->memory_,
+            NULL)) {
             return KALMITE_OK;
         }
     }
@@ -125,8 +126,8 @@ GROUP = """\
    Blocks with equal matrices form a group. */
 typedef struct {
     int blocks, n, m, correlated;
-    int motion, memory;           /* where the group's F, Q, B and its private memory begin */
-    const int *states, *readings; /* each block's places in x and in z */
+    int transition, memory;         /* where the group's F, Q, B and its private memory begin */
+    const int *states, *components; /* each block's places in x and in z */
     const $real *H, *R;
 } ${name}_group_;
 """
@@ -165,7 +166,7 @@ $storage void ${name}_scatter_$how(${name}_filter *kf, const ${name}_group_ *gro
     kalmite_copy_$how$real(count, belief + n + n * n, memory);
 }
 
-/* One block's share of a call on the whole filter. Its readings are put in z. */
+/* One block's share of a call on the whole filter. Its components are put in z. */
 $storage kalmite_call_$real ${name}_share_$how(const ${name}_group_ *group, int block,
     const kalmite_call_$real *whole, $real *z)
 {
@@ -173,12 +174,12 @@ $storage kalmite_call_$real ${name}_share_$how(const ${name}_group_ *group, int 
     kalmite_call_$real call = {
         n, m, whole->controls, NULL, NULL, NULL, whole->u, group->H, group->R, z, NULL};
     if (whole->F) {
-        call.F = whole->F + group->motion;
+        call.F = whole->F + group->transition;
         call.Q = call.F + n * n;
         call.B = call.Q + n * n;
     }
     ${unroll}for (int i = 0; i < m; i++) {
-        z[i] = whole->z[group->readings[block * m + i]];
+        z[i] = whole->z[group->components[block * m + i]];
     }
     return call;
 }
@@ -195,19 +196,19 @@ KALMITE_INLINE kalmite_call_$real ${name}_call_(const $real *F, int predict, int
 }
 
 $redo
-    const kalmite_call_$real whole = ${name}_call_(motion->entries, predict, update, z, $u);
+    const kalmite_call_$real whole = ${name}_call_(transition->entries, predict, update, z, $u);
     const ${name}_group_ *group, *end = ${name}_groups_ + $groups;
     $real beliefs[$beliefs], *belief = beliefs;
-    $real work[KALMITE_UD_WORK($most_n, $most_m)], readings[$most_m];
-    $real white[KALMITE_WHITE($most_n, $most_m)];                                      @correlated
+    $real work[KALMITE_UD_WORK($most_n, $most_m)], components[$most_m];
+    $real white[KALMITE_WHITE($most_n, $most_m)];      @correlated
     int worst = KALMITE_PLAIN;
     for (group = ${name}_groups_; group < end; group++) {
         for (int block = 0; block < group->blocks; block++) {
-            kalmite_call_$real call = ${name}_share_(group, block, &whole, readings);
+            kalmite_call_$real call = ${name}_share_(group, block, &whole, components);
             int form = kf->form_;
-            if (group->correlated && call.m) {                                         @correlated
-                kalmite_whiten_$real(&call, white);                                    @correlated
-            }                                                                          @correlated
+            if (group->correlated && call.m) {         @correlated
+                kalmite_whiten_$real(&call, white);    @correlated
+            }                                          @correlated
             ${name}_gather_(kf, group, block, KALMITE_MEMORY(group->n), belief);
             kalmite_status status = kalmite_run_ud_$real(&call, work, belief, &form);
             if (status != KALMITE_OK) {
@@ -234,12 +235,12 @@ KALMITE_INLINE int ${name}_try_(const ${name}_filter *kf, const ${name}_group_ *
     const int n = group->n;
     ${unroll_blocks}for (int block = 0; block < group->blocks; block++) {
         $real *x = tried + block * n * (n + 2), *P = x + n, *lowest = P + n * n;
-        $real work[KALMITE_JOSEPH_WORK($most_n, $most_m)], readings[$most_m];
-        kalmite_call_$real call = ${name}_share_$how(group, block, whole, readings);
-        $real white[KALMITE_WHITE($most_n, $most_m)];                                  @correlated
-        if (group->correlated && call.m) {                                             @correlated
-            kalmite_whiten_$real(&call, white);                                        @correlated
-        }                                                                              @correlated
+        $real work[KALMITE_JOSEPH_WORK($most_n, $most_m)], components[$most_m];
+        kalmite_call_$real call = ${name}_share_$how(group, block, whole, components);
+        $real white[KALMITE_WHITE($most_n, $most_m)];  @correlated
+        if (group->correlated && call.m) {             @correlated
+            kalmite_whiten_$real(&call, white);        @correlated
+        }                                              @correlated
         ${name}_gather_$how(kf, group, block, n, x);
         if (!kalmite_try_joseph_${style}_$real(&call, work, x, P, lowest, NULL)) {
             return 0;
@@ -258,7 +259,7 @@ KALMITE_INLINE void ${name}_keep_(${name}_filter *kf, const ${name}_group_ *grou
 }
 
 $run
-        const kalmite_call_$real whole = ${name}_call_(motion->entries, predict, update, z, $u);
+        const kalmite_call_$real whole = ${name}_call_(transition->entries, predict, update, z, $u);
         $real tried[$tried];
         if ($tries) {
 $keeps            return KALMITE_OK;

@@ -1,6 +1,7 @@
 # cython: cdivision=True
 # Checks for callers whose matrices nothing has validated, as in C, where the user owns them and
-# may write to them between any two steps. For plain rows only.
+# may write to them between any two steps. For plain rows only: P, U, C and A are n by n, and R is
+# m by m.
 
 from kalmite.kernels.target cimport SLACK, known_zero, real
 
@@ -37,9 +38,9 @@ cdef inline bint is_symmetric(int n, const real *C) noexcept nogil:
     return True
 
 
-cdef inline bint is_sound(int n, real error_gain, real limit, const real *x,
-                          const real *P) noexcept nogil:
-    """Whether danger is under the limit, x and P are finite, and no variance is negative."""
+cdef inline bint is_accurate(int n, real error_gain, real limit, const real *x,
+                             const real *P) noexcept nogil:
+    """Whether error_gain < limit, x and P are finite, and no variance is negative."""
     cdef int i, j
     cdef real row
     cdef real everything = -0.0
@@ -68,7 +69,7 @@ cdef inline void diagonal(int n, const real *A, real *out) noexcept nogil:
         out[k] = A[k * n + k]
 
 
-cdef inline int count_terms(int count, int n, const real *A) noexcept nogil:
+cdef inline int count_nonzeros(int count, int n, const real *A) noexcept nogil:
     """How many entries in `count` rows of n the compiler does not know to be zero."""
     cdef int i, k
     cdef int terms = 0
@@ -78,7 +79,7 @@ cdef inline int count_terms(int count, int n, const real *A) noexcept nogil:
     return terms
 
 
-cdef inline void remember(int n, const real *P, real *lowest, real *U) noexcept nogil:
+cdef inline void store_covariance(int n, const real *P, real *lowest, real *U) noexcept nogil:
     """Keep a copy of P: its diagonal in `lowest`, and the rest in the free half of U."""
     cdef int i, j
     for i in range(n):
@@ -87,9 +88,9 @@ cdef inline void remember(int n, const real *P, real *lowest, real *U) noexcept 
             U[j * n + i] = P[i * n + j]
 
 
-cdef inline bint is_remembered(int n, const real *P, const real *lowest,
-                               const real *U) noexcept nogil:
-    """Whether P is still what `remember` saw."""
+cdef inline bint matches_stored(int n, const real *P, const real *lowest,
+                                const real *U) noexcept nogil:
+    """Whether P is still what `store_covariance` saw."""
     cdef int i, j
     for i in range(n):
         if P[i * n + i] != lowest[i]:

@@ -1,6 +1,7 @@
 # cython: cdivision=True
-# Readings with correlated noise, turned into independent ones: with R = L diag(r) L', the
-# readings L^-1 z of the sensor L^-1 H have the variances r. Missing readings take no part.
+# Components with correlated noise, turned into independent ones (Bierman 1977): with
+# R = L diag(r) L', the components of L^-1 z = L^-1 H x + noise have the variances r. Missing ones
+# take no part. R and L are m by m, with no padding.
 
 from kalmite.kernels.linalg cimport cancel, difference
 from kalmite.kernels.target cimport (
@@ -10,7 +11,7 @@ from kalmite.kernels.target cimport (
 
 cdef inline void explain_by(int n, int m, int j, const real *z, real *L, real *H,
                             const real *r) noexcept nogil:
-    """Take from the readings after j what its noise, of variance r[j], explains of theirs."""
+    """Row i of H -= L[i, j] row j, for i > j: one stage of the elimination, in place in L and H."""
     cdef int i, k
     cdef real multiple
     if not is_present(z[j]):
@@ -25,7 +26,7 @@ cdef inline void explain_by(int n, int m, int j, const real *z, real *L, real *H
 
 
 cdef inline void decorrelate(int n, int m, const real *z, real *L, real *H, real *r) noexcept nogil:
-    """L comes in as R, m by m with no padding, and leaves with L below its diagonal.
+    """L comes in as R, and leaves with L below its diagonal.
 
     H becomes L^-1 H. Only the gaps in z matter, and where there is one, r is 1 and H is not valid.
     This is for lanes, which leave an R that may be singular to singular_noise.pxd.

@@ -1,6 +1,7 @@
 # cython: cdivision=True
 # Directions of the state about which nothing is known: the covariance is P + c A' diag(E) A as c
-# grows without bound, where A has `count` rows. Not in the C header.
+# grows without bound (Ansley and Kohn 1985). A has `count` rows of n, and E `count` numbers. Both
+# change in place. Not in the C header.
 
 from libc.math cimport INFINITY, log
 
@@ -15,11 +16,12 @@ cdef extern from *:
     const double STRETCHED "1e8"
     # Under this it has faded.
     const double FADED "1e-4"
-    # A reading that sees more of a direction than this, beside the terms, sees more than its error.
+    # An h that sees more of a direction than this, beside the terms, sees more than its error.
     const double DRIFT "1e-9"
 
 
 cdef inline real beyond_noise(real entry, real size) noexcept nogil:
+    """entry, or zero if it is under SEEN of the root of `size`."""
     return entry if entry * entry > SEEN * SEEN * size else 0.0
 
 
@@ -42,7 +44,7 @@ cdef inline void transform_sizes(int n, const real *F, const real *a, real *out)
 
 cdef inline void predict_directions(int n, int count, const real *F, real *work,
                                     real *X) noexcept nogil:
-    """Move `count` rows by F. work holds two rows.
+    """Each of the `count` rows of X = F times itself. work holds two rows.
 
     F may move what was read exactly into a state of its own, where noise would look unknown.
     """

@@ -1,9 +1,9 @@
 # cython: cdivision=True
-# Readings on the careful path, and the one rule that tells rounding noise from information.
+# One component's update in the UD step, and the rule that tells rounding noise from information.
 #
-# An exact reading gives all that it sees an infinite weight. Where h . x is known exactly, rounding
-# still leaves it a trace of variance, and to read that trace would wipe out a real uncertainty.
-# So each state carries the scales of its rounding errors: `peak` for x, and `highest` for the factors.
+# An exact component gives all that it sees an infinite weight. Where h . x is known exactly,
+# rounding still leaves it a trace of variance, and to read that would wipe out a real uncertainty.
+# So two rows hold the scales of the rounding errors: `peak` for x, and `highest` for the factors.
 
 from kalmite.kernels.linalg cimport add_column_squares, axpy, clear, inner
 from kalmite.kernels.target cimport (
@@ -17,7 +17,7 @@ cdef inline real squared(real v) noexcept nogil:
 
 
 cdef inline void note_peaks(int n, const real *x, real *peak) noexcept nogil:
-    """Keep the largest magnitude that each state has had."""
+    """peak = max(peak, |x|), entry by entry."""
     cdef int i
     for i in range(n):
         if magnitude(x[i]) > peak[i]:
@@ -28,9 +28,10 @@ cdef inline void note_scales(int n, const real *F, const real *q, int step, cons
                              const real *P, real *work, real *peak, real *highest) noexcept nogil:
     """Before a predict, keep the most that goes into each state before any of it cancels.
 
-    A state with no variance has no error in its factors, so its high falls to what the states that
-    drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries `step`
-    apart. work holds one row.
+    That is highest[i] = max(highest[i], q[i] + the sum of F[i, k]^2 P[k, k]), and likewise `peak`.
+    A state with no variance has no error in its factors, so its `highest` falls to what the states
+    that drive it can pass on, or to TINY for `was_pinned`. q is Q's diagonal, with its entries
+    `step` apart. work holds one row.
     """
     cdef int i, k
     cdef real a, size, passed
@@ -62,7 +63,7 @@ cdef inline void note_scales(int n, const real *F, const real *q, int step, cons
 cdef inline bint was_pinned(int n, const real *x, const real *P,
                             const real *highest) noexcept nogil:
     """Whether a state has lost all its variance. Plain P would forget the peaks that the next
-    exact reading of it needs."""
+    exact measurement of it needs."""
     cdef int i
     for i in range(n):
         if P[i * stride(n) + i] == 0.0 and highest[i] > 0.0 and x[i] != 0.0:
@@ -123,8 +124,8 @@ cdef inline real ud_update_faint(int n, const real *h, real r, real z, real *wor
                                  real *s) noexcept nogil:
     """`ud_update` where the variance `is_faint`. It may still be real, as after a vague prior.
 
-    Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A reading that
-    repeats what is known is not scored. Yet it must hold x in place, or x's rounding errors could
+    Rounding only tilts a row of U, so a row counts if h meets it at a clear angle. A component
+    that repeats what is known is not scored. Yet it must hold x in place, or x's errors could
     grow without bound. So once they show, each known direction gets a variance far below rounding,
     from which the update finds the gain that damps them.
     """
@@ -167,7 +168,7 @@ cdef inline real ud_update(int n, const real *h, real r, real z, bint exact, rea
                            real *s) noexcept nogil:
     """`update_component` on factors, which also stores the gain. work holds two rows.
 
-    `exact` says that r may be too small to cover rounding. An exact reading of what is known
+    `exact` says that r may be too small to cover rounding. An exact component that is known
     exactly gives s = 0. It returns 0 if the two agree, and -1 if they do not.
     """
     cdef real y

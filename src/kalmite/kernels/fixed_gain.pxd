@@ -1,8 +1,8 @@
 # cython: cdivision=True
 # The filters that need no covariance matrix: one state, or a gain that never changes.
 #
-# A missing reading is NaN and corrects nothing. An infinite one leaves x infinite or NaN for
-# good, so one look at x, however much later, finds it.
+# A missing component is NaN and corrects nothing. An infinite one leaves x infinite or NaN for
+# good, so one look at x, however much later, finds it. With no n, a pointer is to one number.
 
 from kalmite.kernels.linalg cimport axpy, inner
 from kalmite.kernels.target cimport (
@@ -16,7 +16,7 @@ cdef inline real innovation(real z, real expected) noexcept nogil:
 
 
 cdef inline real blend(real gain, real h, real x, real z) noexcept nogil:
-    """x + gain (z - h x). Where gain h is 1 the reading passes through, whatever the size of x."""
+    """x + gain (z - h x). Where gain h is 1, z passes through, whatever the size of x."""
     cdef real share = where_less(splat(0.0), magnitude(splat(1.0) - gain * h), splat(1.0),
                                  splat(0.0))
     cdef real kept = where_present(z, share, splat(1.0)) * x if is_present(z) else x
@@ -24,7 +24,7 @@ cdef inline real blend(real gain, real h, real x, real z) noexcept nogil:
 
 
 cdef inline void scalar_predict(real f, real q, real offset, real *x, real *P) noexcept nogil:
-    """x = f x + push and P = f P f + q, in place."""
+    """x = f x + offset and P = f P f + q, in place."""
     x[0] = f * x[0] + offset
     P[0] = f * f * P[0] + q
 
@@ -45,13 +45,13 @@ cdef inline real scalar_update(real h, real r, real z, real *x, real *P, real *g
 
 
 cdef inline bint denies(double z, double expected) noexcept nogil:
-    """Whether an exact reading differs from what is known exactly, where s is zero."""
+    """Whether an exact measurement differs from what is known exactly, where s is zero."""
     cdef double excess = z - expected if z > expected else expected - z
     return excess > AGREEMENT * (z if z > 0.0 else -z)
 
 
 cdef inline void kinematic_predict(int n, real dt, real *x) noexcept nogil:
-    """Move a position, a velocity and, if n is 3, an acceleration on by dt, in place."""
+    """x = F x over dt, in place, for a position, a velocity and, if n is 3, an acceleration."""
     x[0] += dt * x[1]
     if n == 3:
         x[0] += splat(0.5) * dt * dt * x[2]

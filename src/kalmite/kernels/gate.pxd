@@ -6,7 +6,8 @@
 # passes, keep that and clear its components' runs. If not, and on GATE_OPEN, take it with P as it
 # was. Call `note_reads` for whatever is taken.
 #
-# Each component of each sensor has a run: `run_size` numbers, which start as zeros.
+# Each component of each sensor has a run: `run_size` numbers, which start as zeros. `runs` holds m
+# of them. `variances`, `reads`, `jump` and Ph = P h hold n numbers, and hPh is h' P h.
 
 from kalmite.kernels.linalg cimport clear, dot
 from kalmite.kernels.target cimport is_present, real
@@ -37,7 +38,7 @@ cdef enum:
     RUN_DRIFT  # the sum of those changes, since the last that did not agree
     RUN_REJECTED  # 1 if its last measurement was rejected
     RUN_CONTESTED  # 1 if another sensor of its states was taken during the run
-    RUN_COUPLED  # 1 if another sensor or component read states that correlate with its own
+    RUN_COUPLED  # 1 if another sensor or component read states correlated with its own
     RUN_OPEN  # 1 while the gate stands open
     RUN_SHIFT  # n numbers: a change of the state that would explain the innovations
 
@@ -53,6 +54,7 @@ cdef inline int next_stamp(int stamp) noexcept nogil:
 
 
 cdef inline real count_present(int m, const real *z) noexcept nogil:
+    """How many components of z are not missing."""
     cdef int i
     cdef real count = 0.0
     for i in range(m):

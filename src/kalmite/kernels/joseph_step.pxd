@@ -1,5 +1,5 @@
 # cython: cdivision=True
-# The order of a step, on plain P. One filter, lanes and kalmite.h all run this.
+# The order of the Joseph step, on plain P. One filter, lanes and kalmite.h all run this.
 #
 #     predict    x = F x + offset          P = F P F' + Q
 #     update     z = H (nominal + x) + N(0, diag(r)), one component at a time
@@ -23,7 +23,8 @@ cdef inline real joseph_step(int n, int m, const Pattern *pattern, const real *F
 
     `weights` is the `sensitivity` of H and r, and `pattern` that of F, or NULL. Unless `prior` is
     NULL, it gets the predicted x and then the n rows of P. The outputs from `gains` on are those of
-    `update_components`. work holds n rows and row_work 3; they may be the same.
+    `update_components`. work holds n rows and row_work 3; they may be the same. So may s and
+    `weights`, and with no predict, the old and the new x and P.
     """
     cdef real error_gain = splat(0.0)
     if not F:

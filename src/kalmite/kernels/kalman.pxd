@@ -1,8 +1,8 @@
 # cython: cdivision=True
-# The Kalman filter on a plain covariance P, and the alarms that say when that loses digits.
+# The Kalman filter (Kalman 1960) on plain P, and the alarms that say when that loses digits.
 #
-# Try, then keep: step a copy of x and P, and keep it only if the sum of `update`'s risk, `growth_alarm`
-# and `overflow_alarm` is less than LIMIT. Otherwise redo the step with ud.pxd.
+# Try, then keep: step a copy of x and P, and keep it only if the sum of `update_error_gain`,
+# `growth_alarm` and `overflow_alarm` is less than LIMIT. Otherwise redo it with ud_step.pxd.
 
 from kalmite.kernels.linalg cimport (
     add_squares, axpy, clear, copy, dot, inner, joseph_update, propagate_covariance, scale,
@@ -29,7 +29,7 @@ cdef inline void control(int n, int controls, const real *B, const real *u, real
 
 cdef inline real update_component(int n, const real *h, real r, real z, real *work, real *x,
                                   real *P, real *s) noexcept nogil:
-    """Take in one reading z = h . x + noise of variance r, in place. work holds 3 rows.
+    """Take in one component z = h . x + noise of variance r, in place. work holds 3 rows.
 
     The gain is k = P h / s, with s = h' P h + r, and P changes in Joseph form.
     Stores s, and returns y^2 / s for the innovation y = z - h . x.
@@ -102,7 +102,7 @@ cdef inline void sensitivity(int n, int m, const real *H, const real *r,
 
 
 cdef inline real update_error_gain(int n, const real *weights, const real *P) noexcept nogil:
-    """How much readings of this `sensitivity` may magnify the rounding errors in P."""
+    """weights . diag(P): how much an update of this `sensitivity` may magnify the errors in P."""
     return dot(n, weights, P, stride(n) + 1, splat(-0.0))
 
 
@@ -111,7 +111,8 @@ cdef inline real growth_alarm(int n, const real *lowest, const real *P, const re
     """LIMIT if a variance has grown to GROWTH times its lowest value or is negative, else 0.
 
     A state that goes unread becomes ever more correlated with the states that drive it, until
-    P no longer holds the difference. `lowest` keeps the lowest variances, and may be low_next.
+    P no longer holds the difference. It stores lowest_next = min(lowest, diag(P), diag(P_next)),
+    which may be the same row as `lowest`.
     """
     cdef int i
     cdef real alarm = splat(0.0)

@@ -1,6 +1,7 @@
 # cython: cdivision=True
 # Operations on rows. With padded rows they round a length up to whole vectors, so the entries
 # past it must be zero in at least one operand of a product. F is then stored transposed.
+# Where a kernel takes `length` or `count`, that is how many entries each of its vectors holds.
 
 from kalmite.kernels.simd cimport joseph_vectors, mirror_bands, mix_vectors, multiply, vectors
 from kalmite.kernels.target cimport (
@@ -36,7 +37,7 @@ cdef inline real inner(int length, const real *c, const real *v, real start) noe
 
 
 cdef inline void copy(int length, const real *u, real *out) noexcept nogil:
-    """out = u."""
+    """out = u. They may be the same row."""
     cdef int k
     if PADDED:
         for k in range(vectors(length)):
@@ -47,7 +48,7 @@ cdef inline void copy(int length, const real *u, real *out) noexcept nogil:
 
 
 cdef inline void copy_rows(int n, int count, const real *A, real *out) noexcept nogil:
-    """out = A, for `count` rows of n."""
+    """out = A, for `count` rows of n. They may be the same."""
     cdef int i
     for i in range(count):
         copy(n, A + i * stride(n), out + i * stride(n))
@@ -200,7 +201,8 @@ cdef inline void joseph_update(int n, const real *h, real r, const real *Ph, con
                                real *residue, real *P) noexcept nogil:
     """P = (I - k h') P (I - k h')' + r k k' for the gain k, as two changes of rank one.
 
-    The second takes back the rounding error that the first leaves along h. residue is scratch.
+    This is Joseph's form (Bucy and Joseph 1968), in place, given Ph = P h. The second change takes
+    back the rounding error that the first leaves along h. residue is one row of scratch.
     """
     cdef int i, j, k
     cdef real along_h, entry, Ph_i, gain_i

@@ -1,6 +1,7 @@
 # cython: cdivision=True
 # The products of linalg.pxd for padded rows, arranged so that the sums stay in registers.
-# Loops over `height` and `width` unroll, because callers pass literals.
+# Loops over `height` and `width` unroll, because callers pass literals. `width` counts vectors,
+# and the rows of a matrix of vectors lie `down` apart.
 
 from kalmite.kernels.target cimport WIDTH, real, spread, stride, vector
 

@@ -3,6 +3,7 @@
 #
 # The elimination then leaves an exact component, made of differences. What rounding leaves of them
 # must become zero, or it would get an infinite weight. Not for lanes.
+# The equations and the shapes are those of decorrelate.pxd.
 
 from kalmite.kernels.decorrelate cimport explain_by, substitute
 from kalmite.kernels.exact cimport squared
@@ -83,7 +84,7 @@ cdef inline void separate_values(int n, int m, int step, const real *L, const re
                                  const real *r, const real *z, real *out) noexcept nogil:
     """out = L^-1 z, after `separate`. The rows of white_H lie `step` apart.
 
-    A reading that only repeats others, and agrees with them, comes out as exactly zero.
+    A component that only repeats others, and agrees with them, comes out as exactly zero.
     """
     cdef int j, k
     cdef real agreement

@@ -1,10 +1,9 @@
 # cython: cdivision=True
 # The smoother's backward pass in adjoint form (Bierman's modified Bryson-Frazier, 1977).
 #
-# It carries a vector r and a matrix M such
-# that the smoothed belief is x + P r and P + P M P. M is -N of Durbin and Koopman (2012, 4.4). That
-# sum cancels when later measurements say much more than earlier ones.
-# _isa/information.pxd then takes over.
+# It carries a row r and n rows M such that the smoothed belief is x + P r and P + P M P. M is -N of
+# Durbin and Koopman (2012, 4.4). That sum cancels when later measurements say much more than
+# earlier ones. _isa/information.pxd then takes over.
 
 from kalmite.kernels.kalman cimport overflow_alarm, predict
 from kalmite.kernels.linalg cimport axpy, copy_rows, inner, joseph_update, mirror, vecmat
@@ -16,7 +15,7 @@ from kalmite.kernels.target cimport (
 
 cdef inline void backward_update(int n, const real *h, const real *gain, real y, real s, real *work,
                                  real *r, real *M) noexcept nogil:
-    """Carry r and M back past one reading, in place. work holds two rows.
+    """Carry r and M back past one component, in place. work holds two rows.
 
     With L = I - gain h', r = L' r + h y / s and M = L' M L - h h' / s.
     """

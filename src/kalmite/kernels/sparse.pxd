@@ -1,6 +1,6 @@
 # cython: cdivision=True
 # The products of a predict, over only those entries of F that are not zero in every lane.
-# Most models are mostly zeros. A term that is skipped would have added nothing.
+# Most models are mostly zeros. A term that is skipped would have added nothing. Rows are plain.
 
 from kalmite.kernels.kalman cimport predict
 from kalmite.kernels.linalg cimport axpy, clear, copy
@@ -19,7 +19,7 @@ cdef struct Pattern:  # where each row of a matrix has entries other than zero
 
 cdef inline void add_terms(int n, int length, const Pattern *pattern, int i, const real *F,
                            const real *A, real *out) noexcept nogil:
-    """out += row i of F A, in the first `length` entries. The rows of A lie `n` apart."""
+    """out += row i of F A in `length` entries, given only that row of F. A's rows lie n apart."""
     cdef int term, k
     for term in range(pattern.counts[i]):
         k = pattern.columns[i][term]

@@ -1,8 +1,8 @@
 # cython: cdivision=True
-# The Student-t update when the scale is uncertain too: student_t.pxd, integrated over the log-scale.
+# The Student-t update when the scale is uncertain too: student_t.pxd, integrated over log-scale.
 #
 # With a standard normal t, the log-scale is `log_scale + spread t`. Given t, the noiseless
-# reading h . x lies `slope t` from its mean, with variance a.
+# component h . x lies `slope t` from its mean, with variance a. All are single numbers.
 
 from libc.math cimport M_PI, exp, fabs, hypot, log, sqrt
 
@@ -18,19 +18,19 @@ cdef struct ScalarPosterior:  # the posterior of t and of h . x
     double log_density
     double t, t_variance
     double shift, variance, covariance  # of h . x: how far its mean moves, and so on
-    double equivalent  # the variance of a Gaussian reading with the same mean gain
+    double equivalent  # the variance of a Gaussian component with the same mean gain
 
 
 cdef struct Node:
     double t
-    double position  # the mean of h . x given t, from the reading or from the prior mean
+    double position  # the mean of h . x given t, from z or from the prior mean
     double height  # the logarithm of the integrand
     Mixed mixed
 
 
 cdef struct Integral:  # of exp(height - top) times each quantity
     const ScalarPrior *prior
-    bint from_reading  # whichever of the two origins is near loses no digits
+    bint from_z  # whichever of the two origins is near loses no digits
     double t0, position0  # the moments are about these
     double top
     double mass, t, position, tt, cross, squares, variance, ignored, precision
@@ -38,15 +38,17 @@ cdef struct Integral:  # of exp(height - top) times each quantity
 
 
 cdef inline Node node_at(const Integral *total, double t) noexcept nogil:
+    """`mix_updates` given t, whose innovation is y - slope t."""
     cdef const ScalarPrior *q = total.prior
     cdef double y = q.y - q.slope * t
     cdef Mixed mixed = mix_updates(q.lattice, y, q.a, q.log_scale + q.spread * t)
-    cdef double position = (-y * mixed.ignored if total.from_reading
+    cdef double position = (-y * mixed.ignored if total.from_z
                             else q.slope * t + q.a * mixed.precision * y)
     return Node(t, position, mixed.log_density - 0.5 * t * t, mixed)
 
 
 cdef inline void raise_top(Integral *total, double top) noexcept nogil:
+    """Measure the sums from exp(top), if that is higher."""
     if not top > total.top:
         return
     cdef double factor = exp(total.top - top)
@@ -63,6 +65,7 @@ cdef inline void raise_top(Integral *total, double top) noexcept nogil:
 
 
 cdef inline void add_node(Integral *total, const Node *node, double weight) noexcept nogil:
+    """Each sum += weight times the node's value of it."""
     cdef double t = node.t - total.t0
     cdef double position = node.position - total.position0
     if weight == 0.0:
@@ -79,7 +82,7 @@ cdef inline void add_node(Integral *total, const Node *node, double weight) noex
 
 
 cdef inline void hermite(Integral *total, int count) noexcept nogil:
-    """Gauss-Hermite on 3, 5 or 11 nodes, which is enough while the reading says little about t."""
+    """Gauss-Hermite on 3, 5 or 11 nodes, which is enough while z says little about t."""
     cdef int i, k
     cdef double[11] places = [  # of each rule, from the centre outwards
         0.0, 1.73205080757,
@@ -150,17 +153,17 @@ cdef inline double scale_peak(const ScalarPrior *q) noexcept nogil:
     cdef int _
     cdef double dof = q.lattice.dof
     cdef double ratio = log(max(hypot(q.y, sqrt(q.a)), 1e-300)) - q.log_scale
-    cdef double low = max(min(ratio / q.spread, 0.0), -q.spread)
-    cdef double high = min(max(ratio / q.spread, 0.0), dof * q.spread)
-    cdef double t = low
+    cdef double lowest = max(min(ratio / q.spread, 0.0), -q.spread)
+    cdef double highest = min(max(ratio / q.spread, 0.0), dof * q.spread)
+    cdef double t = lowest
     for _ in range(60):
-        t = 0.5 * (low + high)
-        if (high - low) * (1.0 + q.spread) < 0.2:
+        t = 0.5 * (lowest + highest)
+        if (highest - lowest) * (1.0 + q.spread) < 0.2:
             break
         if (dof + 1.0) / (1.0 + dof * exp(2.0 * (q.spread * t - ratio))) > 1.0 + t / q.spread:
-            low = t
+            lowest = t
         else:
-            high = t
+            highest = t
     return t
 
 
@@ -214,7 +217,7 @@ cdef inline ScalarPosterior scalar_posterior(const ScalarPrior *q) noexcept nogi
         total.top + log(total.mass / sqrt(2.0 * M_PI)),
         total.t0 + t,
         max(total.tt / total.mass - t * t, 0.0),
-        total.position0 + position + (q.y if total.from_reading else 0.0),
+        total.position0 + position + (q.y if total.from_z else 0.0),
         total.variance / total.mass + max(total.squares / total.mass - position * position, 0.0),
         total.cross / total.mass - t * position,
         total.ignored / total.precision,

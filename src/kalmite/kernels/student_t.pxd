@@ -2,9 +2,9 @@
 # A Gaussian times a Student-t of known scale, in one dimension.
 #
 # Student-t noise of scale sigma is Gaussian with variance R = sigma^2 exp(-u), where exp(u) is
-# gamma distributed. So the posterior is a mixture of Kalman updates, which the trapezoid rule
-# sums over u. The weights have one peak or two: "the noise was small and the state is off", and
-# "the noise was large". The sum walks out from each until nothing is left to add.
+# gamma distributed (Andrews and Mallows 1974). So the posterior is a mixture of Kalman updates,
+# which the trapezoid rule sums over u. The weights have one peak or two: "the noise was small and
+# the state is off", and "the noise was large". The sum walks out from each until nothing is left.
 
 from libc.math cimport M_PI, exp, expm1, fabs, log, log1p, round, sqrt
 
@@ -51,6 +51,7 @@ cdef inline double softplus(double v) noexcept nogil:
 
 
 cdef inline void rescale(Sums *sums, double exponent) noexcept nogil:
+    """Measure the sums from exp(exponent)."""
     cdef double factor = exp(sums.exponent - exponent)
     sums[0] = Sums(exponent, factor * sums.mass, factor * sums.ignored, factor * sums.precision,
                    factor * sums.both)
@@ -125,23 +126,24 @@ cdef inline Mixed mix_updates(const Lattice *lattice, double y, double a,
     cdef double log_variance = 2.0 * (log_scale - log_unit)
 
     # The peaks lie between these two. If that is a long way, find them before walking.
-    cdef double high = 0.0
-    cdef double low = -softplus(log((yy + prior) / lattice.dof) - log_variance)
-    if low < -16.0 * lattice.step:
-        high = climb_to_peak(lattice, yy, prior, log_variance, high)
-        if lattice.dof > 30.0:  # with fewer, the nodes around `low` hold much of the variance
-            low = climb_to_peak(lattice, yy, prior, log_variance, low)
-    high, low = round(high / lattice.step), round(low / lattice.step)
+    cdef double highest = 0.0
+    cdef double lowest = -softplus(log((yy + prior) / lattice.dof) - log_variance)
+    if lowest < -16.0 * lattice.step:
+        highest = climb_to_peak(lattice, yy, prior, log_variance, highest)
+        if lattice.dof > 30.0:  # with fewer, the nodes around `lowest` hold much of the variance
+            lowest = climb_to_peak(lattice, yy, prior, log_variance, lowest)
+    highest, lowest = round(highest / lattice.step), round(lowest / lattice.step)
 
     cdef Sums near = Sums(0.0, 0.0, 0.0, 0.0, 0.0)
     cdef Sums far = near
-    cdef double edge = walk_nodes(lattice, yy, prior, log_variance, high, False, high + 1.0, &near)
-    walk_nodes(lattice, yy, prior, log_variance, high + 1.0, True, high, &near)
-    if low <= edge:
-        walk_nodes(lattice, yy, prior, log_variance, low, False, low + 1.0, &far)
-        # Well above `low` there is only the foot of the near peak, which has been left out.
-        edge = min(edge, low + round(40.0 / lattice.step))
-        walk_nodes(lattice, yy, prior, log_variance, low + 1.0, True, edge + 1.0, &far)
+    cdef double edge = walk_nodes(lattice, yy, prior, log_variance, highest, False, highest + 1.0,
+                                  &near)
+    walk_nodes(lattice, yy, prior, log_variance, highest + 1.0, True, highest, &near)
+    if lowest <= edge:
+        walk_nodes(lattice, yy, prior, log_variance, lowest, False, lowest + 1.0, &far)
+        # Well above `lowest` there is only the foot of the near peak, which has been left out.
+        edge = min(edge, lowest + round(40.0 / lattice.step))
+        walk_nodes(lattice, yy, prior, log_variance, lowest + 1.0, True, edge + 1.0, &far)
         rescale(&near, max(near.exponent, far.exponent))
         rescale(&far, near.exponent)
 

@@ -3,7 +3,7 @@
 cdef extern from "kalmite/kernels/target.h" nogil:
     ctypedef double real "kalmite_real"
 
-    # Rows of n entries lie stride(n) apart. Only linalg.pxd and simd.pxd know why.
+    # Rows of n entries lie stride(n) apart. linalg.pxd says what the padding must hold.
     int stride "kalmite_stride" (int n)
     const bint PADDED "KALMITE_PADDED"
 
@@ -12,7 +12,7 @@ cdef extern from "kalmite/kernels/target.h" nogil:
     real magnitude "kalmite_magnitude" (real v)
     # a if u < v, else b.
     real where_less "kalmite_where_less" (real u, real v, real a, real b)
-    # False if the reading z is missing. Under that test, where_present is a, but b in missing lanes.
+    # False if the component z is missing. After that, where_present is a, but b in missing lanes.
     bint is_present "kalmite_is_present" (real z)
     real where_present "kalmite_where_present" (real z, real a, real b)
     # True where the C compiler can see that c is zero, as in a `static const` model.

@@ -32,7 +32,7 @@
 #define KALMITE_NOISE_float 2.4e-7f
 #define KALMITE_NOISE_double KALMITE_IF_WIDE(1e-12, KALMITE_NOISE_float)
 
-/* The least angle at which a reading that repeats what is known may still move a direction. */
+/* The least angle at which a component that repeats what is known may still move a direction. */
 #define KALMITE_GLANCE_float 2.4e-7f
 #define KALMITE_GLANCE_double KALMITE_IF_WIDE(1e-8, KALMITE_GLANCE_float)
 
@@ -40,7 +40,7 @@
 #define KALMITE_EXACT_float 2e-5f
 #define KALMITE_EXACT_double KALMITE_IF_WIDE(1e-11, KALMITE_EXACT_float)
 
-/* How closely an exact reading must repeat what is already known exactly. */
+/* How closely an exact component must repeat what is already known exactly. */
 #define KALMITE_AGREEMENT_float 1e-4f
 #define KALMITE_AGREEMENT_double KALMITE_IF_WIDE(1e-9, KALMITE_AGREEMENT_float)
 

@@ -1,5 +1,5 @@
 # cython: cdivision=True
-# The careful path: the Kalman filter on the factors of P = U' diag(D) U, which keep the digits
+# The parts of the UD step (Bierman 1977), on the factors of P = U' diag(D) U, which keep the digits
 # that P itself cannot hold. U is lower triangular with ones on its diagonal. With plain rows
 # nothing above that diagonal is touched; with padded rows it must be zero. Not for lanes.
 
@@ -30,7 +30,7 @@ cdef inline void mix_column(int n, int count, int j, const real *A, const real *
 cdef inline int pivoted_ldl(int n, const real *C, real *work, real *G, real *w) noexcept nogil:
     """Write a covariance as C = G' diag(w) G, by Cholesky's method with relative pivoting.
 
-    Returns the number of rows of G. work holds n + 1 rows, for `was_semidefinite` to read.
+    Returns the number of rows of G, which may be C. work holds n + 1 rows, for `was_semidefinite`.
     """
     cdef int i, pivot
     cdef int rank = 0
@@ -109,7 +109,7 @@ cdef inline void triangularize(int n, int count, real *A, const real *w, real to
 
 
 cdef inline bint factor(int n, const real *P, real *work, real *U, real *D) noexcept nogil:
-    """Factor P, and say whether it was positive semidefinite. work holds 2 n + 2 rows."""
+    """U' diag(D) U = P. Returns whether P was positive semidefinite. work holds 2 n + 2 rows."""
     cdef real *w = work + n * stride(n)
     cdef int rank = pivoted_ldl(n, P, w + stride(n), work, w)
     cdef bint valid = was_semidefinite(n, w + stride(n))
@@ -135,10 +135,10 @@ cdef inline void predict_factors(int n, const real *F, int rank, real *G, real *
 
 cdef inline real update_factors(int n, int count, int first, const real *h, real r, real tolerance,
                                 real *work, real *U, real *D, real *gain) noexcept nogil:
-    """Narrow the factors by one reading of h . x with variance r (Bierman 1977), in place.
+    """Narrow the factors by one component, h . x with variance r (Bierman 1977), in place.
 
-    U has `count` rows, of which row j is zero past `first` + j entries. Stores the gain and
-    returns s = h' P h + r. work holds one row.
+    That is P -= P h h' P / s. U has `count` rows, of which row j is zero past `first` + j entries.
+    Stores the gain P h / s and returns s = h' P h + r. work holds one row.
     """
     cdef int j, length
     cdef real f, before, error
@@ -180,9 +180,10 @@ cdef inline void ud_to_covariance(int n, const real *U, const real *D, real *wor
 
 cdef inline real factor_error_gain(int n, int m, const real *r, const real *z, const real *s,
                                    const real *P, const real *D) noexcept nogil:
-    """How many times its rounding errors plain P would feel, after a step with these m readings.
+    """How many times its rounding errors plain P would feel, after a step with this measurement.
 
-    P must hold the smallest of its factors with digits to spare, the more so in a gap.
+    That is the sum of s / r and of diag(P) / D. P must hold the smallest of its factors with digits
+    to spare, the more so in a gap.
     """
     cdef int i
     cdef real error_gain = 0.0
@@ -199,9 +200,9 @@ cdef inline real factor_error_gain(int n, int m, const real *r, const real *z, c
 
 cdef inline bint can_leave(int n, int m, const real *weights, const real *r, const real *z,
                            const real *s, const real *P, const real *D) noexcept nogil:
-    """Whether plain P will do from here on, after a careful step with these m readings.
+    """Whether plain P will do from here on, after a UD step with this measurement.
 
-    It must bear the `factor_error_gain`, and the same readings must not be about to raise the alarm again.
+    The `factor_error_gain` and the `update_error_gain` of a repeat must sum to less than LIMIT.
     """
     cdef real error_gain = update_error_gain(n, weights, P) if m > 0 else 0.0
     return error_gain < LIMIT and error_gain + factor_error_gain(n, m, r, z, s, P, D) < LIMIT

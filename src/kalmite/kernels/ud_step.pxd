@@ -1,6 +1,6 @@
 # cython: cdivision=True
-# The order of a step on the factors of P. Python and kalmite.h both run this. The equations and
-# the shapes are those of joseph_step.pxd. Not for lanes.
+# The order of the UD step, on the factors of P (Thornton 1976, Bierman 1977). Python and kalmite.h
+# both run this. The equations and the shapes are those of joseph_step.pxd. Not for lanes.
 
 from libc.string cimport memcpy
 

@@ -1,17 +1,17 @@
 /* Makes the calls on kalmite.h that arrive on standard input, as doubles, and answers each.
-   tests/c_driver.py has the layout. Compile with -DREAL, -DSTATES and -DREADINGS. */
+   tests/support/c_driver.py has the layout. Compile with -DREAL, -DSTATES and -DCOMPONENTS. */
 #include <kalmite.h>
 #include <stdio.h>
 #include <string.h>
 
-KALMITE_DEFINE_CONTROLLED(track, REAL, STATES, READINGS, 2)
+KALMITE_DEFINE_CONTROLLED(track, REAL, STATES, COMPONENTS, 2)
 
 enum { SET_X, SET_P, PREDICT, UPDATE, STEP, ONE, GATED, ONE_GATED, PREDICT_EXTENDED, UPDATE_EXTENDED };
 
 static track_filter kf, before;
 static track_gate gates[4], *gate;
 static track_model model;
-static REAL z[READINGS], u[2], v[STATES], hx[READINGS], P[STATES][STATES];
+static REAL z[COMPONENTS], u[2], v[STATES], hx[COMPONENTS], P[STATES][STATES];
 
 static int receive(void *array, size_t size)
 {

@@ -52,7 +52,7 @@ static void alpha_beta_gamma(void)
     while (get(2)) put(K(alpha_beta_gamma_step)(&kf, at(0), at(1))), put(kf.x), put(kf.v), put(kf.a);
 }
 
-/* Three states, two readings and one control. */
+/* Three states, two components and one control. */
 static void steady(void)
 {
     REAL numbers[27], work[5] = {0}, *x = numbers + 24;
