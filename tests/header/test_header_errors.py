@@ -104,6 +104,13 @@ def test_a_limit_that_is_not_valid(target, limit):
     assert answers(DENSE, [("gated", {"limit": limit})], *target).status[0] == Status.BAD_INPUT
 
 
+@pytest.mark.parametrize("verb", ["update", "gated"])
+def test_a_variance_that_overflows_is_no_outlier(target, verb):
+    H = DENSE.H.copy()
+    H[0, 0] = float(np.finfo(DTYPES[target[0]]).max) ** 0.8
+    assert answers(DENSE, [*WARM, (verb, {"H": H})], *target).status[-1] == Status.OVERFLOW
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_what_belongs_to_a_missing_component_may_be_nan(target, name):
     model, z = MODELS[name], [np.nan, 1.0]
