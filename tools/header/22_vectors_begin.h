@@ -1,4 +1,4 @@
-/* == The quick path in vectors =================================================================
+/* == The Joseph step in vectors ================================================================
 
    On a desktop processor a dense step is faster on rows that are padded with zeros to whole
    vectors. That is the "wide" style. */

@@ -1,6 +1,6 @@
 # cython: cdivision=True
-# The order of a step on the factors of P. Python and kalmite.h both run this. The equations and
-# the shapes are those of joseph_step.pxd. Not for lanes.
+# The order of the UD step, on the factors of P (Thornton 1976, Bierman 1977). Python and kalmite.h
+# both run this. The equations and the shapes are those of joseph_step.pxd. Not for lanes.
 
 from libc.string cimport memcpy
 
@@ -60,6 +60,13 @@ cdef inline void ud_predict(int n, const real *F, const real *Q, int rank, const
     if offset:
         axpy(n, 1.0, offset, work)
     copy(n, work, x)
+
+
+cdef inline real ud_correct(int n, const real *h, real r, real z, bint exact, real *work, real *x,
+                            real *U, real *D, real *peak, real *highest, real *gain,
+                            real *s) noexcept nogil:
+    """`ud_update`. kalmite.h replaces this and `ud_predict`, to carry their rounding errors."""
+    return ud_update(n, h, r, z, exact, work, x, U, D, peak, highest, gain, s)
 
 
 cdef inline bint is_wide(int n, const Start *start, const real *h, real r, const real *U,
@@ -140,7 +147,8 @@ cdef inline int ud_step(int n, int m, const Start *start, const real *F, const r
             exact = r[i] == 0.0 or hindsight
             if exact and nominal:
                 note_peaks(n, nominal, peak)
-            part = ud_update(n, h, r[i], z[i], exact, rest, x, U, D, peak, highest, gain, &variance)
+            part = ud_correct(n, h, r[i], z[i], exact, rest, x, U, D, peak, highest, gain,
+                              &variance)
             if part < 0.0 and not hindsight:
                 return UD_CONTRADICTION
             nis[0] += part
