@@ -5,7 +5,8 @@ include(UseCython)
 
 set(directives
     language_level=3 boundscheck=False wraparound=False cdivision=True auto_pickle=False
-    binding=False embedsignature=True embedsignature.format=clinic freethreading_compatible=True)
+    binding=False embedsignature=True embedsignature.format=clinic freethreading_compatible=True
+    emit_code_comments=False)
 list(JOIN directives "," directives)
 
 # MSVC has no vector types, so it builds plain rows alone. clang-cl builds everything.
@@ -36,6 +37,24 @@ function(kalmite_options target)
     target_compile_options(${target} PRIVATE ${ARGN})
   endif()
 endfunction()
+
+# A literal size reaches the innermost loop only if every kernel is inlined. Most of rows.pyx has no
+# such size, so GCC inlines only into its `Unrolled` functions, which takes a third of the time.
+function(kalmite_inline_everything target)
+  if(gnu)
+    target_compile_definitions(
+      ${target} PRIVATE "CYTHON_INLINE=inline __attribute__((always_inline))")
+  endif()
+endfunction()
+
+# These passes take a third of GCC's time, and do nothing for kernels that are unrolled and in
+# vectors already. The last turns their copies into memcpy, whose narrow stores stall wide loads.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set(LANES_flags -fno-gcse -fno-gcse-after-reload -fno-tree-pre -fno-unswitch-loops
+                  -fno-tree-loop-distribute-patterns)
+  set(ROWS_flags ${LANES_flags} -fno-tree-loop-vectorize -fno-ipa-cp-clone)
+  set(simple_flags -fpeel-loops)
+endif()
 
 function(kalmite_transpile path result)
   string(REPLACE "/" "_" name "${path}")
@@ -76,11 +95,10 @@ function(kalmite_variants name layout)
     if(layout STREQUAL LANES OR NOT set STREQUAL plain)
       target_compile_definitions(${target} PRIVATE KALMITE_${layout}=${${set}_width})
     endif()
-    if(gnu) # a literal size reaches the innermost loop only if every kernel is inlined
-      target_compile_definitions(
-        ${target} PRIVATE "CYTHON_INLINE=inline __attribute__((always_inline))")
+    if(layout STREQUAL LANES OR CMAKE_C_COMPILER_ID MATCHES Clang)
+      kalmite_inline_everything(${target})
     endif()
-    kalmite_options(${target} -O3 ${${set}_flags})
+    kalmite_options(${target} -O3 ${${layout}_flags} ${${set}_flags})
   endforeach()
 endfunction()
 
@@ -113,8 +131,5 @@ endforeach()
 kalmite_options(_engine_core -ftree-vectorize)
 
 # The simple forms keep their state in registers only if their short loops are unrolled.
-kalmite_options(_simple_forms -O3 -fno-tree-vectorize)
-if(gnu)
-  target_compile_definitions(
-    _simple_forms PRIVATE "CYTHON_INLINE=inline __attribute__((always_inline))")
-endif()
+kalmite_options(_simple_forms ${simple_flags} -fno-tree-vectorize)
+kalmite_inline_everything(_simple_forms)

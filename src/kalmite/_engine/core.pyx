@@ -37,10 +37,9 @@ from kalmite.kernels.gate cimport (
 from kalmite.kernels.kalman cimport control
 from kalmite.kernels.least_squares cimport SEEN, equation_length
 from kalmite.kernels.linalg cimport axpy, clear, copy, dot, project, scale
-from kalmite.kernels.sparse cimport Pattern
 from kalmite.kernels.student_scale cimport ScalarPosterior, ScalarPrior, scalar_posterior
 from kalmite.kernels.student_t cimport lattice_for
-from kalmite.kernels.target cimport EXACT, LIMIT, ROUNDING
+from kalmite.kernels.target cimport EXACT, LIMIT, ROUNDING, Pattern
 
 import numpy as np
 

@@ -4,8 +4,8 @@ from libc.math cimport M_PI, NAN, isnan, log
 from libc.stdint cimport int64_t, uint64_t
 
 from kalmite._isa.table cimport (
-    OK, AdjointStep, BackwardInformation, Belief, Components, JosephStep, Status, Step, Table,
-    Transition, belief_rows, padded,
+    OK, AdjointStep, BackwardInformation, BackwardStep, Belief, Components, JosephStep, Status,
+    Step, Table, Transition, belief_rows, padded,
 )
 from kalmite.kernels.student_t cimport Lattice
 
@@ -65,6 +65,7 @@ cdef struct Smoother:  # what later rows say about the row that a backward pass 
     const Belief *smoothed  # of that row
     bint adjoint_form  # or else the information form
     int undetermined  # how many directions of the state no row at all determines
+    BackwardStep adjoint_step
     AdjointStep step
     BackwardInformation later
     bint varying  # whether F and Q change from row to row

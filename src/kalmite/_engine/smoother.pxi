@@ -24,7 +24,7 @@ cdef int open_smoother(Smoother *smoother, Filter *filter, int m, bint varying) 
     later.values, later.weights = carve(&cursor, n + m), carve(&cursor, n + m)
     later.reach = carve(&cursor, 2 * stride)
     later.units[2 * stride] = 1.0
-    later.moved = True
+    later.moved, smoother.adjoint_step = True, filter.table.adjoint_step_for(n)
     return 0
 
 
@@ -70,7 +70,7 @@ cdef bint step_adjoint(Smoother *smoother, const Row *row, const Components *com
     step.m, step.H, step.back = components.m, components.H, back
     step.gains, step.y, step.s = row.gains, row.y, row.s
     step.old, step.filtered, step.smoothed = smoother.adjoint, filtered, smoother.filter.trial.prior
-    if not smoother.filter.table.adjoint_step(step):
+    if not smoother.adjoint_step(step):
         return False
     smoother.adjoint, step.new, smoother.smoothed = step.new, smoother.adjoint, step.smoothed
     return True

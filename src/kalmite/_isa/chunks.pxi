@@ -192,14 +192,14 @@ cdef inline void stretch(Kind kind, int groups, int length, Coefficients *rule, 
         x[0] = NAN
 
 
-cdef inline Py_ssize_t stretches(Kind kind, int groups, const Coefficients *plain, double *state,
+cdef inline Py_ssize_t stretches(Kind kind, int groups, const double *plain, double *state,
                                  Series series, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
     """Stretches of `groups` vectors while the rows last, and then of one."""
     cdef int i, length
     cdef Coefficients rule
     cdef double[3] x
     for i in range(sizeof(Coefficients) // sizeof(real)):
-        (<real *>&rule)[i] = splat((<const double *>plain)[i])
+        (<real *>&rule)[i] = splat(plain[i])
     for i in range(size_of(kind)):
         x[i] = state[i]
     while stop - row >= groups * WIDTH * WIDTH:
@@ -215,7 +215,7 @@ cdef inline Py_ssize_t stretches(Kind kind, int groups, const Coefficients *plai
     return row
 
 
-cdef Py_ssize_t run_chunks(Kind kind, const Coefficients *rule, double *x, const Series *series,
+cdef Py_ssize_t run_chunks(Kind kind, const double *rule, double *x, const Series *series,
                            Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     if WIDTH == 1:
         return first

@@ -1,11 +1,5 @@
 # The loop of `SteadyStateFilter`.
 
-cdef struct Call:
-    const ConstantGain *rule
-    const Rows *rows
-    double *x
-
-
 cdef inline void add_rows(int n, int count, const double *c, const double *A, double *work,
                           double *x) noexcept nogil:
     """x += c' A, where A has `count` rows of n."""
@@ -43,17 +37,23 @@ cdef inline void constant_loop(int n, const ConstantGain *rule, const Rows *rows
     copy(n, x, state)
 
 
-cdef inline bint constant_unrolled(int n, Call *call) noexcept nogil:
+cdef inline bint constant_unrolled(int n, const ConstantGain *rule, const Rows *rows,
+                                   double *state) noexcept nogil:
+    """If this is the rule's size, and one that this build unrolls."""
     cdef double[16] x, prior, work
-    if n > 9:  # no faster than the general loop
+    if not (KALMITE_SMALLEST <= n <= KALMITE_LARGEST and n == rule.n):
         return False
-    constant_loop(n, call.rule, call.rows, call.x, x, prior, work)
+    constant_loop(n, rule, rows, state, x, prior, work)
     return True
 
 
-cdef void run_constant_gain(const ConstantGain *rule, const Rows *rows, double *x,
-                            double *work) noexcept nogil:
+cdef Unrolled run_constant_gain(const ConstantGain *rule, const Rows *rows, double *x,
+                                double *work) noexcept nogil:
     cdef int n = rule.n
-    cdef Call call = Call(rule, rows, x)
-    if not by_size(n, constant_unrolled, &call):
+    if not (constant_unrolled(1, rule, rows, x) or constant_unrolled(2, rule, rows, x)
+            or constant_unrolled(3, rule, rows, x) or constant_unrolled(4, rule, rows, x)
+            or constant_unrolled(5, rule, rows, x) or constant_unrolled(6, rule, rows, x)
+            or constant_unrolled(7, rule, rows, x) or constant_unrolled(8, rule, rows, x)
+            or constant_unrolled(9, rule, rows, x)):
         constant_loop(n, rule, rows, x, work, work + stride(n), work + 2 * stride(n))
+    return True

@@ -7,9 +7,9 @@ from libc.string cimport memcpy
 from kalmite._isa.pack cimport (
     MOST_LANES, Ellipsoid, Independent, Kernel, Lanes, P_at, Pack, lowest_at, state_size,
 )
-from kalmite._isa.recurrences cimport (
-    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Coefficients, Column, Kind, Series,
-    recurrence_predict, recurrence_update, size_of,
+from kalmite._isa.recurrences cimport Coefficients, recurrence_predict, recurrence_update, size_of
+from kalmite._isa.table cimport (
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind, Series,
 )
 from kalmite.kernels.decorrelate cimport decorrelate, substitute
 from kalmite.kernels.fixed_gain cimport innovation, scalar_update
@@ -17,10 +17,9 @@ from kalmite.kernels.joseph_step cimport joseph_step
 from kalmite.kernels.kalman cimport growth_alarm, overflow_alarm, sensitivity
 from kalmite.kernels.linalg cimport axpy, copy_rows, dot
 from kalmite.kernels.smoother cimport adjoint_step
-from kalmite.kernels.sparse cimport MOST_STATES
 from kalmite.kernels.target cimport (
-    LIMIT, WIDTH, convert, exponents, fractions, gather, real, splat, total, where_less,
-    where_present,
+    LIMIT, MOST_STATES, WIDTH, convert, exponents, fractions, gather, real, splat, total,
+    where_less, where_present,
 )
 
 cdef extern from *:
@@ -110,9 +109,9 @@ cdef inline void deal(int count, const real *A, const ptrdiff_t *rows, int size,
     """Write `count` entries, a vector's worth at most, to each lane's row of `size` in `out`."""
     cdef int i, lane
     cdef real square[MOST_LANES]
-    for i in range(WIDTH):
+    for i in range(WIDTH if count < WIDTH else 0):
         square[i] = A[min(i, count - 1)]
-    transpose(<double *>square, WIDTH, <double *>square, WIDTH)
+    transpose(<const double *>(&square[0] if count < WIDTH else A), WIDTH, <double *>square, WIDTH)
     for lane in range(WIDTH):
         if rows[lane] >= 0:
             memcpy(out + rows[lane] * size, square + lane, count * sizeof(double))
@@ -139,13 +138,11 @@ cdef inline bint finish(int n, Pack *pack, const real *x, const real *P,
     (<real *>pack.error_gain)[0] = error_gain
     if pack.reported:
         for lane in range(WIDTH):
-            rows[lane] = pack.rows[lane] * pack.steps + pack.row
-            if lane >= pack.reported or pack.rows[lane] < 0:
-                rows[lane] = -1
+            rows[lane] = pack.rows[lane] * pack.steps if lane < pack.reported else -1
         if pack.out.x:
-            report_lanes(n, x, rows, pack.out.x)
+            report_lanes(n, x, rows, pack.out.x + pack.row * n)
         if pack.out.P:
-            report_lanes(n * n, P, rows, pack.out.P)
+            report_lanes(n * n, P, rows, pack.out.P + pack.row * n * n)
     return total(where_less(error_gain, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
 
 

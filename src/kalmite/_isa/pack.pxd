@@ -2,9 +2,8 @@
 # each lane. Its state is x, then the lower triangle of P, then `lowest` (see `growth_alarm`).
 # This is what the code that is compiled once shares with lanes.pyx. Its matrices have no padding.
 
-from kalmite._isa.recurrences cimport Coefficients, Kind, Series
-from kalmite._isa.table cimport Outputs
-from kalmite.kernels.sparse cimport Pattern
+from kalmite._isa.table cimport Kind, Outputs, Series
+from kalmite.kernels.target cimport Pattern
 
 cdef enum:
     MOST_LANES = 8
@@ -94,7 +93,7 @@ cdef struct Lanes:
                   double *out) noexcept nogil
     # Steps a simple form's x through as many of the rows from `first` to `stop` as suit whole
     # vectors, and returns the next. If a row is bad, x comes out not finite.
-    Py_ssize_t (*run_chunks)(Kind kind, const Coefficients *rule, double *x, const Series *series,
+    Py_ssize_t (*run_chunks)(Kind kind, const double *coefficients, double *x, const Series *series,
                              Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 
 

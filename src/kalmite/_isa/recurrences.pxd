@@ -1,34 +1,17 @@
 # One step of each simple form, for one filter or for one in each lane. `kind` is always a literal,
 # so every test of it folds away.
 
+from kalmite._isa.table cimport ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind
 from kalmite.kernels.fixed_gain cimport (
     blend, correct, innovation, kinematic_predict, scalar_predict, scalar_update,
 )
 from kalmite.kernels.target cimport real, splat
-
-cdef enum Kind:
-    AVERAGE  # EXPONENTIAL with f = h = 1, no control and a gain other than 1
-    EXPONENTIAL
-    KALMAN
-    ALPHA_BETA
-    ALPHA_BETA_GAMMA
 
 
 cdef struct Coefficients:  # nothing but reals, so that it can be spread over lanes entry by entry
     real gain[3]
     real b[3]
     real f, h, q, r, dt
-
-
-cdef struct Column:  # row k's number is data[k * onward], where `onward` is 0 or 1
-    const double *data
-    Py_ssize_t onward
-
-
-cdef struct Series:
-    const double *z
-    Column u, q, r  # q and r stand in for the rule's
-    double *out
 
 
 cdef inline double entry(Column column, Py_ssize_t row) noexcept nogil:

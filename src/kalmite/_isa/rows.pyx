@@ -5,8 +5,8 @@ from cpython.pycapsule cimport PyCapsule_New
 from kalmite._isa.factored_step cimport factored_step
 from kalmite._isa.information cimport information_step, to_information
 from kalmite._isa.table cimport (
-    STACKED, AdjointStep, Components, ConstantGain, JosephStep, Rows, Status, Step, Table,
-    Transition,
+    STACKED, AdjointStep, BackwardStep, Components, ConstantGain, JosephStep, Rows, Status, Step,
+    Table, Transition,
 )
 from kalmite.kernels.fixed_gain cimport constant_update
 from kalmite.kernels.joseph_step cimport joseph_step
@@ -14,24 +14,12 @@ from kalmite.kernels.kalman cimport growth_alarm, overflow_alarm, sensitivity
 from kalmite.kernels.linalg cimport axpy, copy, copy_rows, inner, mirror, transform, vecmat
 from kalmite.kernels.singular_noise cimport separate
 from kalmite.kernels.smoother cimport adjoint_step
-from kalmite.kernels.target cimport LIMIT, PADDED, WIDTH, is_present, stride
+from kalmite.kernels.target cimport LIMIT, PADDED, WIDTH, Unrolled, is_present, stride
 from kalmite.kernels.ud cimport factor, pivoted_ldl, was_semidefinite
 
 cdef extern from *:
-    """
-    /* f(n, job), with n spelled as a literal, if it is one of the sizes that this build unrolls. */
-    #define KALMITE_IF_SIZE(size, n, f, job) \\
-        KALMITE_SMALLEST <= size && size <= KALMITE_LARGEST && (n) == size ? f(size, job):
-    #define KALMITE_IF_FOUR(base, n, f, job) \\
-        KALMITE_IF_SIZE(base + 1, n, f, job) KALMITE_IF_SIZE(base + 2, n, f, job) \\
-        KALMITE_IF_SIZE(base + 3, n, f, job) KALMITE_IF_SIZE(base + 4, n, f, job)
-    #define KALMITE_BY_SIZE(n, f, job) \\
-        (KALMITE_IF_FOUR(0, n, f, job) KALMITE_IF_FOUR(4, n, f, job) \\
-         KALMITE_IF_FOUR(8, n, f, job) KALMITE_IF_FOUR(12, n, f, job) 0)
-    """
     const int KALMITE_SMALLEST
     const int KALMITE_LARGEST
-    bint by_size "KALMITE_BY_SIZE" (int n, ...) noexcept nogil
 
 include "constant_gain.pxi"
 
@@ -71,26 +59,26 @@ cdef inline bint unrolled(int n, Step *step) noexcept nogil:
     return KALMITE_SMALLEST <= n <= KALMITE_LARGEST and plain_step(n, step, x, row_work, work)
 
 
-cdef bint any_size(Step *step) noexcept nogil:
+cdef Unrolled any_size(Step *step) noexcept nogil:
     return plain_step(step.n, step, step.new.x, step.work, step.work)
 
 
-cdef bint size_1(Step *step) noexcept nogil: return unrolled(1, step)
-cdef bint size_2(Step *step) noexcept nogil: return unrolled(2, step)
-cdef bint size_3(Step *step) noexcept nogil: return unrolled(3, step)
-cdef bint size_4(Step *step) noexcept nogil: return unrolled(4, step)
-cdef bint size_5(Step *step) noexcept nogil: return unrolled(5, step)
-cdef bint size_6(Step *step) noexcept nogil: return unrolled(6, step)
-cdef bint size_7(Step *step) noexcept nogil: return unrolled(7, step)
-cdef bint size_8(Step *step) noexcept nogil: return unrolled(8, step)
-cdef bint size_9(Step *step) noexcept nogil: return unrolled(9, step)
-cdef bint size_10(Step *step) noexcept nogil: return unrolled(10, step)
-cdef bint size_11(Step *step) noexcept nogil: return unrolled(11, step)
-cdef bint size_12(Step *step) noexcept nogil: return unrolled(12, step)
-cdef bint size_13(Step *step) noexcept nogil: return unrolled(13, step)
-cdef bint size_14(Step *step) noexcept nogil: return unrolled(14, step)
-cdef bint size_15(Step *step) noexcept nogil: return unrolled(15, step)
-cdef bint size_16(Step *step) noexcept nogil: return unrolled(16, step)
+cdef Unrolled size_1(Step *step) noexcept nogil: return unrolled(1, step)
+cdef Unrolled size_2(Step *step) noexcept nogil: return unrolled(2, step)
+cdef Unrolled size_3(Step *step) noexcept nogil: return unrolled(3, step)
+cdef Unrolled size_4(Step *step) noexcept nogil: return unrolled(4, step)
+cdef Unrolled size_5(Step *step) noexcept nogil: return unrolled(5, step)
+cdef Unrolled size_6(Step *step) noexcept nogil: return unrolled(6, step)
+cdef Unrolled size_7(Step *step) noexcept nogil: return unrolled(7, step)
+cdef Unrolled size_8(Step *step) noexcept nogil: return unrolled(8, step)
+cdef Unrolled size_9(Step *step) noexcept nogil: return unrolled(9, step)
+cdef Unrolled size_10(Step *step) noexcept nogil: return unrolled(10, step)
+cdef Unrolled size_11(Step *step) noexcept nogil: return unrolled(11, step)
+cdef Unrolled size_12(Step *step) noexcept nogil: return unrolled(12, step)
+cdef Unrolled size_13(Step *step) noexcept nogil: return unrolled(13, step)
+cdef Unrolled size_14(Step *step) noexcept nogil: return unrolled(14, step)
+cdef Unrolled size_15(Step *step) noexcept nogil: return unrolled(15, step)
+cdef Unrolled size_16(Step *step) noexcept nogil: return unrolled(16, step)
 
 
 cdef JosephStep joseph_step_for(int n) noexcept nogil:
@@ -123,19 +111,43 @@ cdef inline bint back_step(int n, AdjointStep *step, double *r, double *row_work
                         out + stride(n)) < LIMIT
 
 
-cdef inline bint back_unrolled(int n, AdjointStep *step) noexcept nogil:
+cdef inline bint unrolled_back(int n, AdjointStep *step) noexcept nogil:
     cdef double r[17 * 16]
     cdef double row[2 * 16]
     cdef double work[16 * 16]
-    return back_step(n, step, r, row, work)
+    return KALMITE_SMALLEST <= n <= KALMITE_LARGEST and back_step(n, step, r, row, work)
 
 
-cdef bint back_any_size(AdjointStep *step) noexcept nogil:
+cdef Unrolled back_1(AdjointStep *step) noexcept nogil: return unrolled_back(1, step)
+cdef Unrolled back_2(AdjointStep *step) noexcept nogil: return unrolled_back(2, step)
+cdef Unrolled back_3(AdjointStep *step) noexcept nogil: return unrolled_back(3, step)
+cdef Unrolled back_4(AdjointStep *step) noexcept nogil: return unrolled_back(4, step)
+cdef Unrolled back_5(AdjointStep *step) noexcept nogil: return unrolled_back(5, step)
+cdef Unrolled back_6(AdjointStep *step) noexcept nogil: return unrolled_back(6, step)
+cdef Unrolled back_7(AdjointStep *step) noexcept nogil: return unrolled_back(7, step)
+cdef Unrolled back_8(AdjointStep *step) noexcept nogil: return unrolled_back(8, step)
+cdef Unrolled back_9(AdjointStep *step) noexcept nogil: return unrolled_back(9, step)
+cdef Unrolled back_10(AdjointStep *step) noexcept nogil: return unrolled_back(10, step)
+cdef Unrolled back_11(AdjointStep *step) noexcept nogil: return unrolled_back(11, step)
+cdef Unrolled back_12(AdjointStep *step) noexcept nogil: return unrolled_back(12, step)
+cdef Unrolled back_13(AdjointStep *step) noexcept nogil: return unrolled_back(13, step)
+cdef Unrolled back_14(AdjointStep *step) noexcept nogil: return unrolled_back(14, step)
+cdef Unrolled back_15(AdjointStep *step) noexcept nogil: return unrolled_back(15, step)
+cdef Unrolled back_16(AdjointStep *step) noexcept nogil: return unrolled_back(16, step)
+
+
+cdef Unrolled back_any_size(AdjointStep *step) noexcept nogil:
     cdef int n = step.n
-    if KALMITE_SMALLEST <= n <= KALMITE_LARGEST:
-        return by_size(n, back_unrolled, step)
     return back_step(n, step, step.work, step.work + (n + 1) * stride(n),
                      step.work + (n + 3) * stride(n))
+
+
+cdef BackwardStep adjoint_step_for(int n) noexcept nogil:
+    cdef BackwardStep[16] sizes = [
+        back_1, back_2, back_3, back_4, back_5, back_6, back_7, back_8,
+        back_9, back_10, back_11, back_12, back_13, back_14, back_15, back_16,
+    ]
+    return sizes[n - 1] if KALMITE_SMALLEST <= n <= KALMITE_LARGEST else back_any_size
 
 
 cdef double steady_state_step(int n, const Transition *transition, const Components *components,
@@ -155,6 +167,6 @@ cdef double steady_state_step(int n, const Transition *transition, const Compone
 
 
 cdef Table functions = Table(WIDTH, joseph_step_for, factored, checked_ldl, factor, sensitivity,
-                             separate, steady_state_step, back_any_size, to_information,
+                             separate, steady_state_step, adjoint_step_for, to_information,
                              information_step, run_constant_gain)
 table = PyCapsule_New(&functions, "kalmite.table", NULL)

@@ -165,7 +165,27 @@ cdef struct Rows:
     double *out  # count by n
 
 
+cdef enum Kind:
+    AVERAGE  # EXPONENTIAL with f = h = 1, no control and a gain other than 1
+    EXPONENTIAL
+    KALMAN
+    ALPHA_BETA
+    ALPHA_BETA_GAMMA
+
+
+cdef struct Column:  # row k's number is data[k * onward], where `onward` is 0 or 1
+    const double *data
+    Py_ssize_t onward
+
+
+cdef struct Series:
+    const double *z
+    Column u, q, r  # q and r stand in for the rule's
+    double *out
+
+
 ctypedef bint (*JosephStep)(Step *step) noexcept nogil
+ctypedef bint (*BackwardStep)(AdjointStep *step) noexcept nogil
 
 
 cdef struct Table:
@@ -186,14 +206,14 @@ cdef struct Table:
                                 const double *gains, const double *precisions, const double *x,
                                 double *out) noexcept nogil
     # Returns false if the careful form must redo the step.
-    bint (*adjoint_step)(AdjointStep *step) noexcept nogil
+    BackwardStep (*adjoint_step_for)(int n) noexcept nogil
     # The careful form of the r and M at a plain belief, which it destroys.
     void (*to_information)(int n, const Belief *filtered, double *r,
                            BackwardInformation *later) noexcept nogil
     void (*information_step)(int n, const Transition *transition, const Components *components,
                              BackwardInformation *later) noexcept nogil
     # Steps the padded x through the rows. If one is bad, x comes out not finite. work holds 3 rows.
-    void (*constant_gain)(const ConstantGain *rule, const Rows *rows, double *x,
+    bint (*constant_gain)(const ConstantGain *rule, const Rows *rows, double *x,
                           double *work) noexcept nogil
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +81,11 @@ class Linearised:
         self.known["rejected"] = outputs.get("rejected", np.zeros(rows, bool))
         self.known |= {} if smooth else {"x": logged["x"], "P": outputs["P"]}
         self.end = forward.state()[0]
-        self.passes = Passes(_error_job(run, logged, outputs), smooth)
+        self.logged = logged | {"errors": outputs["x"], "Q": outputs.get("Q", run.Q)}
+
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes(_error_job(self.run, self.logged), self.smooth)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Format 1 holds a gated filter's steps with no gate, and its rejections beside them."""
@@ -179,21 +184,23 @@ def _supported(given: dict[str, Any], t: Any, unit: str | None) -> dict[str, Any
     return given
 
 
-def _error_job(run: Run, logged: dict[str, Array], outputs: dict[str, Array]) -> Job:
+def _error_job(run: Run, logged: dict[str, Any]) -> Job:
     """The linear filter on the errors that takes the same steps as the one that left these arrays.
 
     That one set each error e to zero once it had corrected the estimate. Here -F e does so.
     """
-    model, errors = run.model, outputs["x"]
+    model, errors = run.model, logged["errors"]
     n, offsets = len(model.x0), np.zeros_like(errors)
-    F = logged["F"][1:] if "F" in logged else model._linear.F
-    offsets[1:] = -(F @ errors[:-1, :, None])[:, :, 0]
+    if "F" in logged:
+        np.einsum("kij,kj->ki", logged["F"][1:], -errors[:-1], out=offsets[1:])
+    else:
+        np.dot(errors[:-1], -model._linear.F.T, out=offsets[1:])
     return Job(
         model._linear.replace(B=np.eye(n), x0=0),
         logged["z"],
         u=offsets,
         F=logged.get("F"),
-        Q=outputs.get("Q", run.Q),
+        Q=logged["Q"],
         H=logged.get("H"),
         R=float(model.R) if run.R is None and not model._m else run.R,
         predict_first=run.predict_first,

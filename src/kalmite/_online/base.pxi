@@ -1,5 +1,7 @@
 # What the linear, extended and unscented filters share: the state, diagnostics and pickles.
 
+cdef Outputs NO_OUTPUTS
+
 cdef enum:
     GAIN, INNOVATION, COVARIANCE
 
@@ -226,8 +228,7 @@ cdef OnlineFilter loaded(saved, linear, Source source):
 cdef object explained(OnlineFilter kf, int which):
     """K, y or S of the last update, worked out when it is first asked for."""
     cdef int m
-    cdef Outputs out
-    memset(&out, 0, sizeof(out))
+    cdef Outputs out = NO_OUTPUTS
     with cython.critical_section(kf):
         if not kf.updated:
             return None

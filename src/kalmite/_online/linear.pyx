@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject_GenericSetAttr
 from libc.math cimport NAN
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from kalmite._base.inputs cimport (
     Entry, all_finite, as_covariance, as_measurement, as_vector, data_of, fail, floats, frozen,

@@ -20,12 +20,11 @@ from kalmite._engine.core cimport Arguments, Dynamics
 from kalmite._isa.dispatch cimport lanes_for, table_for
 from kalmite._isa.pack cimport Lanes
 from kalmite._isa.recurrences cimport (
-    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Coefficients, Column, Kind, Series,
-    entry, recurrence_predict, recurrence_update, size_of,
+    Coefficients, entry, recurrence_predict, recurrence_update, size_of,
 )
 from kalmite._isa.table cimport (
-    CONTRADICTION, INFINITE_Z, NEGATIVE, NOT_FINITE, OK, OVERFLOW, ConstantGain, Rows, Status,
-    Table, padded,
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, CONTRADICTION, EXPONENTIAL, INFINITE_Z, KALMAN, NEGATIVE,
+    NOT_FINITE, OK, OVERFLOW, Column, ConstantGain, Kind, Rows, Series, Status, Table, padded,
 )
 from kalmite.kernels.fixed_gain cimport denies
 

@@ -103,7 +103,8 @@ cdef Py_ssize_t in_chunks(Kind kind, const Coefficients *rule, State *state, con
     # A chunk's summary starts sure of its x, and with a large f that error would cost digits.
     if kind == KALMAN and fabs(rule.f) > 1.1:
         return row
-    cdef Py_ssize_t after = lanes.run_chunks(kind, rule, new.x, &job.series, row, job.rows - 1)
+    cdef Py_ssize_t after = lanes.run_chunks(kind, <const double *>rule, new.x, &job.series, row,
+                                             job.rows - 1)
     if not all_finite(new.x, 3):
         return row
     state[0] = new

@@ -9,8 +9,8 @@
 
 from kalmite.kernels.kalman cimport predict, update_components, update_error_gain
 from kalmite.kernels.linalg cimport axpy, copy, copy_rows
-from kalmite.kernels.sparse cimport Pattern, sparse_predict
-from kalmite.kernels.target cimport real, splat, stride
+from kalmite.kernels.sparse cimport sparse_predict
+from kalmite.kernels.target cimport Pattern, real, splat, stride
 
 
 cdef inline real joseph_step(int n, int m, const Pattern *pattern, const real *F, const real *Q,

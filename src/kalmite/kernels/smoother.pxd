@@ -7,9 +7,9 @@
 
 from kalmite.kernels.kalman cimport overflow_alarm, predict
 from kalmite.kernels.linalg cimport axpy, copy_rows, inner, joseph_update, mirror, vecmat
-from kalmite.kernels.sparse cimport Pattern, sparse_predict
+from kalmite.kernels.sparse cimport sparse_predict
 from kalmite.kernels.target cimport (
-    LIMIT, PADDED, is_present, real, splat, stride, where_less, where_present,
+    LIMIT, PADDED, Pattern, is_present, real, splat, stride, where_less, where_present,
 )
 
 

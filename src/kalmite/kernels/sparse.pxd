@@ -4,17 +4,10 @@
 
 from kalmite.kernels.kalman cimport predict
 from kalmite.kernels.linalg cimport axpy, clear, copy
-from kalmite.kernels.target cimport real
+from kalmite.kernels.target cimport MOST_STATES, Pattern, real
 
 cdef enum:
     SMALL = 4  # states. Up to here, all the terms cost less than the loops that would skip some
-    MOST_STATES = 12  # in a pattern, and in lanes
-
-
-cdef struct Pattern:  # where each row of a matrix has entries other than zero
-    bint dense  # whether too few are zero for skipping them to pay
-    unsigned char counts[MOST_STATES]
-    unsigned char columns[MOST_STATES][MOST_STATES]
 
 
 cdef inline void add_terms(int n, int length, const Pattern *pattern, int i, const real *F,

@@ -126,6 +126,14 @@ typedef double kalmite_real;
 #define kalmite_where_less(u, v, a, b) ((u) < (v) ? (a) : (b))
 #endif
 
+/* See `kalmite_inline_everything` in CMakeLists.txt. Cython gives a local this type too. */
+#if defined(KALMITE_SMALLEST) && defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wattributes"
+#define KALMITE_UNROLLED __attribute__((flatten)) int
+#else
+#define KALMITE_UNROLLED int
+#endif
+
 #define kalmite_known_zero(c) 0
 #define kalmite_rounded(v) (v)
 

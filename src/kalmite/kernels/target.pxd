@@ -20,6 +20,9 @@ cdef extern from "kalmite/kernels/target.h" nogil:
     # v, as a number that the compiler cannot regroup with others.
     real rounded "kalmite_rounded" (real v)
 
+    # The result of a function that passes a literal size to the kernels.
+    ctypedef bint Unrolled "KALMITE_UNROLLED"
+
     ctypedef double vector "kalmite_vector"
     const int WIDTH "KALMITE_WIDTH"
     vector spread "kalmite_spread" (double c)
@@ -43,3 +46,13 @@ cdef extern from "kalmite/kernels/target.h" nogil:
     const double AGREEMENT "KALMITE_AGREEMENT_double"
     const double SLACK "KALMITE_SLACK_double"
     const double TINY "KALMITE_TINY_double"
+
+
+cdef enum:
+    MOST_STATES = 12  # in a pattern, and in lanes
+
+
+cdef struct Pattern:  # where each row of a matrix has entries other than zero; see sparse.pxd
+    bint dense  # whether too few are zero for skipping them to pay
+    unsigned char counts[MOST_STATES]
+    unsigned char columns[MOST_STATES][MOST_STATES]
