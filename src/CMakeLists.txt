@@ -50,9 +50,9 @@ endfunction()
 # These passes take a third of GCC's time, and do nothing for kernels that are unrolled and in
 # vectors already. The last turns their copies into memcpy, whose narrow stores stall wide loads.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-  set(LANES_flags -fno-gcse -fno-gcse-after-reload -fno-tree-pre -fno-unswitch-loops
+  set(LANES_flags -fno-gcse -fno-gcse-after-reload -fno-unswitch-loops
                   -fno-tree-loop-distribute-patterns)
-  set(ROWS_flags ${LANES_flags} -fno-tree-loop-vectorize -fno-ipa-cp-clone)
+  set(ROWS_flags ${LANES_flags} -fno-tree-pre -fno-tree-loop-vectorize -fno-ipa-cp-clone)
   set(simple_flags -fpeel-loops)
 endif()
 
@@ -75,7 +75,7 @@ function(kalmite_extension path source)
   target_link_libraries(${target} PRIVATE Python::NumPy)
   target_compile_definitions(
     ${target} PRIVATE NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION KALMITE_WIDEST=${${widest}_width})
-  kalmite_options(${target} -O2 -fno-math-errno -ffp-contract=fast)
+  kalmite_options(${target} -O2 -fno-math-errno -ffp-contract=fast -falign-loops=32)
   install(TARGETS ${target} DESTINATION kalmite/${folder})
 endfunction()
 
@@ -124,11 +124,14 @@ foreach(path IN LISTS modules)
   if(NOT TARGET ${name}_source)
     kalmite_transpile(${path} source)
     kalmite_extension(${path} "${source}")
+    kalmite_options(${name} -fno-tree-slp-vectorize) # a wide load of two narrow stores stalls
   endif()
 endforeach()
 
 # The Student-t update has its own loops over P, which -O2 leaves scalar.
 kalmite_options(_engine_core -ftree-vectorize)
+
+kalmite_inline_everything(_online_linear) # calls are a tenth of a small step
 
 # The simple forms keep their state in registers only if their short loops are unrolled.
 kalmite_options(_simple_forms ${simple_flags} -fno-tree-vectorize)

@@ -109,9 +109,11 @@ cdef inline void deal(int count, const real *A, const ptrdiff_t *rows, int size,
     """Write `count` entries, a vector's worth at most, to each lane's row of `size` in `out`."""
     cdef int i, lane
     cdef real square[MOST_LANES]
-    for i in range(WIDTH if count < WIDTH else 0):
-        square[i] = A[min(i, count - 1)]
-    transpose(<const double *>(&square[0] if count < WIDTH else A), WIDTH, <double *>square, WIDTH)
+    if count < WIDTH:
+        for i in range(WIDTH):
+            square[i] = A[min(i, count - 1)]
+        A = square
+    transpose(<const double *>A, WIDTH, <double *>square, WIDTH)
     for lane in range(WIDTH):
         if rows[lane] >= 0:
             memcpy(out + rows[lane] * size, square + lane, count * sizeof(double))
@@ -129,13 +131,10 @@ cdef inline void report_lanes(int size, const real *A, const ptrdiff_t *rows,
         deal(size - whole, A + whole, rows, size, out + whole)
 
 
-cdef inline bint finish(int n, Pack *pack, const real *x, const real *P,
-                        real error_gain) noexcept nogil:
-    """Report x and P where the pack asks for them, and say whether every lane passed."""
+cdef inline void report_estimates(int n, const Pack *pack, const real *x,
+                                  const real *P) noexcept nogil:
     cdef int lane
     cdef ptrdiff_t rows[MOST_LANES]
-    error_gain = where_less(convert(pack.rows), splat(0.0), splat(0.0), error_gain)
-    (<real *>pack.error_gain)[0] = error_gain
     if pack.reported:
         for lane in range(WIDTH):
             rows[lane] = pack.rows[lane] * pack.steps if lane < pack.reported else -1
@@ -143,13 +142,17 @@ cdef inline bint finish(int n, Pack *pack, const real *x, const real *P,
             report_lanes(n, x, rows, pack.out.x + pack.row * n)
         if pack.out.P:
             report_lanes(n * n, P, rows, pack.out.P + pack.row * n * n)
+
+
+cdef inline bint all_pass(Pack *pack, real error_gain) noexcept nogil:
+    error_gain = where_less(convert(pack.rows), splat(0.0), splat(0.0), error_gain)
+    (<real *>pack.error_gain)[0] = error_gain
     return total(where_less(error_gain, splat(LIMIT), splat(0.0), splat(1.0))) == 0.0
 
 
-cdef inline bint step(int n, Pack *pack) noexcept nogil:
+cdef inline bint step(int n, int m, Pack *pack) noexcept nogil:
     """Predict, update or both, for a literal n."""
     cdef int i
-    cdef int m = pack.m
     cdef int idle = 0
     cdef real x[MOST_STATES]
     cdef real P[MOST_STATES * MOST_STATES]
@@ -173,6 +176,7 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
     error_gain += growth_alarm(n, old + lowest_at(n), before, P, new
                                + lowest_at(n)) + overflow_alarm(n, x, P)
     repack(n, x, P, new)
+    report_estimates(n, pack, x, P)
     for i in range(WIDTH):
         idle |= pack.rows[i]
     if idle < 0:
@@ -183,7 +187,7 @@ cdef inline bint step(int n, Pack *pack) noexcept nogil:
         report_updates(pack, sensor, nis)
     if pack.scores:
         add_score(pack, z, s, nis, error_gain)
-    return finish(n, pack, x, P, error_gain)
+    return all_pass(pack, error_gain)
 
 
 cdef void keep_idle(Pack *pack) noexcept nogil:
@@ -196,9 +200,8 @@ cdef void keep_idle(Pack *pack) noexcept nogil:
         new[i] = where_less(rows, splat(0.0), old[i], new[i])
 
 
-cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
+cdef inline bint step_back(int n, int m, Pack *pack) noexcept nogil:
     """`adjoint_step` from a row to the one before it, for a literal n."""
-    cdef int m = pack.m
     cdef real later[(MOST_STATES + 1) * MOST_STATES]
     cdef real x[MOST_STATES]
     cdef real P[MOST_STATES * MOST_STATES]
@@ -215,11 +218,15 @@ cdef inline bint step_back(int n, Pack *pack) noexcept nogil:
         gains, gains + m * n, gains + m * (n + 1), old, filtered, work, row_work, later,
         <real *>pack.earlier, x, P)
     repack(n, x, P, <real *>pack.new)
-    return finish(n, pack, x, P, alarm)
+    report_estimates(n, pack, x, P)
+    return all_pass(pack, alarm)
 
 
 cdef inline bint unrolled(int n, Pack *pack) noexcept nogil:
-    return n <= KALMITE_LARGEST and (step_back(n, pack) if pack.notes else step(n, pack))
+    cdef int m = pack.m
+    if n <= 2 and m == 1:  # a step this short feels a loop over the components
+        return step_back(n, 1, pack) if pack.notes else step(n, 1, pack)
+    return n <= KALMITE_LARGEST and (step_back(n, m, pack) if pack.notes else step(n, m, pack))
 
 
 cdef bint size_1(Pack *pack) noexcept nogil: return unrolled(1, pack)

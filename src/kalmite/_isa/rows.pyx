@@ -27,7 +27,7 @@ cdef Transition NO_PREDICT
 cdef Components NO_UPDATE
 
 
-cdef inline bint plain_step(int n, Step *step, double *x, double *row_work,
+cdef inline bint plain_step(int n, int m, Step *step, double *x, double *row_work,
                             double *work) noexcept nogil:
     """`joseph_step` and its alarms, in x and the n rows after it. row_work has 3 rows, work n."""
     cdef const Transition *t = step.transition if step.transition else &NO_PREDICT
@@ -39,7 +39,7 @@ cdef inline bint plain_step(int n, Step *step, double *x, double *row_work,
     if t.F and step.components:
         prior, step.prior.factored = step.prior.x, False
     cdef double error_gain = joseph_step(
-        n, c.m, NULL, t.F, t.Q, t.offset, c.H, c.r, c.z, c.weights, NULL, old, old + stride(n),
+        n, m, NULL, t.F, t.Q, t.offset, c.H, c.r, c.z, c.weights, NULL, old, old + stride(n),
         work, row_work, prior, x, x + stride(n), step.gains, step.y, c.s, &taken, &step.nis)
     step.scored, step.new.factored = taken, False
     if x != new:
@@ -56,11 +56,17 @@ cdef inline bint unrolled(int n, Step *step) noexcept nogil:
     cdef double x[17 * 16]
     cdef double row_work[3 * 16]
     cdef double work[16 * 16]
-    return KALMITE_SMALLEST <= n <= KALMITE_LARGEST and plain_step(n, step, x, row_work, work)
+    cdef int m = step.components.m if step.components else 0
+    if not KALMITE_SMALLEST <= n <= KALMITE_LARGEST:
+        return False
+    if n <= 2 and m == 1:  # a step this short feels a loop over the components
+        return plain_step(n, 1, step, x, row_work, work)
+    return plain_step(n, m, step, x, row_work, work)
 
 
 cdef Unrolled any_size(Step *step) noexcept nogil:
-    return plain_step(step.n, step, step.new.x, step.work, step.work)
+    cdef int m = step.components.m if step.components else 0
+    return plain_step(step.n, m, step, step.new.x, step.work, step.work)
 
 
 cdef Unrolled size_1(Step *step) noexcept nogil: return unrolled(1, step)

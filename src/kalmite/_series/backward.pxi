@@ -63,7 +63,7 @@ cdef class Backward:
                 self.series.complain(status, self.forward.row)
             if stop == self.series.count:
                 score = self.forward.score
-                record_end(filter, filter.now, wanted(self.arrays, "end"))
+                record_end(filter, wanted(self.arrays, "end"))
             while self.row > max(first - 1, 0):
                 with nogil:
                     status = self.smooth_to(block, max(first - 1, 0, self.row - stretch))

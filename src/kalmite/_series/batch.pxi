@@ -102,9 +102,7 @@ cdef class SeriesBatch:
                 if not (going and self.filter_to(end)):
                     break
                 for lane in range(count if self.ends else 0):
-                    self.belief_of(lane, self.filters.filter.now)
-                    record_end(self.start, self.filters.filter.now,
-                               self.ends + (first + lane) * (self.series.n + 2) * self.series.n)
+                    self.record_end(lane, first + lane)
                 if self.smooths and end == self.series.count and not self.smooth():
                     break
                 for lane in range(count):
@@ -261,6 +259,17 @@ cdef class SeriesBatch:
         self.filters.show(smoother.smoothed, pack.new + lane)
         report(n, width, pack, lane)
         return True
+
+    cdef inline void record_end(self, int lane, Py_ssize_t index) noexcept nogil:
+        """`record_end` for a lane."""
+        cdef int n = self.series.n
+        cdef const double *state = state_at(self, self.row) + lane
+        cdef double *end = self.ends + index * (n + 2) * n
+        copy_lane(n, state, self.width, end, 1)
+        unpack_P(n, state, self.width, n, end + n)
+        copy_lane(n, state + lowest_at(n) * self.width, self.width, end + (n + 1) * n, 1)
+        if factors_at(self, self.row)[lane]:
+            end[0] = NAN
 
     cdef void belief_of(self, int lane, Belief *out) noexcept nogil:
         """What a lane believes before the next row."""

@@ -49,7 +49,7 @@ cdef class Forward:
         if self.series.steady and self.series.count > 4 * FIRST_LOOK:
             self.advance_in_lanes()
         self.advance(self.series.count)
-        record_end(self.filter, self.filter.now, wanted(self.arrays, "end"))
+        record_end(self.filter, wanted(self.arrays, "end"))
         return total_of(&self.score)
 
     def state(self):

@@ -167,14 +167,12 @@ cdef void record_noises(const Outputs *out, Filter *filter, SeriesRows series,
                 transition.Q[i * filter.stride + j] if transition else 0.0)
 
 
-cdef void record_end(Filter *filter, const Belief *belief, double *end) noexcept nogil:
-    """x, P and the lowest variances, from which a forecast goes on. All NaN if P will not do."""
-    cdef int i
+cdef void record_end(Filter *filter, double *end) noexcept nogil:
+    """x, P and the lowest variances, from which a forecast goes on. NaN first if P will not do."""
     cdef int n = filter.n
-    if end and belief.factored:
-        for i in range((n + 2) * n):
-            end[i] = NAN
-    elif end:
-        copy(n, belief.x, end)
-        read_P(filter, belief, end + n)
-        copy(n, lowest_of(belief), end + (n + 1) * n)
+    if end:
+        copy(n, filter.now.x, end)
+        read_P(filter, filter.now, end + n)
+        copy(n, lowest_of(filter.now), end + (n + 1) * n)
+        if filter.now.factored:
+            end[0] = NAN
