@@ -21,6 +21,7 @@ if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
   endif()
 endif()
 set(plain_width 1)
+set(plain_flags -fno-tree-slp-vectorize)
 set(baseline_width 2)
 set(avx2_width 4)
 set(avx2_flags -mavx2 -mfma)
@@ -50,10 +51,11 @@ endfunction()
 # These passes take a third of GCC's time, and do nothing for kernels that are unrolled and in
 # vectors already. The last turns their copies into memcpy, whose narrow stores stall wide loads.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-  set(LANES_flags -fno-gcse -fno-gcse-after-reload -fno-unswitch-loops
+  set(LANES_flags -fno-gcse -fno-gcse-after-reload -fno-tree-partial-pre -fno-unswitch-loops
                   -fno-tree-loop-distribute-patterns)
   set(ROWS_flags ${LANES_flags} -fno-tree-pre -fno-tree-loop-vectorize -fno-ipa-cp-clone)
   set(simple_flags -fpeel-loops)
+  set(core_flags --param=max-inline-insns-single=200)
 endif()
 
 function(kalmite_transpile path result)
@@ -128,8 +130,8 @@ foreach(path IN LISTS modules)
   endif()
 endforeach()
 
-# The Student-t update has its own loops over P, which -O2 leaves scalar.
-kalmite_options(_engine_core -ftree-vectorize)
+# The Student-t update has its own loops over P, which -O2 leaves scalar and out of line.
+kalmite_options(_engine_core -ftree-vectorize ${core_flags})
 
 kalmite_inline_everything(_online_linear) # calls are a tenth of a small step
 

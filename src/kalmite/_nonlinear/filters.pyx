@@ -273,7 +273,7 @@ cdef int run(NonlinearFilter kf, Linearizer source, bint predict, Q, bint update
         source.sensor_number = number_of(source.h, source.model_h)
     source.linearize(kf.filter, &given, 0, predict, values)
     with cython.critical_section(kf):
-        take_step(kf, update)
+        take_step(kf, source, update)
         source.correct(kf.filter)
     return 0
 

@@ -34,16 +34,16 @@ cdef inline object noise_of(OnlineFilter kf):
     return kf.setting if kf.filter and kf.filter.student else None
 
 
-cdef inline int take_step(OnlineFilter kf, bint update) except -1:
+cdef inline int take_step(OnlineFilter kf, Source source, bint update) except -1:
     """`step` with what the source has loaded, and keep the measurement for the diagnostics."""
-    cdef Measurement *measurement = &kf.source.sensor.measurement if update else NULL
+    cdef Measurement *measurement = &source.sensor.measurement if update else NULL
     if update and kf.setting is not None:
         reserve_components(kf.filter, measurement.components.m)
         if kf.stored_runs is not None:
-            kf.stored_runs = resume_runs(kf.filter, kf.source.sensor, kf.stored_runs)
-    check(step(kf.filter, kf.source.transition, measurement), NULL)
+            kf.stored_runs = resume_runs(kf.filter, source.sensor, kf.stored_runs)
+    check(step(kf.filter, source.transition, measurement), NULL)
     if update:
-        kf.source.sensor, kf.last, kf.updated = kf.last, kf.source.sensor, True
+        source.sensor, kf.last, kf.updated = kf.last, source.sensor, True
         if kf.explanations is not None:
             kf.explanations = None
     return 0

@@ -110,15 +110,16 @@ cdef class KalmanFilter(OnlineFilter):
 cdef inline int run(KalmanFilter kf, bint predict, u, dt, F, Q, B, bint update, z, H, R) except -1:
     """Check the shapes of arguments that `floats` has made, load them, and step."""
     cdef Arguments given
+    cdef Source source = kf.source
     if not kf.filter:
         ready(kf)
-    given.moves, given.m, given.H, given.R = False, kf.source.sensor.m, left_out(), left_out()
+    given.moves, given.m, given.H, given.R = False, source.sensor.m, left_out(), left_out()
     if not (H is None and R is None):
-        kf.source.sensor.describe(H, R, -1, &given)
+        source.sensor.describe(H, R, -1, &given)
     cdef const double *values = as_measurement(z, given.m) if update else NULL
-    if predict and (kf.source.dynamics.controls
+    if predict and (source.dynamics.controls
                     or not (u is None and dt is None and F is None and Q is None and B is None)):
-        kf.source.describe(dt, F, Q, B, u, -1, &given)
-    cdef Status status = load_linear(kf.source, &given, 0, predict, values)
-    check(status, kf.source.culprit)
-    return take_step(kf, update)
+        source.describe(dt, F, Q, B, u, -1, &given)
+    cdef Status status = load_linear(source, &given, 0, predict, values)
+    check(status, source.culprit)
+    return take_step(kf, source, update)

@@ -19,7 +19,7 @@ AXES = {
 }  # fmt: skip
 SMOOTHED = ("x", "P", "z_mean", "z_variance")
 _INNOVATIONS = ("y", "S", "nis")  # whoever reads one tends to read the others
-_SHORT = 200  # numbers in z. To filter so few again for a forecast costs less than to keep the end
+_SHORT = 64  # rows. To keep the last belief of so few would slow every call, for a rare forecast
 
 
 class Passes(NamedTuple):
@@ -52,7 +52,7 @@ class Passes(NamedTuple):
             from kalmite._series.robust import smooth_robustly
 
             return arrays | {"log_likelihood": smooth_robustly(job, arrays, self.threads)}
-        if job.z.size > _SHORT and "x" in names:
+        if lead[-1] > _SHORT and "x" in names:
             arrays["end"] = np.empty((*lead[:-1], n + 2, n))
         return arrays | {"log_likelihood": run_pass(job, smooth, arrays, self.threads)}
 
