@@ -1505,6 +1505,10 @@ KALMITE_SHARED int kalmite_is_finite_float(int length, const float *v)
     return zero == 0.0f;
 }
 
+enum {
+    KALMITE_SMALL = 4 /* states. Up to here, all the terms cost less than the loops that would skip some */
+};
+
 /* x += B u, where B is n by `controls`. */
 KALMITE_SHARED void kalmite_control_float(int n, int controls, const float *B, const float *u,
                                           float *x)

@@ -8,9 +8,15 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, get_args
 import numpy as np
 
 from kalmite import _storage
-from kalmite._base.counts import count, step_count
+from kalmite._base.containers import count, step_count
 from kalmite._base.inputs import MAX_SIZE, as_floats, covariance, number
-from kalmite._engine.core import Discretizer, checked_start, matrix_dynamics, matrix_sensor, timed_dynamics
+from kalmite._engine.core import (
+    Discretizer,
+    checked_start,
+    matrix_dynamics,
+    matrix_sensor,
+    timed_dynamics,
+)
 from kalmite._timing import Noise, Timing
 from kalmite._types import Array, Numbers
 

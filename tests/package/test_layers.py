@@ -24,7 +24,7 @@ LAYERS = [
     "__init__ __main__",
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer.split()}
-FILES = sorted(path for suffix in ("py", "pyx", "pxd", "pxi") for path in SOURCE.rglob(f"*.{suffix}"))
+FILES = sorted(path for end in ("py", "pyx", "px[di]") for path in SOURCE.rglob(f"*.{end}"))
 
 
 def parts_imported(text):

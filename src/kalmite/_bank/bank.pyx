@@ -10,9 +10,8 @@ from libc.string cimport memcpy, memset
 
 from kalmite._base.inputs cimport (
     Entry, all_finite, as_covariance, as_vector, at, data_of, fail, floats, frozen, is_clean,
-    left_out, new_array,
+    left_out, may_have_labels, new_array,
 )
-from kalmite._base.labelled cimport may_have_labels
 from kalmite._base.lock cimport Lock, acquire, unlock
 from kalmite._base.memory cimport allocate, release
 from kalmite._engine.core cimport (
@@ -40,7 +39,6 @@ from kalmite._model import require_model
 cnp.import_array()
 
 include "tracks.pxi"
-include "distances.pxi"
 include "workers.pxi"
 
 

@@ -1,6 +1,7 @@
 """The general route from any container of numbers to an array: masks, pandas, mixed lists."""
 
 import array
+import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from kalmite._types import Array
 
+_MOST_STEPS = 100_000_000
 _FLAT = (str, bytes, bytearray, memoryview, range, array.array)
 
 
@@ -110,3 +112,21 @@ def _stacked(rows: list[Array], lead: tuple[int, ...] | None = None) -> Array:
     for index, row in enumerate(rows):
         out[index] = row
     return out if lead is None else out.reshape(lead + shape)
+
+
+def count(value: Any, name: str, least: int) -> int:
+    """Return `value` as a whole number no less than `least`."""
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, got {value!r}") from None
+    if whole < least:
+        raise ValueError(f"{name} must be at least {least}, got {whole}")
+    return whole
+
+
+def step_count(steps: Any) -> int:
+    """Return how many rows to simulate or forecast."""
+    if count(steps, "steps", 0) > _MOST_STEPS:
+        raise ValueError(f"steps is {steps}, but the limit is {_MOST_STEPS:,}")
+    return int(steps)

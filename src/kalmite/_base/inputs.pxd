@@ -1,6 +1,7 @@
 # A module that calls the inline functions here must call `cnp.import_array()` first.
 
 cimport numpy as cnp
+from cpython.float cimport PyFloat_Check
 from libc.math cimport isfinite
 
 from kalmite._isa.table cimport OK, Status
@@ -94,3 +95,12 @@ cdef inline object unpadded(const double *rows, int height, int width, int down,
         for j in range(width):
             data_of(array)[i * width + j] = rows[i * down + j * across]
     return frozen(array)
+
+
+cdef inline bint may_have_labels(object value) noexcept:
+    """False for the arguments that hot loops pass, which so skip the checks of labels."""
+    if value is None or cnp.PyArray_CheckExact(value) or PyFloat_Check(value):
+        return False
+    if type(value) is list:
+        return len(<list>value) > 0 and type((<list>value)[0]) not in (float, int, list, tuple)
+    return type(value) is not int

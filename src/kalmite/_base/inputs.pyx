@@ -1,7 +1,7 @@
 """Arguments as users hold them, turned into checked doubles, and the errors that name them."""
 
 cimport numpy as cnp
-from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kalmite._base.counts import count
+from kalmite._base.containers import count
 
 # In nanoseconds. A thread must have several times more to do than it costs to start.
 _WORTH_A_THREAD = 4e5

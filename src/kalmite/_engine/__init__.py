@@ -1,9 +1,20 @@
-"""One linear filter's state and step, and the same for a pack of filters.
+"""One filter and its step, and the same for a pack of filters.
 
-engine.pyx        the belief, and the spare copies that let a failed step change nothing
-dynamics.pyx      F, Q and B in the kernels' layout
-discretize.pyx    F, Q and B for any time step
-sensor.pyx        H, R and z in the kernels' layout
-diagnostics.pxd   an update's y, S, K and log-likelihood
-filter_batch.pyx  steps a pack, and redoes each lane that failed alone
+filter.pxd       the filter as plain structs; `attempt` and `commit`
+step.pxd         `load` and `step`, which every filter and every loop calls
+core.pyx         `Source`, which supplies each step. It includes the .pxi files
+dynamics.pxi     F, Q and B in the kernels' layout
+discretize.pxi   F, Q and B for any time step
+sensor.pxi       H, R and z in the kernels' layout
+belief.pxi       a filter's memory, and x and P as users give and see them
+diagnostics.pxi  an update's y, S and K
+history.pxi      past steps, and the smoother's way back through them
+gate.pxi         the step through a gate
+runs.pxi         the gate's run of rejections for each component of each sensor
+student.pxi      the step with Student-t noise
+refit.pxi        its one fit to the first measurements
+batch.pxi        steps a pack, and gives each lane that failed the `step` of one filter
+storage.pxi      a filter's state in a pickle
+stored_runs.py   a gate's runs in a pickle of format 1
+robust.py        `Gate` and `StudentT`
 """

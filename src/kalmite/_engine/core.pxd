@@ -188,7 +188,7 @@ cdef void own_gains(Filter *filter, const Belief *prior, const Transition *trans
 cdef void record_update(const Outputs *out, Filter *filter, const Measurement *measurement,
                         Py_ssize_t row) noexcept nogil
 
-# history.pxi and smoother.pxi
+# history.pxi
 cdef int open_history(History *history, Filter *filter, Py_ssize_t rows, int m) except -1
 cdef void close_history(History *history) noexcept
 cdef void aim_at_row(Filter *filter, Row *row) noexcept nogil

@@ -3,7 +3,9 @@
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_RawCalloc, PyMem_RawFree
-from libc.math cimport INFINITY, NAN, copysign, exp, fabs, fmax, isfinite, isinf, isnan, log, sqrt
+from libc.math cimport (
+    INFINITY, M_PI, NAN, copysign, erfc, exp, fabs, fmax, isfinite, isinf, isnan, log, log1p, sqrt,
+)
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
@@ -28,7 +30,6 @@ from kalmite._isa.table cimport (
     UNKNOWN_SCALE, AdjointStep, Augmented, BackwardInformation, F_across, F_down, Step, belief_rows,
     lay_belief, lowest_of, padded, work_rows,
 )
-from kalmite.kernels.chi_squared cimport quantile
 from kalmite.kernels.diffuse cimport error_size, find_largest
 from kalmite.kernels.gate cimport (
     GATE_JUMP, GATE_REJECT, RUN_AGREEING, RUN_DISTANCE, RUN_LENGTH, RUN_REJECTED, RUN_SHIFT,
@@ -55,7 +56,6 @@ include "dynamics.pxi"
 include "sensor.pxi"
 include "diagnostics.pxi"
 include "history.pxi"
-include "smoother.pxi"
 include "runs.pxi"
 include "gate.pxi"
 include "refit.pxi"

@@ -189,7 +189,9 @@ cdef inline void commit(Filter *filter) noexcept nogil:
             filter.prior, trial.prior = trial.prior, filter.prior
         else:
             filter.prior, trial.new = trial.new, filter.prior
-        filter.update = Update(trial.nis, trial.log_excess, trial.scored, False, NAN)
+        filter.update.nis, filter.update.log_excess = trial.nis, trial.log_excess
+        filter.update.scored, filter.update.rejected = trial.scored, False
+        filter.update.log_likelihood = NAN
 
 
 cdef inline double estimate_at(const Filter *filter, int i) noexcept nogil:

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from kalmite import _storage
-from kalmite._base.counts import count
+from kalmite._base.containers import count
 from kalmite._base.inputs import number
 
 

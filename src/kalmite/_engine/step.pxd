@@ -8,7 +8,7 @@
 
 from libc.math cimport isnan
 
-from kalmite._base.inputs cimport Entry, at
+from kalmite._base.inputs cimport at
 from kalmite._engine.core cimport (
     Arguments, Factors, FilterBatch, Sensor, Source, gated_step, student_step,
 )
@@ -53,26 +53,28 @@ cdef inline Status load_linear(Source source, const Arguments *given, Py_ssize_t
         status = source.varied.vary(given, row)
         source.culprit = source.varied.culprit
     if z and status == OK:
-        status = hold(source.sensor, given.m, at(given.H, row), at(given.R, row), z)
+        status = hold(source.sensor, given, row, z)
         if status != OK:
             source.culprit = source.sensor.culprit
     return status
 
 
-cdef inline Status hold(Sensor sensor, int m, Entry H, Entry R, const double *z) noexcept nogil:
-    """Make the sensor's measurement a copy of z. H and R may be left out.
+cdef inline Status hold(Sensor sensor, const Arguments *given, Py_ssize_t row,
+                        const double *z) noexcept nogil:
+    """Make the sensor's measurement a copy of z, with a row's H and R if they are given.
 
     The sensor must have room for m components, and for matrices if any is given or R is correlated.
     """
     cdef int i
+    cdef int m = given.m
     cdef bint gaps = False
     cdef Status status
     cdef Measurement *held = &sensor.measurement
     for i in range(m):
         held.z[i] = z[i]
         gaps |= isnan(z[i])
-    if H.data or R.data or held.varied or (held.given.R and gaps):
-        status = sensor.vary(m, H, R, held.z)
+    if given.H.data or given.R.data or held.varied or (held.given.R and gaps):
+        status = sensor.vary(m, at(given.H, row), at(given.R, row), held.z)
         if status != OK:
             return status
     if held.given.R:

@@ -7,7 +7,7 @@ import numpy as np
 from kalmite._blocks import lowest_linked
 from kalmite._export.c_text import Precision, folded
 from kalmite._model import Model
-from kalmite._simple.start import first_gain, unknown_states
+from kalmite._simple.gains import first_gain, unknown_states
 from kalmite._steady import SteadyState
 from kalmite._types import Array
 

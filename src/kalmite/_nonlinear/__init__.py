@@ -1,13 +1,12 @@
 """Nonlinear models, as linear ones made afresh at each step.
 
-model.py       `NonlinearModel`
-keywords.py    which of a call's keywords reach which function
-function.pyx   calls a user's f or h, and checks what comes back
-tangent.pxd    a function's Jacobian, by differences
-search.pxd     one column of it, where the first steps are in doubt
-unscented.pxd  the unscented transform, as a linear model
-linearize.pyx  a predict and an update, each made linear for the kernels
-filters.pyx    `ExtendedKalmanFilter` and `UnscentedKalmanFilter`
-trail.pyx      a pass over a series, which records the linear model that it met
-series.py      results from that record, through the linear passes
+model.py       `NonlinearModel`, and the keywords that its functions take
+filters.pyx    `ExtendedKalmanFilter` and `UnscentedKalmanFilter`. It includes the .pxi files
+linearize.pxi  their source of steps, in error-state form
+function.pxi   calls a user's f or h, and checks what comes back
+tangent.pxi    a function's Jacobian, by differences
+search.pxi     one column of it, where the first steps are in doubt
+unscented.pxi  the unscented transform, as a linear model
+series.pxi     that source on a series, with a log of the linear model that it met
+series.py      results from that log, through the linear passes
 """

@@ -3,11 +3,11 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
+from kalmite._engine.core import Source
+from kalmite._engine.robust import Gate, StudentT
 from kalmite._nonlinear.model import Angles, NonlinearModel
 from kalmite._nonlinear.series import Run
 from kalmite._online.linear import OnlineFilter
-from kalmite._engine.core import Source
-from kalmite._engine.robust import Gate, StudentT
 from kalmite._series.result import Result
 from kalmite._types import Array, Numbers
 

@@ -15,8 +15,7 @@ from kalmite._base.inputs cimport (
     check, data_of, fail, floats, is_clean, left_out, new_array, wanted,
 )
 from kalmite._base.lock cimport Lock, acquire, unlock
-from kalmite._base.memory cimport allocate, carve, release
-from kalmite._base.snapshots cimport snapshot
+from kalmite._base.memory cimport allocate, carve, release, snapshot
 from kalmite._engine.core cimport (
     Arguments, Sensor, Source, copy_belief, filter_for, free_filter, read_P, save_estimate,
 )
@@ -34,8 +33,7 @@ import numpy as np
 
 from kalmite import _storage
 from kalmite._base.inputs import add_note, locate
-from kalmite._nonlinear.keywords import keywords_of
-from kalmite._nonlinear.model import angle_indices, require_nonlinear
+from kalmite._nonlinear.model import angle_indices, keywords_of, require_nonlinear
 
 cnp.import_array()
 

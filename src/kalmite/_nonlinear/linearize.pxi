@@ -281,6 +281,7 @@ cdef class Linearizer(Source):
         cdef int i, j
         cdef Function h = self.h
         cdef Sensor sensor = self.sensor
+        cdef Arguments given
         cdef double period
         cdef double *y = h.spare
         cdef const double *H = self.H.data or data_of(self.model_h)
@@ -301,14 +302,16 @@ cdef class Linearizer(Source):
                     fail(NOT_FINITE, "H")
                 fail(OVERFLOW, NULL)
         sensor.measurement.sensor = self.sensor_number
+        given.m, given.H, given.R = h.m, self.H, self.R
         if self.H.data or self.R.data or curved:
             sensor.reserve(h.m, True)
         if self.R.data or not curved:  # check R before the residue can hide a fault
-            status = hold(sensor, h.m, self.H, self.R, y)
+            status = hold(sensor, &given, 0, y)
             check(status, sensor.culprit)
         if curved:
             add_noise(h, &(sensor if self.R.data else sensor.base).measurement.given)
-            if hold(sensor, h.m, self.H, Entry(h.added_covariance, h.m * h.m, 0), y) != OK:
+            given.R = Entry(h.added_covariance, h.m * h.m, 0)
+            if hold(sensor, &given, 0, y) != OK:
                 refuse_covariance(h)
         return 0
 

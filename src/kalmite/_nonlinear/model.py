@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -208,3 +210,27 @@ def _shown(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 36 else f"<shape {value.shape}>"
     return str(getattr(value, "__name__", value))
+
+
+class Keywords(NamedTuple):
+    """What a function takes besides x."""
+
+    names: frozenset[str] = frozenset()
+    others: bool = False  # it has **keywords, or does not say
+
+
+def keywords_of(function: Any) -> Keywords:
+    if not callable(function):
+        return Keywords()
+    # A lambda that is new on every call cannot afford `inspect.signature`.
+    if type(function) is FunctionType and not vars(function):
+        code = function.__code__
+        first = min(code.co_argcount, max(1, code.co_posonlyargcount))
+        names = code.co_varnames[first : code.co_argcount + code.co_kwonlyargcount]
+        return Keywords(frozenset(names), bool(code.co_flags & inspect.CO_VARKEYWORDS))
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+    except (TypeError, ValueError):
+        return Keywords(others=True)
+    named = (p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+    return Keywords(frozenset(named), any(p.kind == p.VAR_KEYWORD for p in parameters))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmite._base.counts import step_count
+from kalmite._base.containers import step_count
 from kalmite._base.inputs import MAX_SIZE, as_floats, locate
 from kalmite._nonlinear.filters import implied_measurements, measurement_size, source_for
 from kalmite._nonlinear.model import NonlinearModel

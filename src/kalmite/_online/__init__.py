@@ -1,5 +1,6 @@
-"""Filters that take one reading at a time.
+"""Filters that take one measurement at a time.
 
-base.pyx     what the linear, extended and unscented filters share
-linear.pyx   `KalmanFilter`
+linear.pyx  `KalmanFilter`
+linear.pxd  `take_step`, and what the nonlinear filters need of base.pxi
+base.pxi    what the linear, extended and unscented filters share
 """

@@ -215,7 +215,7 @@ cdef OnlineFilter loaded(saved, linear, Source source):
         load_belief(filter, _storage.fields(last["prior"]), filter.prior)
         z, H, R = floats(last["z"], "z"), floats(last["H"], "H"), floats(last["R"], "R")
         new.last.describe(H, R, -1, &given)
-        status = hold(new.last, given.m, given.H, given.R, as_measurement(z, given.m))
+        status = hold(new.last, &given, 0, as_measurement(z, given.m))
         check(status, new.last.culprit)
         variances = floats(last["s"] or NAN, "s")
         as_vector(variances, "s", given.m, -1, &s)

@@ -10,7 +10,7 @@ from kalmite._base.inputs cimport (
     Entry, all_finite, as_covariance, as_measurement, as_vector, data_of, fail, floats, frozen,
     is_clean, left_out, new_array,
 )
-from kalmite._base.snapshots cimport snapshot
+from kalmite._base.memory cimport snapshot
 from kalmite._engine.core cimport (
     Arguments, filter_for, free_filter, load_belief, load_robust, make_robust, read_P,
     record_update, save_belief, save_estimate, save_robust, set_P, start_filter,

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kalmite._base.containers import computed
-from kalmite._base.counts import step_count
+from kalmite._base.containers import computed, step_count
 from kalmite._base.threads import checked_threads
 from kalmite._labels.times import as_ticks
 from kalmite._model import Model
@@ -18,10 +17,9 @@ from kalmite._series.result import Result, Source
 from kalmite._types import Numbers
 
 if TYPE_CHECKING:
+    from kalmite._engine.robust import Gate, StudentT
     from kalmite._nonlinear.model import NonlinearModel
     from kalmite._nonlinear.series import Run
-    from kalmite._engine.robust import Gate
-    from kalmite._engine.robust import StudentT
 
 _NO_LABELS = Labels(0)
 

@@ -27,7 +27,7 @@ class Starts(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Shapes are checked when `SeriesRows` are made of it. `u` to `R` are None, a float or by row."""
+    """`SeriesRows` checks the shapes. `u` to `R` are None, a float or by row."""
 
     model: Model
     z: Array  # (rows, m), or (series, rows, m)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from kalmite._base.counts import step_count
+from kalmite._base.containers import step_count
 from kalmite._series.job import by_row, carried, passed, with_carried
 from kalmite._series.labels import Labels
 from kalmite._types import Array, Numbers

@@ -10,7 +10,7 @@ import numpy as np
 from kalmite._series.episodes import Verdicts, in_hindsight, needs_hindsight
 from kalmite._series.job import Job
 from kalmite._series.loops import Backward, Forward, reweigh
-from kalmite._series.many import one_series, run_one, run_pass
+from kalmite._series.passes import one_series, run_one, run_pass
 from kalmite._types import Array
 
 _PASSES = 500

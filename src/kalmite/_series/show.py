@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kalmite._base.counts import count
+from kalmite._base.containers import count
 from kalmite._labels.times import since
 from kalmite._series.labels import Labels
 from kalmite._types import Array

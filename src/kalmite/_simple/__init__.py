@@ -1,11 +1,10 @@
 """The simple forms: filters that are a few lines of arithmetic.
 
-scalar.pyx       `ExponentialFilter` and `ScalarKalmanFilter`
-trackers.pyx     `AlphaBetaFilter` and `AlphaBetaGammaFilter`
-gains.py         which of their gains are stable, and which are best
-form.pyx         the base class of those four: arguments, errors and pickles
-steps.pyx        their checked step, and their run over many rows
-steady.pyx       `SteadyStateFilter`
-start.py         which states its first readings set, and by what gain
-plan.pyx         its model and gain, first readings and errors
+forms.pyx          includes the .pxi files
+one_state.pxi      `ExponentialFilter` and `ScalarKalmanFilter`
+trackers.pxi       `AlphaBetaFilter` and `AlphaBetaGammaFilter`
+scalar_filter.pxi  the base class of those four: arguments, errors and pickles
+steps.pxi          their checked step, and their run over many rows
+steady.pxi         `SteadyStateFilter`
+gains.py           which fixed gains are stable, which are best, and how a filter starts on one
 """

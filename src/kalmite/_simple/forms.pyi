@@ -1,8 +1,7 @@
+from typing_extensions import Self, disjoint_base
+
 from kalmite._model import Model
 from kalmite._types import Array, Mask, Numbers
-from kalmite._types import Array, Numbers
-from typing_extensions import Self
-from typing_extensions import Self, disjoint_base
 
 @disjoint_base
 class ScalarFilter:

@@ -11,11 +11,9 @@ from libc.string cimport memcmp, memcpy, memset
 
 from kalmite._base.inputs cimport (
     Entry, all_finite, as_matrix, as_measurement, as_vector, data_of, fail, floats, frozen,
-    is_clean, new_array,
+    is_clean, may_have_labels, new_array,
 )
-from kalmite._base.labelled cimport may_have_labels
-from kalmite._base.memory cimport allocate, carve, release
-from kalmite._base.snapshots cimport snapshot
+from kalmite._base.memory cimport allocate, carve, release, snapshot
 from kalmite._engine.core cimport Arguments, Dynamics
 from kalmite._isa.dispatch cimport lanes_for, table_for
 from kalmite._isa.pack cimport Lanes
@@ -37,9 +35,9 @@ from kalmite._base.inputs import as_floats, number
 from kalmite._labels.alignment import check_run
 from kalmite._model import require_model
 from kalmite._simple.gains import (
-    check_gain, check_tracker, scalar_gain, time_step, tracker_gains, variance,
+    Waiting, check_gain, check_tracker, scalar_gain, time_step, tracker_gains, unknown_states,
+    variance,
 )
-from kalmite._simple.start import Waiting, unknown_states
 
 cnp.import_array()
 
@@ -47,5 +45,4 @@ include "steps.pxi"
 include "scalar_filter.pxi"
 include "one_state.pxi"
 include "trackers.pxi"
-include "constant_gain.pxi"
 include "steady.pxi"

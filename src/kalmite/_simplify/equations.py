@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmite._model import Model
-from kalmite._simple.start import first_gain, unknown_states
+from kalmite._simple.gains import first_gain, unknown_states
 from kalmite._simplify.recognise import Form
 from kalmite._steady import natural_units, whitener
 from kalmite._types import Array, Mask

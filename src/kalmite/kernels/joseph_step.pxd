@@ -7,9 +7,8 @@
 # F is n by n, or NULL for no predict. H has m rows, and m is 0 for no update. `offset` and
 # `nominal` may be NULL for zeros. C has no parameter that is a struct, and takes each for NULL.
 
-from kalmite.kernels.kalman cimport predict, update_components, update_error_gain
+from kalmite.kernels.kalman cimport predict, sparse_predict, update_components, update_error_gain
 from kalmite.kernels.linalg cimport axpy, copy, copy_rows
-from kalmite.kernels.sparse cimport sparse_predict
 from kalmite.kernels.target cimport Pattern, real, splat, stride
 
 

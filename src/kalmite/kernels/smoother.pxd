@@ -5,9 +5,8 @@
 # Durbin and Koopman (2012, 4.4). That sum cancels when later measurements say much more than
 # earlier ones. _isa/information.pxd then takes over.
 
-from kalmite.kernels.kalman cimport overflow_alarm, predict
+from kalmite.kernels.kalman cimport overflow_alarm, predict, sparse_predict
 from kalmite.kernels.linalg cimport axpy, copy_rows, inner, joseph_update, mirror, vecmat
-from kalmite.kernels.sparse cimport sparse_predict
 from kalmite.kernels.target cimport (
     LIMIT, PADDED, Pattern, is_present, real, splat, stride, where_less, where_present,
 )

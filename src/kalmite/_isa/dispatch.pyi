@@ -1,3 +1,0 @@
-WIDTHS: dict[str, int]
-available: tuple[str, ...]
-chosen: str
