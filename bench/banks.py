@@ -9,6 +9,7 @@ import os
 import sys
 import tracemalloc
 from functools import partial
+from operator import attrgetter
 
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 
@@ -286,6 +287,24 @@ def memory_rows():
         tracemalloc.stop()
 
 
+def extra_rows():
+    """What a gate, the innovations and a forecast cost, as multiples of the plain call."""
+    model = harness.model("CV", 4, 2)
+    for rows in 100, 1000:
+        z = np.array([harness.readings(model, rows, seed=seed) for seed in range(256)])
+        spoiled = z + 100 * (np.random.default_rng(0).random((256, rows, 1)) < 0.05)
+        run = partial(km.filter, model, threads=1)
+        jobs = {
+            "plain": partial(run, z),
+            "gate": partial(run, z, gate=0.999),
+            "outliers": partial(run, spoiled, gate=0.999),
+            "innovations": lambda run=run, z=z: attrgetter("y", "S", "nis")(run(z)),
+            "forecast": lambda run=run, z=z: run(z).forecast(1),
+        }
+        plain, *others = harness.seconds(jobs).values()
+        yield f"256 by {rows:,}", 1e9 * plain / (256 * rows), *(each / plain for each in others)
+
+
 PEERS = ["kalmite", "simdkalman", "JAX vmap", "Speed-up"]
 TABLES = {
     "threads": ("Dense 8,4, ms", ["Job", "1 thread", "2 threads", "Speed-up"], thread_rows),
@@ -300,6 +319,11 @@ TABLES = {
         "filter on many series, x and P, ns a row",
         ["Model", *PEERS],
         partial(series_rows, False, [(100, 500), (2000, 50)]),
+    ),
+    "extras": (
+        "filter on many series of CV 4,2: ns a row, and then multiples of that",
+        ["Series", "plain", "gate", "gate, 5% outliers", "and y, S, nis", "and forecast(1)"],
+        extra_rows,
     ),
     "smooth": (
         "smooth on many series, x and P, ns a row",

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _FIELDS = ("F", "H", "Q", "R", "B", "x0", "P0")
 _Value = TypeVar("_Value")
 
+_NO_FIXED_GAIN = "its gain depends on the state, so it never settles to a simple form"
+
 
 class _Field(Generic[_Value]):
     """A read-only attribute that says what to do instead of setting it."""
@@ -307,12 +309,12 @@ class Model:
         self._prior, self._has_x0 = checked_start(self._dynamics.n, x0, P0), x0 is not None
 
 
-def require_model(model: object) -> Model:
-    """Return `model`, or say what was given in its place."""
+def require_model(model: object, why: str = _NO_FIXED_GAIN) -> Model:
+    """Return `model`, or say what was given in its place, and `why` a nonlinear one will not do."""
     if not isinstance(model, Model):
         kind = type(model).__name__
-        hint = ", which is for the extended and unscented filters" * (kind == "NonlinearModel")
-        raise TypeError(f"model must be a kalmite.Model, got {kind}{hint}")
+        reason = f": {why}" * hasattr(type(model), "_prepare_run")
+        raise TypeError(f"model must be a kalmite.Model, got {kind}{reason}")
     return model
 
 

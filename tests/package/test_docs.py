@@ -54,3 +54,18 @@ def test_the_api_page_names_everything():
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_the_map_of_the_code_leads_to_what_it_names():
+    text = (ROOT / "docs/code.md").read_text(encoding="utf-8")
+    folders = ROOT, ROOT / "src/kalmite"
+    for path in re.findall(r"`([\w./]+/(?:\w+\.\w+)?)`", text):
+        assert any((folder / path).exists() for folder in folders), path
+    rows = re.findall(r"(?m)^\| [^|]+ \| `([\w/]+\.p\w+)` \| (`.*`) \|$", text)
+    walk = [(path, name) for name, path in re.findall(r"(`\w+`) in\s+`(_[\w/]+\.p\w+)`", text)]
+    assert len(rows) > 30
+    assert len(walk) > 10
+    for path, names in rows + walk:
+        source = (folders[1] / path).read_text(encoding="utf-8")
+        for name in re.findall(r"\w+", names):
+            assert re.search(rf"(?m)^ *(cdef|def) [^(\n]*\b{name}[(:]", source), (path, name)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from checks import assert_close
-from subjects import CURVED, MODEL, PUSHED, in_runs, subjects
+from subjects import CURVED, MODEL, PUSHED, in_runs, results, subjects
 
 import kalmite as km
 
@@ -72,6 +72,20 @@ def test_a_gate_of_format_1_carries_on_its_run(name):
         assert opened.x[0] == pytest.approx(100)
 
 
+def worked_out(result):
+    names = "x", "P", "x_prior", "P_prior", "K", "y", "S", "nis", "rejected", "z_mean", "z_std"
+    return {name: getattr(result, name) for name in names} | {"ahead": result.forecast(2).P}
+
+
+@pytest.mark.parametrize("version", ["0.1.0"])
+@pytest.mark.parametrize("name", results())
+def test_stored_results(version, name):
+    result, then = pickle.loads((FOLDER / f"{version}-lazy.pickle").read_bytes())[name]
+    for opened in pickle.loads(result), pickle.loads(pickle.dumps(pickle.loads(result))):
+        for field, value in worked_out(opened).items():
+            assert_close(value, then[field], 1e-7)
+
+
 if __name__ == "__main__":
     filters = {
         name: (pickle.dumps(subject, 4), arguments, story(subject, arguments))
@@ -80,3 +94,5 @@ if __name__ == "__main__":
     everything = {"filters": filters, "models": MODELS, "nonlinear": CURVED}
     FOLDER.mkdir(exist_ok=True)
     (FOLDER / f"{km.__version__}.pickle").write_bytes(pickle.dumps(everything, 4))
+    lazy = {name: (pickle.dumps(it, 4), worked_out(it)) for name, it in results().items()}
+    (FOLDER / f"{km.__version__}-lazy.pickle").write_bytes(pickle.dumps(lazy, 4))

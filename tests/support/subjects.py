@@ -50,6 +50,18 @@ def in_runs():
     }
 
 
+def results():
+    """Results that work some of their arrays out when they are first read."""
+    z = np.array([[1.0, 2.0], [np.nan, 2.5], [90.0, 2.0], [2.5, 3.5], [3.0, 3.0]])
+    return {
+        "extended": km.filter(CURVED, z),
+        "extended, smoothed": km.smooth(CURVED, z),
+        "extended, gated": km.filter(CURVED, z, gate=0.999),
+        "extended, gated and smoothed": km.smooth(CURVED, z, gate=0.999),
+        "forecast of many": km.filter(MODEL, [z, z + 1]).forecast(2),
+    }
+
+
 def subjects():
     """By name: a fresh object, and the arguments of a valid step."""
     pair, one, floats = {"z": [3.0, 4.0]}, {"z": 3.0}, [1.0, None, 2.5]

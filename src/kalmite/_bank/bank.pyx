@@ -287,7 +287,9 @@ cdef class Bank:
 
 
 cdef BankWorkers new_workers(model, threads):
-    return BankWorkers(require_model(model), checked_threads(threads))
+    require_model(model, "a bank steps its tracks in vector lanes, where Python functions cannot "
+                         "run, so keep an ExtendedKalmanFilter for each track")
+    return BankWorkers(model, checked_threads(threads))
 
 
 cdef int replace(Bank bank, model, BankWorkers workers) except -1:

@@ -76,7 +76,8 @@ def export_c(
     """
     _check_name(name)
     precision = _precision(dtype)
-    if (P0 := require_model(model).P0) is None or not np.isfinite(P0).all():
+    why = "Python functions cannot be printed as C, so pass their values to kalmite.h yourself"
+    if (P0 := require_model(model, why).P0) is None or not np.isfinite(P0).all():
         raise ValueError(
             "export_c needs a model with a finite P0, because C has no diffuse start: use "
             "model.replace(P0=...) with variances that cover any first state"

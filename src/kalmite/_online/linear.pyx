@@ -54,7 +54,8 @@ cdef class KalmanFilter(OnlineFilter):
     """
 
     def __init__(self, model, x0=None, P0=None, gate=None, noise=None):
-        self.adopt(started(model, model, Source(require_model(model)), x0, P0, gate, noise))
+        require_model(model, "its functions need ExtendedKalmanFilter or UnscentedKalmanFilter")
+        self.adopt(started(model, model, Source(model), x0, P0, gate, noise))
 
     def predict(self, u=None, *, dt=None, F=None, Q=None, B=None):
         """Move the estimate one step on: ``x = F x + B u``, ``P = F P F' + Q``.

@@ -20,6 +20,11 @@ from kalmite._types import Array, Numbers
 
 MAX_PARAMETERS = 100
 
+_LINEAR = (
+    "fit takes second differences of the likelihood, which the errors of numerical Jacobians would "
+    "spoil, so maximise km.log_likelihood with an optimiser that needs no derivatives"
+)
+
 
 class Fit(NamedTuple):
     """What `fit` found.
@@ -94,8 +99,10 @@ def fit(
             parameters, errors, doubt = variances.fit(threads)
         fitted = variances.whole(parameters)
     else:
+        if hasattr(type(model), "_prepare_run"):
+            require_model(model, _LINEAR)
         first = _first_guess(model, start)
-        guessed = require_model(model(first.copy()))
+        guessed = require_model(model(first.copy()), _LINEAR)
         starts = np.count_nonzero(unknown(guessed))
 
         def build(point: Array) -> Model:

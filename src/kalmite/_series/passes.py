@@ -92,7 +92,7 @@ class Stack(NamedTuple):
 
     def compute(self, names: Sequence[str]) -> dict[str, Any]:
         found = [part.compute(names) for part in self.parts]
-        return {name: np.array([one[name] for one in found]) for name in (*names, "log_likelihood")}
+        return {name: np.array([one[name] for one in found]) for name in found[0]}
 
     def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Stack":
         futures: list[Any] = [
