@@ -1,4 +1,4 @@
-"""A model's independent blocks: states and readings that can be filtered apart from the rest."""
+"""A model's independent blocks: states and components that can be filtered on their own."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,16 +11,16 @@ Indices: TypeAlias = np.ndarray[Any, np.dtype[np.intp]]
 
 
 class Block(NamedTuple):
-    """Ascending indices into x and z. There is at least one state, but maybe no reading."""
+    """Ascending indices into x and z. There is at least one state, but maybe no component."""
 
     states: Indices
-    readings: Indices
+    components: Indices
 
 
 def find_blocks(model: Model, *, any_dt: bool = False, start: bool = True) -> list[Block]:
     """The smallest blocks that F, H, Q, R and P0 leave independent, by their first state.
 
-    Every state and reading is in one block: a reading of nothing but noise joins the first.
+    Every state and component is in one block: a component of nothing but noise joins the first.
     With `any_dt` they hold for every time step. Without `start`, P0 is ignored.
     """
     m, n = model.H.shape
@@ -44,14 +44,14 @@ def find_blocks(model: Model, *, any_dt: bool = False, start: bool = True) -> li
 def block_model(model: Model, block: Block) -> Model:
     """The model of one block, which takes the whole of u, and ``dt`` if the block holds for any.
 
-    A model needs a sensor, so a block with no readings gets one that sees nothing: H = 0, R = 1.
+    A model needs a sensor, so a block with no components gets one that sees nothing: H = 0, R = 1.
     """
-    states, readings = block
-    if (len(readings), len(states)) == model.H.shape:
+    states, components = block
+    if (len(components), len(states)) == model.H.shape:
         return model
     square, timing = np.ix_(states, states), model._timing
-    H, R = model.H[np.ix_(readings, states)], model.R[np.ix_(readings, readings)]
-    if not len(readings):
+    H, R = model.H[np.ix_(components, states)], model.R[np.ix_(components, components)]
+    if not len(components):
         H, R = np.zeros((1, len(states))), np.ones((1, 1))
     x0 = model.x0[states] if model._has_x0 else None
     P0 = None if model.P0 is None else model.P0[square]

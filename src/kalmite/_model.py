@@ -53,7 +53,7 @@ class Model:
     H : (m, n)
         What the sensors read. A vector is one sensor.
     Q, R : scalar, diagonal or matrix
-        Variances of the motion in one step, and of a measurement. Zero and singular are valid.
+        Variances of the process noise in one step, and of a measurement. They may be singular.
     B : (n, k), optional
         How a control ``u`` moves the state.
     x0 : (n,), optional

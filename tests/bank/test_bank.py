@@ -159,7 +159,7 @@ class BankAndFilters(RuleBasedStateMachine):
             z = self.readings(len(filters))
             z[self.rng.integers(len(z)), -1] = np.inf
             before = pickle.dumps(self.bank)
-            with pytest.raises(ValueError, match="infinite reading"):
+            with pytest.raises(ValueError, match="infinite component"):
                 self.bank.step(z, ids=ids, **self.motion(len(z)))
             assert pickle.dumps(self.bank) == before
 

@@ -92,7 +92,7 @@ def test_says_why_there_is_none(model, why):
 
 
 def indices(blocks):
-    return [(block.states.tolist(), block.readings.tolist()) for block in blocks]
+    return [(block.states.tolist(), block.components.tolist()) for block in blocks]
 
 
 def test_blocks_follow_every_matrix():
@@ -116,4 +116,4 @@ def test_blocks_filter_as_the_whole_does():
     whole = km.KalmanFilter(model).step(z, dt=0.3)
     for block in find_blocks(model, any_dt=True):
         part = km.KalmanFilter(block_model(model, block))
-        assert_close(part.step(z[block.readings], dt=0.3), whole[block.states])
+        assert_close(part.step(z[block.components], dt=0.3), whole[block.states])

@@ -310,7 +310,7 @@ def test_bad_models(changes, error, message):
     ("z", "keywords", "message"),
     [
         ([1, 2, 3], {}, r"z must have shape \(2,\)"),
-        ([1, np.inf], {}, "infinite reading"),
+        ([1, np.inf], {}, "infinite component"),
         (Z[1], {"R": [-1e-9, 1]}, "R must be positive semidefinite"),
         (Z[1], {"Q": -1e-9}, "Q must be positive semidefinite"),
         (Z[1], {"Q": [1, 1]}, "Q must have shape"),

@@ -64,10 +64,10 @@ def test_every_mark_of_a_gap(z):
 def test_an_infinite_reading_changes_nothing():
     kf = km.KalmanFilter(L)
     kf.step(1)
-    with pytest.raises(ValueError, match="infinite reading"):
+    with pytest.raises(ValueError, match="infinite component"):
         kf.step(np.inf)
     assert_close([kf.step(None)[0], kf.step(3)[0]], GAP["x"][1:])
-    with pytest.raises(ValueError, match=r"row 1: .*infinite reading"):
+    with pytest.raises(ValueError, match=r"row 1: .*infinite component"):
         km.filter(L, [1, np.inf, 3])
 
 

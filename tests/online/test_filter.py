@@ -99,7 +99,7 @@ def test_matrices_in_fortran_order():
     ("arguments", "message"),
     [
         ({"z": [1, 2]}, r"z must have shape \(1,\), got \(2,\)"),
-        ({"z": -np.inf}, "infinite reading"),
+        ({"z": -np.inf}, "infinite component"),
         ({"z": "1"}, "z must hold real numbers"),
         ({"z": {}}, "z must hold real numbers"),
         ({"z": 10**400}, "z must"),

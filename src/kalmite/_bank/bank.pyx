@@ -126,18 +126,18 @@ cdef class Bank:
         `u` is (tracks, k). `dt` is a scalar or (tracks,). `Q` is a scalar for all, or has a
         variance, diagonal or matrix for each track. Keywords hold for this call only.
         """
-        run(self, True, None, ids, u, dt, Q, None)
+        step_tracks(self, True, None, ids, u, dt, Q, None)
 
     def update(self, z, ids=None, *, R=None):
         """Give all tracks, or those in `ids`, their row of `z`, (tracks, m). NaN marks a gap.
 
         `R` is a scalar for all, or has a variance, diagonal or matrix for each track.
         """
-        run(self, False, NAN if z is None else z, ids, None, None, None, R)
+        step_tracks(self, False, NAN if z is None else z, ids, None, None, None, R)
 
     def step(self, z, u=None, *, ids=None, dt=None, Q=None, R=None):
         """`predict`, then `update`, with the arguments of both, in one pass over the tracks."""
-        run(self, True, NAN if z is None else z, ids, u, dt, Q, R)
+        step_tracks(self, True, NAN if z is None else z, ids, u, dt, Q, R)
 
     def distance(self, z, ids=None, *, R=None):
         """The squared Mahalanobis distance of each detection from each track, (tracks, detections).
@@ -327,7 +327,7 @@ cdef int drop_call(BankWorkers workers) except -1:
     return 0
 
 
-cdef int run(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
+cdef int step_tracks(Bank bank, bint moves, z, ids, u, dt, Q, R) except -1:
     """Predict if `moves`, and update unless z is None."""
     cdef Arguments given
     cdef Entry z_entry = left_out()

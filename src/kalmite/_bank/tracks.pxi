@@ -287,7 +287,7 @@ cdef class Tracks:
                 load_belief(filters.filter, _storage.fields(factors.get(row)), filters.filter.prior)
                 if not filters.store_factors(filters.filter.prior, self.slots.factors + row):
                     filters.complain("")
-                self.factored += filters.keep()
+                self.factored += filters.commit_factors()
             if not all_finite(state, n if self.slots.factors[row] else self.size):
                 raise ValueError("the pickled state is damaged: a track is not finite")
             for i in range(n):

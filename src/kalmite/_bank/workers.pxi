@@ -36,7 +36,7 @@ cdef class BankWorkers:
         self.task.given, self.task.z, self.task.R, self.task.detections = given, z, R, NULL
         self.tracks.reserve_spare()
         try:
-            self.run(self.lane_cost)
+            self.execute(self.lane_cost)
         except BaseException:
             self.settle(False)
             raise
@@ -55,9 +55,9 @@ cdef class BankWorkers:
         self.task.given, self.task.R, self.task.detections = NULL, R, &detections
         self.task.z = Entry(detections.z, m, 0)
         self.tracks.reserve_spare()
-        return self.run(self.lane_cost + detections.count * (0.5 + 0.15 * m * m / width))
+        return self.execute(self.lane_cost + detections.count * (0.5 + 0.15 * m * m / width))
 
-    cdef int run(self, double cost) except -1:
+    cdef int execute(self, double cost) except -1:
         """Do the task, which takes about `cost` nanoseconds for each track."""
         cdef Tracks tracks = self.tracks
         cdef FilterBatch first = self.filters
@@ -100,13 +100,13 @@ cdef class BankWorkers:
         ids = self.tracks.selected_ids()
         return filters.complain(f"row {filters.row} (id {ids[filters.row]}): ")
 
-    cdef void settle(self, bint keep) noexcept:
-        """Keep or discard the factors that the call has made."""
+    cdef void settle(self, bint succeeded) noexcept:
+        """Commit or discard the factors that the call has made."""
         for filters in self.batches:
-            if keep:
-                self.tracks.factored += (<FilterBatch>filters).keep()
+            if succeeded:
+                self.tracks.factored += (<FilterBatch>filters).commit_factors()
             else:
-                (<FilterBatch>filters).discard()
+                (<FilterBatch>filters).discard_factors()
 
     # ---- Given states. ----
 
@@ -201,7 +201,7 @@ cdef inline bint are_variances(Entry P, int n) noexcept:
     return P.size <= n
 
 
-# Squared Mahalanobis distances from each lane of a pack to many readings with the same gaps.
+# ---- Squared Mahalanobis distances from each lane to many measurements with the same gaps. ----
 
 cdef struct Detections:
     Py_ssize_t count
@@ -235,7 +235,7 @@ cdef inline bint measure_pack(FilterBatch filters, Factors **factors,
         if row < 0:
             continue
         out = detections.out + row * detections.count
-        if not (valid and pack.error_gain[lane] < LIMIT):  # S is singular, infinite or short of digits
+        if not (valid and pack.error_gain[lane] < LIMIT):  # S is singular, infinite or inexact
             if not filters.single_out(row):
                 return False
             filters.fetch(pack.old + lane, factors[lane], filters.filter.now)
@@ -247,15 +247,15 @@ cdef inline bint measure_pack(FilterBatch filters, Factors **factors,
     return True
 
 
-cdef inline Status rehearse(FilterBatch filters, double *gains, Step *trial) noexcept nogil:
+cdef Status trial_update(FilterBatch filters, double *gains, Step *trial) noexcept nogil:
     """Update the filter's belief with the source's measurement, on factors, and keep nothing."""
     trial[0] = filters.filter.trial
-    trial.old, trial.transition, trial.components = filters.filter.now, NULL, &filters.source.sensor.measurement.components
-    trial.gains = gains
+    trial.old, trial.transition, trial.gains = filters.filter.now, NULL, gains
+    trial.components = &filters.source.sensor.measurement.components
     return filters.filter.table.factored_step(trial)
 
 
-cdef inline bint expect_alone(FilterBatch filters, int lane) noexcept nogil:
+cdef bint expect_alone(FilterBatch filters, int lane) noexcept nogil:
     """One lane of `expect`, from an update's gains. False if no ellipsoid describes the track."""
     cdef int i, j, k
     cdef int read = 0
@@ -270,11 +270,11 @@ cdef inline bint expect_alone(FilterBatch filters, int lane) noexcept nogil:
     cdef double *L = out.L + lane
     cdef double *gains = filters.gains
     cdef Step trial
-    if rehearse(filters, gains, &trial) != OK:
+    if trial_update(filters, gains, &trial) != OK:
         return False
     for i in range(m):
         read += not isnan(z[i])
-    # A reading that meets an unknown state costs nothing, so if all do, every distance is zero.
+    # A component that meets an unknown state costs nothing, so if all do, every distance is zero.
     if trial.scored != read and trial.old.unknown - trial.new.unknown != read:
         return False
     for i in range(m):
@@ -282,9 +282,9 @@ cdef inline bint expect_alone(FilterBatch filters, int lane) noexcept nogil:
         out.precision[i * width + lane] = 1.0 / components.s[i] if trial.scored else 0.0
         if isnan(z[i]):
             out.precision[i * width + lane] = 0.0
-        for j in range(i):  # how far each innovation moves what the later readings expect
+        for j in range(i):  # how far each innovation moves what the later components expect
             L[(i * m + j) * width] = dot(n, components.H + i * stride, gains + j * stride, 1, 0.0)
-    # Those were the independent readings, so R's own factor multiplies theirs.
+    # Those were the independent components, so R's own factor multiplies theirs.
     for i in range(m - 1 if given.R else 0, 0, -1):
         for k in range(i):
             if not isnan(z[k]):
@@ -294,12 +294,12 @@ cdef inline bint expect_alone(FilterBatch filters, int lane) noexcept nogil:
     return True
 
 
-cdef inline void one_by_one(FilterBatch filters, int row, const Detections *detections,
-                            double *out) noexcept nogil:
-    """Each distance as an update's nis. A reading that no update would take is infinitely far."""
+cdef void one_by_one(FilterBatch filters, int row, const Detections *detections,
+                     double *out) noexcept nogil:
+    """Each distance as an update's nis. A detection that no update would take is infinitely far."""
     cdef Py_ssize_t k
     cdef int m = filters.pack.m
     cdef Step trial
     for k in range(detections.count):
         load_linear(filters.source, &filters.given, row, False, detections.z + k * m)
-        out[k] = trial.nis if rehearse(filters, NULL, &trial) == OK else INFINITY
+        out[k] = trial.nis if trial_update(filters, NULL, &trial) == OK else INFINITY

@@ -1,4 +1,4 @@
-# A module that calls the inline functions here must call `cnp.import_array()` first.
+# What other modules use of inputs.pyx. For the inline functions, call `cnp.import_array()` first.
 
 cimport numpy as cnp
 from cpython.float cimport PyFloat_Check
@@ -7,7 +7,7 @@ from libc.math cimport isfinite
 from kalmite._isa.table cimport OK, Status
 
 cdef enum:
-    LARGEST = 512  # states, readings or controls
+    LARGEST = 512  # states, components or controls
 
 
 cdef struct Entry:  # an argument's numbers, borrowed from what `floats` returned
@@ -22,8 +22,7 @@ cdef int as_number(object value, str name, double *out) except -1
 # These check the shape of what `floats` returned, or take None. `rows` is the length of a leading
 # axis that series and banks have, or -1 for none.
 cdef int as_vector(object a, str name, int n, Py_ssize_t rows, Entry *out) except -1
-cdef int as_matrix(object a, str name, int height, int width, Py_ssize_t rows,
-                   Entry *out) except -1
+cdef int as_matrix(object a, str name, int height, int width, Py_ssize_t rows, Entry *out) except -1
 cdef int as_covariance(object a, str name, int n, Py_ssize_t rows, Entry *out) except -1
 
 cdef Status load_covariance(Entry C, int n, int stride, const double *z, double *out,
@@ -37,7 +36,7 @@ cdef inline int check(Status status, const char *name) except -1:
 
 
 cdef inline const double *as_measurement(object z, int m) except NULL:
-    """The m components of one reading, which `floats` has made. A lone gap stands for them all."""
+    """The m components of a z that `floats` has made. A lone gap stands for them all."""
     if cnp.PyArray_CheckExact(z) and cnp.PyArray_NDIM(<cnp.ndarray>z) == 1:
         if cnp.PyArray_DIMS(<cnp.ndarray>z)[0] == m:
             return data_of(z)

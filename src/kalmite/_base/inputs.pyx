@@ -34,7 +34,7 @@ cdef dict COMPLAINTS = {
     ASYMMETRIC: "{} must be symmetric, got a matrix that differs from its transpose",
     INDEFINITE: "{} must be positive semidefinite, got a matrix with a negative eigenvalue",
     BACKWARDS: "{} must not be negative: time cannot go back",
-    INFINITE_Z: "z must be finite, or NaN where missing, got an infinite reading",
+    INFINITE_Z: "z must be finite, or NaN where missing, got an infinite component",
     CONTRADICTION: "z contradicts what is already known exactly: its variance S is zero, as R is",
     OVERFLOW: "overflow: this step would take x or P past the range of float64",
     CORRELATED: (
@@ -247,7 +247,7 @@ cdef int wrong_shape(object a, str name, list shapes, Py_ssize_t rows) except -1
 
 
 cdef int as_vector(object a, str name, int n, Py_ssize_t rows, Entry *out) except -1:
-    """n numbers. Unless they are readings, a plain 0 stands for n zeros."""
+    """n numbers. Unless they are a measurement, a plain 0 stands for n zeros."""
     out[0] = left_out()
     if a is None:
         return 0
@@ -334,7 +334,7 @@ cdef Status load_covariance(Entry C, int n, int stride, const double *z, double 
     """
     cdef int i, j
     cdef bint full = C.size > n
-    cdef double lower, upper
+    cdef double lower, upper, slack
     diagonal[0] = True
     for i in range(n):
         lower = 0.0 if z and isnan(z[i]) else C.data[i * (n + 1) if full else i * (C.size > 1)]
@@ -350,8 +350,8 @@ cdef Status load_covariance(Entry C, int n, int stride, const double *z, double 
             if lower - upper != 0.0:
                 if not (isfinite(lower) and isfinite(upper)):
                     return NOT_FINITE
-                if fabs(lower - upper) > SLACK * sqrt(out[i * stride + i]) * sqrt(
-                        out[j * stride + j]):
+                slack = SLACK * sqrt(out[i * stride + i]) * sqrt(out[j * stride + j])
+                if fabs(lower - upper) > slack:
                     return ASYMMETRIC
                 lower = 0.5 * lower + 0.5 * upper
             diagonal[0] &= lower == 0.0

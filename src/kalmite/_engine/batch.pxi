@@ -31,10 +31,10 @@ cdef void find_pattern(int n, int width, const double *F, bint full, Pattern *ou
 
 @cython.final
 cdef class FilterBatch:
-    """One thread's tools for packs of a model's filters, with m readings.
+    """One thread's tools for packs of a model's filters, for measurements of m components.
 
-    Call `set_transition` and `set_sensor`, then `advance` any number of packs, and then `keep` or
-    `discard` the factors that they made. Nothing that the packs started from is changed till then.
+    Call `set_transition` and `set_sensor`, `advance` any number of packs, and then call
+    `commit_factors` or `discard_factors`. Nothing that the packs started from changes till then.
     """
 
     def __cinit__(self, Source source not None, int m):
@@ -69,7 +69,7 @@ cdef class FilterBatch:
 
     def __dealloc__(self):
         cdef int lane
-        self.discard()
+        self.discard_factors()
         for lane in range(MOST_LANES):
             free_gate(self.gates[lane])
         free_filter(self.filter)
@@ -127,8 +127,7 @@ cdef class FilterBatch:
         cdef int down = F_down(self.filter.table, n)
         cdef int across = F_across(self.filter.table, n)
         self.lanes.broadcast(n, n, transition.F, down, across, pack.F)
-        find_pattern(n, self.width, pack.F, given.dt.onward or given.F.onward,
-                     &pack.pattern)
+        find_pattern(n, self.width, pack.F, given.dt.onward or given.F.onward, &pack.pattern)
         if pack.noted:
             self.lanes.broadcast(n, n, transition.F, across, down, pack.back)
             find_pattern(n, self.width, pack.back, False, &pack.back_pattern)
@@ -139,8 +138,7 @@ cdef class FilterBatch:
         if transition.offset:
             self.lanes.broadcast(1, n, transition.offset, 0, 1, pack.offset)
         pack.has_offset = given.u.data != NULL
-        self.moves_apart = (given.dt.onward or given.F.onward or given.Q.onward
-                            or given.u.onward)
+        self.moves_apart = given.dt.onward or given.F.onward or given.Q.onward or given.u.onward
         return True
 
     cdef bint set_sensor(self, Entry H, Entry R) noexcept nogil:
@@ -167,7 +165,7 @@ cdef class FilterBatch:
         return True
 
     cdef bint fill_transitions(self) noexcept nogil:
-        """Give each lane its own row's motion. False if one is bad, which `redo` will name."""
+        """Give each lane its own row's transition. False if one is bad, which `redo` will name."""
         cdef int i, lane, row
         cdef int n = self.pack.n
         cdef int width = self.width
@@ -213,8 +211,8 @@ cdef class FilterBatch:
         for lane in range(self.width):
             row = pack.rows[lane]
             if row >= 0 and self.given.R.size <= m:
-                copy_lane(m, at(self.given.R, row).data, self.given.R.size > 1, pack.variances
-                          + lane, self.width)
+                copy_lane(m, at(self.given.R, row).data, self.given.R.size > 1,
+                          pack.variances + lane, self.width)
             elif row >= 0:
                 if load_covariance(at(self.given.R, row), m, m, pack.z + row * pack.z_onward, R,
                                    &diagonal) != OK:
@@ -226,7 +224,7 @@ cdef class FilterBatch:
 
     # ---- One lane at a time. ----
 
-    cdef bint redo(self, Factors **factors, Factors **homes, bint everyone) noexcept nogil:
+    cdef bint redo(self, Factors **factors, Factors **targets, bint everyone) noexcept nogil:
         """Give the lanes that failed, or `everyone`, the `step` of a single filter."""
         cdef int lane, row
         cdef Status status
@@ -249,15 +247,15 @@ cdef class FilterBatch:
             status = step(filter, self.source.transition, measurement)
             if filter.gate:  # while it has a run, it must see every measurement
                 pack.gate_alarm[lane] = LIMIT * filter.gate.runs.running
-            if status == OK and lane < pack.reported and pack.out.updates:
+            if status == OK and lane < pack.recorded and pack.out.updates:
                 record_update(&pack.out, filter, measurement, row * pack.steps + pack.row)
             filter.gate = NULL
             if status != OK:
                 return self.failed(status, NULL, row)
-            if not self.store(filter.now, pack.new + lane, homes + lane):
+            if not self.store(filter.now, pack.new + lane, targets + lane):
                 return False
-            if lane < pack.reported:
-                report(pack.n, self.width, pack, lane)
+            if lane < pack.recorded:
+                record_lane(pack.n, self.width, pack, lane)
             if pack.noted:  # the notes are void, so the way back must fail here too
                 pack.new[state_size(pack.n) * self.width + lane] = NAN
             if pack.scores:
@@ -296,16 +294,16 @@ cdef class FilterBatch:
         for i in range(n):
             copy_lane(i + 1, P + i * stride, 1, lane + P_at(n, i, 0) * self.width, self.width)
 
-    cdef bint store(self, const Belief *belief, double *lane, Factors **home) noexcept nogil:
+    cdef bint store(self, const Belief *belief, double *lane, Factors **target) noexcept nogil:
         """The inverse of `fetch`."""
         cdef int n = self.pack.n
         self.show(belief, lane)
         copy_lane(n, lowest_of(belief), 1, lane + lowest_at(n) * self.width, self.width)
-        if belief.factored:  # so that `growth` fails the lane, and the kernel needs no other test
+        if belief.factored:  # so that `growth_alarm` fails the lane, with no test of its own
             lane[lowest_at(n) * self.width] = -INFINITY
-        return not (belief.factored or home[0]) or self.store_factors(belief, home)
+        return not (belief.factored or target[0]) or self.store_factors(belief, target)
 
-    cdef bint store_factors(self, const Belief *belief, Factors **home) noexcept nogil:
+    cdef bint store_factors(self, const Belief *belief, Factors **target) noexcept nogil:
         cdef int size = 0
         cdef size_t more = belief.augmented.size if belief.factored and belief.augmented else 0
         if belief.factored:
@@ -313,28 +311,28 @@ cdef class FilterBatch:
         cdef Factors *factors = <Factors *>malloc(sizeof(Factors) + size * sizeof(double) + more)
         if factors == NULL:
             return self.failed(NO_MEMORY, NULL, -1)
-        factors[0] = Factors(home, self.waiting, belief.unknown, belief.log_scale, more > 0, size)
+        factors[0] = Factors(target, self.pending, belief.unknown, belief.log_scale, more > 0, size)
         memcpy(factors + 1, belief.highest, size * sizeof(double))
         if more:
             memcpy(augmented_in(factors), belief.augmented, more)
-        self.waiting = factors
+        self.pending = factors
         return True
 
-    cdef Py_ssize_t keep(self) noexcept nogil:
-        """Put the stored factors in their homes. Returns how many more lanes now have some."""
+    cdef Py_ssize_t commit_factors(self) noexcept nogil:
+        """Put the pending factors in their targets. Returns how many more lanes now have some."""
         cdef Py_ssize_t gained = 0
         cdef Factors *factors
-        while self.waiting:
-            factors, self.waiting = self.waiting, self.waiting.next
-            gained += (factors.size != 0) - (factors.home[0] != NULL)
-            free(factors.home[0])
-            factors.home[0] = factors if factors.size else NULL
+        while self.pending:
+            factors, self.pending = self.pending, self.pending.next
+            gained += (factors.size != 0) - (factors.target[0] != NULL)
+            free(factors.target[0])
+            factors.target[0] = factors if factors.size else NULL
             if not factors.size:
                 free(factors)
         return gained
 
-    cdef void discard(self) noexcept nogil:
+    cdef void discard_factors(self) noexcept nogil:
         cdef Factors *factors
-        while self.waiting:
-            factors, self.waiting = self.waiting, self.waiting.next
+        while self.pending:
+            factors, self.pending = self.pending, self.pending.next
             free(factors)

@@ -21,14 +21,14 @@ cdef struct Term:  # coefficient * dt ** power, added at an index of F, Q and B 
     double coefficient
 
 
-cdef struct Factors:  # what a lane on the careful path keeps beside its state
+cdef struct Factors:  # what a factored lane keeps beside its state
     # The belief's rows follow this, from `highest` on, and then its Augmented if it has one.
-    Factors **home  # where `keep` will put it
-    Factors *next  # of those that wait for `keep`
+    Factors **target  # where `commit_factors` will put it
+    Factors *next  # of those that wait for `commit_factors`
     int unknown
     double log_scale
     bint augmented
-    int size  # of the rows, in doubles; 0 says that the lane has left the careful path
+    int size  # of the rows, in doubles; 0 says that the lane is no longer factored
 
 
 @cython.final
@@ -130,7 +130,7 @@ cdef class FilterBatch:
     cdef double *gains  # m of the filter's rows
     cdef GateState *gates[MOST_LANES]
     cdef Score redone[MOST_LANES]  # of the steps that each lane made alone
-    cdef Factors *waiting
+    cdef Factors *pending
     # Why the last call returned False.
     cdef Status status
     cdef const char *culprit
@@ -144,14 +144,14 @@ cdef class FilterBatch:
     cdef bint set_sensor(self, Entry H, Entry R) noexcept nogil
     cdef bint fill_transitions(self) noexcept nogil
     cdef bint fill_noises(self) noexcept nogil
-    cdef bint redo(self, Factors **factors, Factors **homes, bint everyone) noexcept nogil
+    cdef bint redo(self, Factors **factors, Factors **targets, bint everyone) noexcept nogil
     cdef bint single_out(self, int row) noexcept nogil
     cdef void fetch(self, const double *lane, const Factors *factors, Belief *out) noexcept nogil
     cdef void show(self, const Belief *belief, double *lane) noexcept nogil
-    cdef bint store(self, const Belief *belief, double *lane, Factors **home) noexcept nogil
-    cdef bint store_factors(self, const Belief *belief, Factors **home) noexcept nogil
-    cdef Py_ssize_t keep(self) noexcept nogil
-    cdef void discard(self) noexcept nogil
+    cdef bint store(self, const Belief *belief, double *lane, Factors **target) noexcept nogil
+    cdef bint store_factors(self, const Belief *belief, Factors **target) noexcept nogil
+    cdef Py_ssize_t commit_factors(self) noexcept nogil
+    cdef void discard_factors(self) noexcept nogil
 
 
 # belief.pxi

@@ -24,7 +24,9 @@ from kalmite._isa.augmented cimport (
     OWN_ROWS, Parts, copy_augmented, drop_augmented, new_augmented, parts_of,
 )
 from kalmite._isa.dispatch cimport lanes_for, table_for
-from kalmite._isa.pack cimport Independent, P_at, copy_lane, lowest_at, report, state_size, unpack_P
+from kalmite._isa.pack cimport (
+    Independent, P_at, copy_lane, lowest_at, record_lane, state_size, unpack_P,
+)
 from kalmite._isa.table cimport (
     BACKWARDS, CORRELATED, INDEFINITE, INFINITE_Z, NEGATIVE, NO_MEMORY, NOT_FINITE, OK, OVERFLOW,
     UNKNOWN_SCALE, AdjointStep, Augmented, BackwardInformation, F_across, F_down, Step, belief_rows,

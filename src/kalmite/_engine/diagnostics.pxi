@@ -4,14 +4,14 @@ cdef inline void innovation(Filter *filter, const Belief *prior, const Measureme
                             double *y) noexcept nogil:
     """y = z - H x."""
     cdef int i
+    cdef const double *H = measurement.given.H
     for i in range(measurement.components.m):
-        y[i] = measurement.z[i] - dot(filter.n, measurement.given.H + i * filter.stride, prior.x, 1,
-                                      0.0)
+        y[i] = measurement.z[i] - dot(filter.n, H + i * filter.stride, prior.x, 1, 0.0)
 
 
-cdef inline void spread_of(int n, int stride, const Belief *belief, const double *h,
-                           double *out) noexcept nogil:
-    """Prepare the row h for `covariance_of`. out holds 2 n numbers."""
+cdef inline void projection_of(int n, int stride, const Belief *belief, const double *h,
+                               double *out) noexcept nogil:
+    """For `covariance_of`: P h, or U h and A h if the belief is factored. out holds 2 n numbers."""
     cdef int i, k
     if belief.factored:
         if belief.unknown:
@@ -32,7 +32,7 @@ cdef inline void spread_of(int n, int stride, const Belief *belief, const double
 
 cdef inline double covariance_of(int n, const Belief *belief, const double *h, const double *f,
                                  const double *g) noexcept nogil:
-    """h' P h2, where f is the `spread_of` h and g that of h2. It may be infinite."""
+    """h' P h2, where f is the `projection_of` h and g that of h2. It may be infinite."""
     cdef int k
     cdef double total = 0.0
     cdef double size = 0.0
@@ -52,14 +52,14 @@ cdef inline double covariance_of(int n, const Belief *belief, const double *h, c
 cdef double variance_of(Filter *filter, const Belief *belief, const double *h,
                         double *work) noexcept nogil:
     """h' P h, which may be infinite. work holds 2 n numbers."""
-    spread_of(filter.n, filter.stride, belief, h, work)
+    projection_of(filter.n, filter.stride, belief, h, work)
     return covariance_of(filter.n, belief, h, work, work)
 
 
 cdef inline void innovation_covariance(Filter *filter, const Belief *prior,
                                        const Measurement *measurement, double *work,
                                        double *S) noexcept nogil:
-    """S = H P H' + R, with NaN for missing readings. work holds 2 m n numbers."""
+    """S = H P H' + R, with NaN for missing components. work holds 2 m n numbers."""
     cdef int i, j
     cdef int n = filter.n
     cdef int m = measurement.components.m
@@ -67,7 +67,7 @@ cdef inline void innovation_covariance(Filter *filter, const Belief *prior,
     cdef double total
     for i in range(m):
         h = measurement.given.H + i * filter.stride
-        spread_of(n, filter.stride, prior, h, work + 2 * n * i)
+        projection_of(n, filter.stride, prior, h, work + 2 * n * i)
         for j in range(i + 1):
             total = covariance_of(n, prior, h, work + 2 * n * i, work + 2 * n * j)
             if isnan(measurement.z[i]) or isnan(measurement.z[j]):
@@ -81,9 +81,10 @@ cdef inline void innovation_covariance(Filter *filter, const Belief *prior,
 
 cdef void own_gains(Filter *filter, const Belief *prior, const Transition *transition,
                     const Components *components, double *gains) noexcept nogil:
-    """The gain of each reading in turn, as rows. It overwrites the filter's spare beliefs."""
+    """The gain of each component in turn, as rows. It overwrites the filter's spare beliefs."""
     cdef Step trial = filter.trial
-    trial.old, trial.transition, trial.components, trial.gains = prior, transition, components, gains
+    trial.old, trial.transition, trial.components = prior, transition, components
+    trial.gains = gains
     if prior.factored or not filter.joseph_step(&trial):
         filter.table.factored_step(&trial)
 
@@ -101,12 +102,12 @@ cdef inline void joint_gain(Filter *filter, Belief *prior, const Measurement *me
     for i in range(0 if prior.factored else n):
         lowest_of(prior)[i] = 0.0 if filter.student else prior.P[i * stride + i]
     own_gains(filter, prior, NULL, &measurement.components, work)
-    for i in range(m):  # each gain is worn down by the readings after it
+    for i in range(m):  # each gain is worn down by the components after it
         gain = work + i * stride
         for j in range(i + 1, m):
             axpy(n, -dot(n, measurement.components.H + j * stride, gain, 1, 0.0), work + j * stride,
                  gain)
-    for i in range(m - 1, -1, -1):  # and then turned from a whitened reading's to the given one's
+    for i in range(m - 1, -1, -1):  # then turned from a whitened component's to the given one's
         gain = work + i * stride
         for j in range(i + 1, m if measurement.given.R and not isnan(measurement.z[i]) else 0):
             axpy(n, -measurement.given.L[j * m + i], work + j * stride, gain)

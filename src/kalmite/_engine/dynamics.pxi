@@ -16,7 +16,7 @@ cdef object matrix_of(const Table *table, int n, const double *F):
 cdef bint has_half_turn(int n, const double *F, double *exact) noexcept:
     """Whether F turns two states by pi or 2 pi, with a sine that is rounding error and not zero.
 
-    With no prior, that trace would determine a state that no reading sees. Unless `exact` is NULL,
+    With no prior, that trace would determine a state that no sensor sees. Unless `exact` is NULL,
     the sines are made zero there.
     """
     cdef int i, j
@@ -72,12 +72,12 @@ def timed_dynamics(Discretizer discretizer not None):
 
 
 cdef Dynamics with_ldl(Dynamics self):
-    """Split Q now, so that no careful step has to."""
+    """Split Q now, so that no UD step has to."""
     self.transition.G, self.transition.w = self.own_G, self.own_w
     if self.transition.rank < 0:
         self.transition.rank = self.table.pivoted_ldl(self.n, self.transition.Q, self.work,
                                                       self.own_G, self.own_w)
-    if self.transition.rank == self.n > 8:  # in triangular form, a careful predict skips half of it
+    if self.transition.rank == self.n > 8:  # in triangular form, a UD predict skips half of it
         work = new_array(2, 2 * self.n + 2, self.stride)
         memset(self.own_G, 0, self.n * self.stride * sizeof(double))
         self.table.factor(self.n, self.transition.Q, data_of(work), self.own_G, self.own_w)
@@ -135,8 +135,7 @@ cdef class Dynamics:
             timed = 2 * square + padded(self.table, self.n * self.discretizer.controls)
         self.block = allocate(3 * square + 2 * self.stride + timed + work)
         cdef double *cursor = self.block
-        self.own_F = carve(&cursor, square)
-        self.own_Q = carve(&cursor, square)
+        self.own_F, self.own_Q = carve(&cursor, square), carve(&cursor, square)
         self.own_G = carve(&cursor, square)
         self.own_w = carve(&cursor, self.stride)
         self.own_offset = carve(&cursor, self.stride)

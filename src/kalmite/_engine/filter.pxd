@@ -23,7 +23,7 @@ cdef struct Measurement:
     double *z  # as it was given
     double *whitened  # L^-1 z
     bint varied  # whether `components` and `given` differ from the model's
-    # What a gate knows the sensor by. 0: its H. 1: it is the model's function. Else a number.
+    # What a gate knows the sensor by: 0 for its H, 1 for the model's function, or another number.
     uint64_t sensor
 
 
@@ -121,7 +121,7 @@ cdef struct GateState:
     double *variances
     double *counted
     double *widening
-    double *spreads
+    double *projections
     double *work
 
 
@@ -211,7 +211,7 @@ cdef inline Py_ssize_t row_size(const Filter *filter, int m) noexcept nogil:
 
 
 cdef inline double log_density(double nis, double log_variances, double scored) noexcept nogil:
-    """The log-likelihood of readings, from what the steps that took them stored."""
+    """The log-likelihood of measurements, from what the steps that took them stored."""
     return 0.0 - 0.5 * (nis + log_variances + scored * log(2.0 * M_PI))
 
 

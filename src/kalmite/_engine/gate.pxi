@@ -99,29 +99,29 @@ cdef void describe_rejection(Filter *filter, Measurement *measurement) noexcept 
     cdef const Belief *belief = filter.now
     cdef const double *h
     cdef double *unit = gate.work
-    cdef double *spread = gate.work + row
+    cdef double *projection = gate.work + row
     cdef double covariance
     innovation(filter, belief, measurement, gate.y)
     for i in range(m):
         h = measurement.given.H + i * row
         memcpy(gate.H + i * n, h, n * sizeof(double))
-        spread_of(n, row, belief, h, gate.spreads + 2 * i * row)
-        gate.hPh[i] = max(0.0, covariance_of(n, belief, h, gate.spreads + 2 * i * row,
-                                             gate.spreads + 2 * i * row))
+        projection_of(n, row, belief, h, gate.projections + 2 * i * row)
+        gate.hPh[i] = max(0.0, covariance_of(n, belief, h, gate.projections + 2 * i * row,
+                                             gate.projections + 2 * i * row))
         if not isfinite(gate.hPh[i]):
             gate.y[i] = NAN
-    if not belief.factored:  # then the spread of h is P h
+    if not belief.factored:  # then the projection of h is P h
         for j in range(n):
             gate.variances[j] = belief.P[j * row + j]
         for i in range(m):
-            memcpy(gate.PH + i * n, gate.spreads + 2 * i * row, n * sizeof(double))
+            memcpy(gate.PH + i * n, gate.projections + 2 * i * row, n * sizeof(double))
         return
     for j in range(n):
         unit[j] = 1.0
-        spread_of(n, row, belief, unit, spread)
-        gate.variances[j] = covariance_of(n, belief, unit, spread, spread)
+        projection_of(n, row, belief, unit, projection)
+        gate.variances[j] = covariance_of(n, belief, unit, projection, projection)
         for i in range(m):
-            covariance = covariance_of(n, belief, unit, spread, gate.spreads + 2 * i * row)
+            covariance = covariance_of(n, belief, unit, projection, gate.projections + 2 * i * row)
             gate.PH[i * n + j] = covariance if isfinite(covariance) else 0.0
             # A state that is known only in a sum is as free to jump as the whole sum.
             if not (isfinite(gate.variances[j]) or isnan(gate.y[i])) and gate.H[i * n + j]:
@@ -220,7 +220,7 @@ cdef int reserve_gate(GateState *gate, int m) except -1:
     gate.H, gate.PH = carve(&cursor, m * n), carve(&cursor, m * n)
     gate.hPh, gate.y = carve(&cursor, m), carve(&cursor, m)
     gate.variances, gate.widening = carve(&cursor, row), carve(&cursor, row)
-    gate.counted, gate.spreads = carve(&cursor, m * gate.runs.size), carve(&cursor, 2 * m * row)
+    gate.counted, gate.projections = carve(&cursor, m * gate.runs.size), carve(&cursor, 2 * m * row)
     gate.work = cursor
     return 0
 
@@ -250,7 +250,7 @@ cdef void copy_runs(const GateState *source, GateState *target) noexcept nogil:
 
 # ---- Quantiles of the chi-squared distribution, for whole degrees of freedom. ----
 
-cdef inline double log_gamma_of_half(int k) noexcept nogil:
+cdef double log_gamma_of_half(int k) noexcept nogil:
     """log Gamma(k / 2). The C library's lgamma writes a global, so threads cannot share it."""
     cdef int j
     cdef double total = 0.5 * log(M_PI) if k % 2 else 0.0
@@ -259,7 +259,7 @@ cdef inline double log_gamma_of_half(int k) noexcept nogil:
     return total
 
 
-cdef inline double tail(int k, double h, bint upper, double front) noexcept nogil:
+cdef double tail(int k, double h, bint upper, double front) noexcept nogil:
     """The probability above or below 2 h, given front = h^(k/2) exp(-h) / Gamma(k/2)."""
     cdef double shape = 0.5 * k
     cdef double term = front / (h if upper else shape)
@@ -275,7 +275,7 @@ cdef inline double tail(int k, double h, bint upper, double front) noexcept nogi
     return total
 
 
-cdef inline double quantile(double probability, int k) noexcept nogil:
+cdef double quantile(double probability, int k) noexcept nogil:
     """The value that a sum of k squared standard normals stays below with this probability.
 
     Newton's method on the logarithm of the smaller tail, which is concave in log h.

@@ -1,4 +1,4 @@
-# Past steps, and the way back through them.
+# Past steps, and the smoother's way back through them.
 #
 # A series can load any row's transition and measurement again, so its history holds only what each
 # step gave. A filter's history holds those inputs too. Its row 0 is the belief before them all.
@@ -144,8 +144,8 @@ cdef bint filter_history(History *history, Filter *filter) noexcept nogil:
     return True
 
 
-# One filter's step back: in adjoint form (kernels/smoother.pxd) where that keeps its digits, and in
-# information form (_isa/information.pxd) elsewhere.
+# ---- The smoother: in adjoint form (kernels/smoother.pxd) where that keeps its digits, and in
+# information form (_isa/information.pxd) elsewhere. ----
 
 cdef int open_smoother(Smoother *smoother, Filter *filter, int m, bint varying) except -1:
     """For rows of at most m components. `release` its block when it is done."""
@@ -181,7 +181,7 @@ cdef void begin_smoothing(Smoother *smoother, int unknown) noexcept nogil:
 
 cdef Status step_back(Smoother *smoother, const Row *row, const Transition *transition,
                       const Components *components, const Belief *before) noexcept nogil:
-    """Go from a row, with its motion and readings, to the filtered belief before it.
+    """Go from a row, with its transition and components, to the filtered belief before it.
 
     With no row, it smooths the last one.
     """
@@ -224,10 +224,10 @@ cdef bint step_adjoint(Smoother *smoother, const Row *row, const Components *com
 
 cdef void count_lost(Smoother *smoother, const Transition *transition,
                      const Belief *filtered) noexcept nogil:
-    """No row determines the unknown directions that this motion takes to zero.
+    """No row determines the unknown directions that this transition takes to zero.
 
-    With those that are left at the end, that tells how many the hindsight cannot see. It could
-    not tell by itself: its rounding errors look like readings with a very large variance.
+    With those that are left at the end, that tells how many the information form cannot see. It
+    could not tell by itself: its rounding errors look like components with a very large variance.
     """
     cdef Step step = smoother.filter.trial
     if filtered.unknown > smoother.undetermined:
@@ -237,7 +237,7 @@ cdef void count_lost(Smoother *smoother, const Transition *transition,
 
 
 cdef Status combine(Smoother *smoother, const Belief *filtered) noexcept nogil:
-    """Update a filtered belief with the information form, and go on in the adjoint one if it can."""
+    """Update a filtered belief with the information form. Go on in adjoint form if possible."""
     cdef BackwardInformation *later = &smoother.later
     cdef Components components = Components(later.m, later.H, later.r, later.sensitivity,
                                             later.z, smoother.combined.s)

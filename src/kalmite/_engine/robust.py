@@ -76,11 +76,11 @@ def as_probability(value: Any, name: str = "gate") -> float:
 
 @dataclass(frozen=True)
 class StudentT:
-    """Reading noise with heavy tails, for the ``noise`` argument of a filter.
+    """Measurement noise with heavy tails, for the ``noise`` argument of a filter.
 
-    Each component of a reading has its own Student-t error, of scale ``sqrt(R)``. An update finds
-    the mean and covariance of the exact posterior, so a far outlier moves the estimate hardly at
-    all. R must be diagonal.
+    Each component of a measurement has its own Student-t error, of scale ``sqrt(R)``. An update
+    finds the mean and covariance of the exact posterior, so a far outlier moves the estimate
+    hardly at all. R must be diagonal.
 
     Parameters
     ----------

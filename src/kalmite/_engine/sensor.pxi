@@ -32,11 +32,11 @@ cdef Status load_H(int n, int stride, int m, const double *H, const double *z,
 
 
 cdef Status load_variances(int m, Entry R, const double *z, double *out) noexcept nogil:
-    """The diagonal of R, with 1 where the reading is missing."""
+    """The diagonal of R, with 1 where the component is missing."""
     cdef int i
-    cdef Py_ssize_t step = m + 1 if R.size > m else R.size > 1
+    cdef Py_ssize_t apart = m + 1 if R.size > m else R.size > 1
     for i in range(m):
-        out[i] = 1.0 if isnan(z[i]) else R.data[i * step]
+        out[i] = 1.0 if isnan(z[i]) else R.data[i * apart]
         if not isfinite(out[i]):
             return NOT_FINITE
         if out[i] < 0.0:
@@ -54,7 +54,7 @@ cdef class Sensor:
         release(self.own)
 
     cpdef tuple matrices(self):
-        """H and R of the last reading, or of the model, as read-only arrays."""
+        """H and R of the last measurement, or of the model, as read-only arrays."""
         cdef int i
         cdef int m = self.measurement.components.m
         if self.arrays is not None:
@@ -79,7 +79,7 @@ cdef class Sensor:
         return other
 
     cdef int reserve(self, int m, bint matrices) except -1:
-        """Make room for m readings, and for their H and R if `matrices`."""
+        """Make room for m components, and for their H and R if `matrices`."""
         cdef double *block
         cdef size_t side
         if m > self.capacity:
@@ -154,11 +154,12 @@ cdef class Sensor:
             if status != OK:
                 return status
 
-        held.components.H, held.components.r, held.components.z = held.given.H, held.given.variances, z
+        held.components.H, held.components.r = held.given.H, held.given.variances
+        held.components.z = z
         if held.given.R:
             table.separate(self.n, m, z, held.given.R, held.given.H, L, independent_H, r)
-            held.given.L = L
-            held.components.H, held.components.r, held.components.z = independent_H, r, held.whitened
+            held.components.H, held.components.r = independent_H, r
+            held.given.L, held.components.z = L, held.whitened
         table.sensitivity(self.n, m, held.components.H, held.components.r, weights)
         held.components.weights = weights
         return OK

@@ -88,15 +88,15 @@ cdef inline double *estimate_of(Source source, Filter *filter) noexcept nogil:
     return source.estimate if source.estimate else filter.now.x
 
 
-cdef inline bint advance(FilterBatch filters, Factors **factors, Factors **homes) noexcept nogil:
+cdef inline bint advance(FilterBatch filters, Factors **factors, Factors **targets) noexcept nogil:
     """Step `filters.pack` from its old state and each lane's `factors` to its new state.
 
-    `keep` will put the new factors in `homes`, which may be the same array.
+    `commit_factors` will put the new factors in `targets`, which may be the same array.
     """
     if (filters.all_alone or (filters.moves_apart and not filters.fill_transitions())
             or (filters.pack.z and filters.pack.uneven and not filters.fill_noises())):
-        return filters.redo(factors, homes, True)
-    return filters.kernel(&filters.pack) or filters.redo(factors, homes, False)
+        return filters.redo(factors, targets, True)
+    return filters.kernel(&filters.pack) or filters.redo(factors, targets, False)
 
 
 cdef inline double step_cost(const Lanes *lanes, int n, int m) noexcept nogil:

@@ -22,7 +22,7 @@ cdef dict save_belief(Filter *filter, const Belief *belief):
 
 
 cdef int load_belief(Filter *filter, object saved, Belief *belief) except -1:
-    """The inverse of `save`. It checks everything that a kernel relies on."""
+    """The inverse of `save_belief`. It checks everything that a kernel relies on."""
     cdef int i, j
     cdef int n = filter.n
     memset(belief.x, 0, belief_rows(n) * filter.stride * sizeof(double))
@@ -101,8 +101,7 @@ cdef int whole_number(saved, str key) except -1:
     return saved[key]
 
 
-cdef int load_rows(object saved, str key, int height, int width, int stride,
-                   double *out) except -1:
+cdef int load_rows(object saved, str key, int height, int width, int stride, double *out) except -1:
     cdef int i
     cdef Entry entry
     array = floats(saved.get(key), key)
@@ -194,7 +193,7 @@ cdef list save_runs(Runs *runs):
 
 
 cdef int load_runs(Runs *runs, saved) except -1:
-    """The inverse of `save`, into a new table."""
+    """The inverse of `save_runs`, into a new table."""
     cdef int i
     cdef RunHolder *c
     cdef Entry entry

@@ -106,7 +106,7 @@ cdef bint is_starting(StudentState *student, const double *h, ScalarPrior *q) no
 
 cdef Status take_at_start(StudentState *student, const double *h, double z, const ScalarPrior *q,
                           ScalarPosterior *posterior) noexcept nogil:
-    """The update as a Gaussian reading, which keeps its digits however faintly h sees a state.
+    """The update as a Gaussian component, which keeps its digits however faintly h sees a state.
 
     It gives the posterior's mean and variance, except that it cannot make the variance grow.
     """
@@ -116,8 +116,8 @@ cdef Status take_at_start(StudentState *student, const double *h, double z, cons
     if v < 0.999 * q.a < INFINITY:
         z -= q.y * (r / (q.a + r) - v / (q.a - v) * (q.a / (q.a + r)))
         r = v / (1.0 - v / q.a)
-    cdef Components reading = Components(1, h, &r, student.weights, &z, student.row)
-    cdef Status status = attempt(student.work, NULL, &reading)
+    cdef Components component = Components(1, h, &r, student.weights, &z, student.row)
+    cdef Status status = attempt(student.work, NULL, &component)
     commit(student.work)
     if isinf(q.a):
         posterior.log_density = -0.5 * (log(student.row[0]) + student.work.trial.log_excess)
@@ -149,8 +149,7 @@ cdef bint take_on_P(StudentState *student, const double *h, ScalarPrior *q,
     if not size < LIMIT * q.a:
         return False
     posterior[0] = scalar_posterior(q)
-    if not (size < LIMIT * posterior.variance < INFINITY
-            and LIMIT * posterior.t_variance > 1.0):
+    if not (size < LIMIT * posterior.variance < INFINITY and LIMIT * posterior.t_variance > 1.0):
         return False
 
     # With x = first t + second (h . x) + the rest, only the covariance of those two changes.
@@ -171,7 +170,7 @@ cdef bint take_on_P(StudentState *student, const double *h, ScalarPrior *q,
 
 cdef Status take_on_factors(StudentState *student, const double *h, ScalarPrior *q,
                             ScalarPosterior *posterior) noexcept nogil:
-    """The update on factors: exact readings of the two numbers, then a predict."""
+    """The update on factors: exact observations of the two numbers, then a predict."""
     cdef int n = student.work.n
     cdef int stride = student.work.stride
     cdef double *first = student.gains
@@ -217,9 +216,9 @@ cdef Status take_on_factors(StudentState *student, const double *h, ScalarPrior 
 
 cdef Status pin(StudentState *student, const double *h, double z, double *gain,
                 double *variance) noexcept nogil:
-    """Take in an exact reading of h . x, whose variance before it may be zero or infinite.
+    """Take in an exact observation of h . x, whose variance before it may be zero or infinite.
 
-    The belief stays factored, and `row[0]` holds what the reading's s is to a likelihood.
+    The belief stays factored, and `row[0]` holds what its s is to a likelihood.
     """
     cdef double r = 0.0
     cdef int unknown = student.work.now.unknown if student.work.now.factored else 0
@@ -243,10 +242,10 @@ cdef bint is_unknown(Filter *filter, const Belief *belief, int index) noexcept n
 
 
 cdef ScalarPosterior first_sight(const ScalarPrior *q, double coefficient) noexcept nogil:
-    """The posterior when nothing was known about h . x: it is the noise, about the reading.
+    """The posterior when nothing was known about h . x: it is the noise, about z.
 
     With 2 degrees of freedom or fewer its variance is infinite, and a filter that kept to that
-    would never learn. So it is at most LIMIT squared scales, from which later readings narrow it.
+    would never learn. So it is at most LIMIT squared scales, from which later components narrow it.
     """
     cdef double dof = q.lattice.dof
     cdef double factor = dof / (dof - 2.0) * exp(2.0 * q.spread ** 2) if dof > 2.0 else INFINITY

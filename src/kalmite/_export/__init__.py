@@ -1,4 +1,10 @@
-"""One model as a self-contained C header, and where kalmite.h and its build files are installed."""
+"""One model as a self-contained C header, and where kalmite.h and its build files are installed.
+
+header.py  `export_c`
+full.py    the C of a full Kalman filter, in the storage and dispatch of templates.py
+steady.py  the C of a constant-gain filter
+c_text.py  numbers, tables, and the kernels cut out of kalmite.h
+"""
 
 from pathlib import Path
 

@@ -2,9 +2,9 @@
 #
 #     state = x + X' d + N(0, P)
 #
-# x and P are the belief given d, and what the readings say about d is a triangle of equations (see
-# kernels/least_squares.pxd). The first `unknown` entries of d have no prior, and any others have
-# a very wide one. It is one block of memory with no pointers, kept only while it is needed.
+# x and P are the belief given d, and what the measurements say about d is a triangle of equations
+# (see kernels/least_squares.pxd). The first `unknown` entries of d have no prior, and any others
+# have a very wide one. It is one block of memory with no pointers, kept only while it is needed.
 
 from libc.math cimport NAN
 from libc.stdlib cimport calloc, free, realloc
@@ -23,7 +23,7 @@ cdef struct Parts:  # of an Augmented
     double *E  # of the unknown entries, as in kernels/diffuse.pxd
     double *scales  # of the unknown entries: the sum of their sizes in all the equations
     double *inherited  # of those too: the largest size whose rounding error a gain has put into X
-    double *sensitivity  # the largest h^2 / s that any reading has had, for each state
+    double *sensitivity  # the largest h^2 / s that any component has had, for each state
     double *recent  # the same, for the latest update
     double *X  # `count` rows
     double *triangle  # `count` equations, of which the j-th is zero past coefficient j

@@ -1,6 +1,6 @@
 # cython: cdivision=True
 # The estimate of a belief in augmented form: its own x, factors and unknown directions. They are
-# only for show, and so is the rank, which later readings may revise. Once they hold the belief
+# only for show, and so is the rank, which later measurements may revise. Once they hold the belief
 # with digits to spare, the augmented form is dropped.
 
 from libc.math cimport INFINITY, log
@@ -18,7 +18,7 @@ from kalmite.kernels.target cimport LIMIT, ROUNDING, WIDTH, spread, stride, tota
 from kalmite.kernels.ud cimport triangularize
 
 cdef extern from *:
-    # The most variance that d may give the terms of a reading, beside its noise, to be dropped.
+    # The most variance that d may give the terms of a component, beside its noise, to be dropped.
     const double NARROW "1e8"
 
 
@@ -174,7 +174,7 @@ cdef inline void clean_free(int n, const Augmented *augmented, const Parts *part
                             Solution *solution, double *variances) noexcept nogil:
     """Zero the free rows in the states that they reach only by rounding, which would read inf.
 
-    A reading's rounding error moves each state by as much of its deviation as it is of the noise.
+    A component's rounding error moves each state by as much of its deviation as it is of the noise.
     """
     cdef int i, place
     cdef double *row
@@ -248,7 +248,7 @@ cdef inline double add_pivots(int n, const Parts *parts, Solution *solution, Bel
                               double *gain) noexcept nogil:
     """The estimate is the belief given d, plus one independent factor for each pivot.
 
-    Returns the variance that those give the terms of the readings so far, beside their noise.
+    Returns the variance that those give the terms of the components so far, beside their noise.
     """
     cdef int k
     cdef int count = 0
@@ -281,9 +281,9 @@ cdef inline double add_pivots(int n, const Parts *parts, Solution *solution, Bel
 
 cdef inline bint solve(int n, int most_rank, bint last, Belief *belief, double *gain, double *work,
                        Evidence *evidence) noexcept nogil:
-    """Work out the estimate, and add d's part to the latest reading's `gain` and to the `evidence`.
+    """Work out the estimate, and add d's part to the latest component's `gain` and the `evidence`.
 
-    After a step's `last` reading, drop the augmented form if that is safe. work holds
+    After a step's `last` component, drop the augmented form if that is safe. work holds
     `factored_rows`. False if there is no memory.
     """
     cdef int k
@@ -310,7 +310,7 @@ cdef inline bint solve(int n, int most_rank, bint last, Belief *belief, double *
         log_scale = rebase(n, belief.unknown, k, work, belief.A, belief.E)
         belief.unknown = k
 
-    # The likelihood of all the readings is in these, so that of the latest is in their changes.
+    # The likelihood of all the components is in these, so that of the latest is in their changes.
     evidence.nis += solution.residual - augmented.residual
     evidence.logs = difference(evidence.logs + log_information + 1.0,
                                augmented.log_information + 1.0, 4.0 * ROUNDING)

@@ -1,8 +1,8 @@
 # cython: cdivision=True
-# The careful step in augmented form. augmented.pxd has the storage, and augmented_solve.pxd the
+# The UD step in augmented form. augmented.pxd has the storage, and augmented_solve.pxd the
 # estimate.
 #
-# A reading that sees an unknown direction, or a variance that dwarfs its noise, may see it only
+# A component that sees an unknown direction, or a variance that dwarfs its noise, may see it only
 # faintly. A covariance would throw x far out along it, and the way back would cost every digit.
 # So those directions become the unknowns d of a least-squares problem, which loses nothing.
 
@@ -35,7 +35,7 @@ cdef extern from *:
     const double FAINTEST "1e-110"
     # An innovation whose square is this many times its noise shows that the origin is far away.
     const double FAR "1e8"
-    # What rounding leaves of a variance that exact readings have taken, beside its highest value.
+    # What rounding leaves of a variance that exact sensors have taken, beside its highest value.
     const double TRACE "1e-28"
 
 
@@ -207,7 +207,7 @@ cdef inline void pivot_on_largest(int n, int count, int j, const Parts *parts,
 cdef inline bint add_component(int n, Belief *belief, const Parts *parts, const double *h, double r,
                                double z, double y, double s, const double *gain, double *equation,
                                Evidence *evidence) noexcept nogil:
-    """Take in a reading that the belief given d has just taken, with innovation y, variance s and
+    """Take in a component that the belief given d has just taken, with innovation y, variance s and
     this gain. It says that (X h) . d = y. False if it is exact and denies what is known exactly.
     """
     cdef int i, j
@@ -291,7 +291,7 @@ cdef inline double recentre(int n, int count, const Parts *parts, const double *
 
 cdef inline Status take_component(int n, Step *step, int i, double *work, Belief *belief,
                                   double *gain, Evidence *evidence) noexcept nogil:
-    """Take reading i into both the belief given d and the equations for d."""
+    """Take component i into both the belief given d and the equations for d."""
     cdef const double *h = step.components.H + i * stride(n)
     cdef double r = step.components.r[i]
     cdef double z = step.components.z[i]
@@ -318,7 +318,7 @@ cdef inline Status take_component(int n, Step *step, int i, double *work, Belief
 
 
 cdef inline void note_evidence(Evidence *evidence, Step *step, double *s) noexcept nogil:
-    """Move the evidence to the step and a reading's s. A rank that falls can give nis back."""
+    """Move the evidence to the step and a component's s. A rank that falls can give nis back."""
     cdef double logs = evidence.logs + min(evidence.nis, 0.0)
     step.nis += max(evidence.nis, 0.0)
     step.scored += evidence.scored
@@ -331,9 +331,9 @@ cdef inline void note_evidence(Evidence *evidence, Step *step, double *s) noexce
 
 cdef inline Status take_augmented(int n, Step *step, int first, double *work,
                                   Belief *belief) noexcept nogil:
-    """Update in augmented form, from one reading on. In a gap, only see if that form can go.
+    """Update in augmented form, from one component on. In a gap, only see if that form can go.
 
-    Unless the step wants each reading's own gain, the last one stands for them all in s.
+    Unless the step wants each component's own gain, the last one stands for them all in s.
     """
     cdef int i
     cdef const Components *components = step.components

@@ -25,31 +25,31 @@ cdef struct Dealt:  # the rows of a stretch, with each chunk in a lane
 cdef struct Summary:  # of the chunks in one vector
     real end[3]  # the state after a chunk, had it been at the origin before
     # Column j is what a unit of state j before the chunk adds to that. KALMAN has only the first,
-    # and keeps in the second the readings' log-likelihood of that x: slope, and curvature.
+    # and keeps in the second the measurements' log-likelihood of that x: slope, and curvature.
     real columns[3][3]
 
 
-cdef inline void summarise(Kind kind, const Coefficients *rule, real z, const real *u,
+cdef inline void summarise(Kind kind, const Coefficients *coeffs, real z, const real *u,
                            Summary *summary) noexcept nogil:
     """Extend the summaries by one row."""
     cdef int j
     cdef real gain, y, seen, precision
-    recurrence_predict(kind, rule, u, summary.end)
+    recurrence_predict(kind, coeffs, u, summary.end)
     if kind == KALMAN:
-        summary.columns[0][0] *= rule.f
-        seen = rule.h * summary.columns[0][0]
-        y = innovation(z, rule.h * summary.end[0])
-        precision = splat(1.0) / scalar_update(rule.h, rule.r, z, summary.end, summary.end + 1,
+        summary.columns[0][0] *= coeffs.f
+        seen = coeffs.h * summary.columns[0][0]
+        y = innovation(z, coeffs.h * summary.end[0])
+        precision = splat(1.0) / scalar_update(coeffs.h, coeffs.r, z, summary.end, summary.end + 1,
                                                &gain)
-        summary.columns[0][0] *= where_present(z, rule.r * precision, splat(1.0))
+        summary.columns[0][0] *= where_present(z, coeffs.r * precision, splat(1.0))
         precision = where_present(z, precision, splat(0.0))
         summary.columns[1][0] += seen * precision * y
         summary.columns[1][1] += seen * precision * seen
     else:
-        recurrence_update(kind, rule, z, summary.end, &gain)
+        recurrence_update(kind, coeffs, z, summary.end, &gain)
         for j in range(size_of(kind)):
-            recurrence_predict(kind, rule, NULL, summary.columns[j])
-            recurrence_update(kind, rule, where_present(z, splat(0.0), z), summary.columns[j],
+            recurrence_predict(kind, coeffs, NULL, summary.columns[j])
+            recurrence_update(kind, coeffs, where_present(z, splat(0.0), z), summary.columns[j],
                               &gain)
 
 
@@ -81,9 +81,9 @@ cdef inline void link(Kind kind, const Summary *summary, int index, double origi
 
 
 cdef inline double origin_for(double h, double x, const double *z, int rows) noexcept nogil:
-    """x if the last of these readings is still near it, or else zero.
+    """x if the last of these measurements is still near it, or else zero.
 
-    A summary that started from zero would lose digits on its way to readings far from there.
+    A summary that started from zero would lose digits on its way to measurements far from there.
     """
     while rows > 1 and isnan(z[rows - 1]):
         rows -= 1
@@ -112,7 +112,7 @@ cdef void collect(int groups, int length, const real *lanes, double *rows) noexc
 
 cdef void deal_column(int groups, int length, Column column, Py_ssize_t first, double least,
                       real *lanes) noexcept nogil:
-    """`deal_chunks`, or fill only lanes[0] if all rows are alike. What is below `least` becomes NaN."""
+    """`deal_chunks`, or fill only lanes[0] if all rows are alike. Below `least` is made NaN."""
     cdef int i
     if column.onward:
         deal_chunks(groups, length, column.data + first, lanes)
@@ -123,23 +123,23 @@ cdef void deal_column(int groups, int length, Column column, Py_ssize_t first, d
             lanes[i] = where_less(lanes[i], splat(least), splat(NAN), lanes[i])
 
 
-cdef inline real load_row(Kind kind, const Series *series, const Dealt *dealt, int index,
-                          Coefficients *rule) noexcept nogil:
-    """Put a row's variances into the rule, and return its control."""
+cdef inline real load_row(Kind kind, const ScalarSeries *series, const Dealt *dealt, int index,
+                          Coefficients *coeffs) noexcept nogil:
+    """Put a row's variances into the coefficients, and return its control."""
     if kind == KALMAN:
-        rule.q, rule.r = dealt.q[index * series.q.onward], dealt.r[index * series.r.onward]
+        coeffs.q, coeffs.r = dealt.q[index * series.q.onward], dealt.r[index * series.r.onward]
     return dealt.u[index * series.u.onward]
 
 
-cdef inline void stretch(Kind kind, int groups, int length, Coefficients *rule, double *x,
-                         const Series *series, Py_ssize_t first) noexcept nogil:
+cdef inline void stretch(Kind kind, int groups, int length, Coefficients *coeffs, double *x,
+                         const ScalarSeries *series, Py_ssize_t first) noexcept nogil:
     """Step through groups * WIDTH chunks of `length` rows."""
     cdef int g, i, j, t
     cdef const double *z = series.z + first
     cdef double *out = series.out + first
     cdef int n = size_of(kind)
     cdef double origin = 0.0
-    cdef real gain, offset
+    cdef real gain, control
     cdef real faults = splat(0.0)
     cdef Dealt dealt
     cdef real[GROUPS][3] starts, states
@@ -147,7 +147,7 @@ cdef inline void stretch(Kind kind, int groups, int length, Coefficients *rule, 
     deal_chunks(groups, length, z, dealt.z)
     deal_column(groups, length, series.u, first, -INFINITY, dealt.u)
     if kind == KALMAN:
-        origin = origin_for(lane_value(&rule.h, 0), x[0], z, groups * WIDTH * length)
+        origin = origin_for(lane_value(&coeffs.h, 0), x[0], z, groups * WIDTH * length)
         deal_column(groups, length, series.q, first, 0.0, dealt.q)
         deal_column(groups, length, series.r, first, 0.0, dealt.r)
 
@@ -160,8 +160,8 @@ cdef inline void stretch(Kind kind, int groups, int length, Coefficients *rule, 
         for g in range(groups):
             prefetch(z + ((length + t) * groups + g) * WIDTH)
             prefetch(out + (t * groups + g) * WIDTH)
-            offset = load_row(kind, series, &dealt, t * groups + g, rule)
-            summarise(kind, rule, dealt.z[t * groups + g], &offset, &summaries[g])
+            control = load_row(kind, series, &dealt, t * groups + g, coeffs)
+            summarise(kind, coeffs, dealt.z[t * groups + g], &control, &summaries[g])
 
     for g in range(groups):
         for i in range(n):
@@ -179,9 +179,9 @@ cdef inline void stretch(Kind kind, int groups, int length, Coefficients *rule, 
             states[g][i] = starts[g][i]
     for t in range(length):
         for g in range(groups):
-            offset = load_row(kind, series, &dealt, t * groups + g, rule)
-            recurrence_predict(kind, rule, &offset, states[g])
-            recurrence_update(kind, rule, dealt.z[t * groups + g], states[g], &gain)
+            control = load_row(kind, series, &dealt, t * groups + g, coeffs)
+            recurrence_predict(kind, coeffs, &control, states[g])
+            recurrence_update(kind, coeffs, dealt.z[t * groups + g], states[g], &gain)
             dealt.z[t * groups + g] = states[g][0]
     collect(groups, length, dealt.z, out)
     # A state can overflow in the middle of a chunk, although its summary does not.
@@ -193,38 +193,39 @@ cdef inline void stretch(Kind kind, int groups, int length, Coefficients *rule, 
 
 
 cdef inline Py_ssize_t stretches(Kind kind, int groups, const double *plain, double *state,
-                                 Series series, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
+                                 ScalarSeries series, Py_ssize_t row,
+                                 Py_ssize_t stop) noexcept nogil:
     """Stretches of `groups` vectors while the rows last, and then of one."""
     cdef int i, length
-    cdef Coefficients rule
+    cdef Coefficients coeffs
     cdef double[3] x
     for i in range(sizeof(Coefficients) // sizeof(real)):
-        (<real *>&rule)[i] = splat(plain[i])
+        (<real *>&coeffs)[i] = splat(plain[i])
     for i in range(size_of(kind)):
         x[i] = state[i]
     while stop - row >= groups * WIDTH * WIDTH:
         length = min((stop - row) // (groups * WIDTH), LONGEST)
-        stretch(kind, groups, length, &rule, x, &series, row)
+        stretch(kind, groups, length, &coeffs, x, &series, row)
         row += groups * WIDTH * length
     if stop - row >= WIDTH * WIDTH:
         length = (stop - row) // WIDTH
-        stretch(kind, 1, length, &rule, x, &series, row)
+        stretch(kind, 1, length, &coeffs, x, &series, row)
         row += WIDTH * length
     for i in range(size_of(kind)):
         state[i] = x[i]
     return row
 
 
-cdef Py_ssize_t run_chunks(Kind kind, const double *rule, double *x, const Series *series,
+cdef Py_ssize_t run_chunks(Kind kind, const double *coeffs, double *x, const ScalarSeries *series,
                            Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     if WIDTH == 1:
         return first
     if kind == AVERAGE:
-        return stretches(AVERAGE, 4, rule, x, series[0], first, stop)
+        return stretches(AVERAGE, 4, coeffs, x, series[0], first, stop)
     if kind == EXPONENTIAL:
-        return stretches(EXPONENTIAL, 4, rule, x, series[0], first, stop)
+        return stretches(EXPONENTIAL, 4, coeffs, x, series[0], first, stop)
     if kind == ALPHA_BETA:
-        return stretches(ALPHA_BETA, 4, rule, x, series[0], first, stop)
+        return stretches(ALPHA_BETA, 4, coeffs, x, series[0], first, stop)
     if kind == ALPHA_BETA_GAMMA:
-        return stretches(ALPHA_BETA_GAMMA, 2, rule, x, series[0], first, stop)
-    return stretches(KALMAN, 4, rule, x, series[0], first, stop)
+        return stretches(ALPHA_BETA_GAMMA, 2, coeffs, x, series[0], first, stop)
+    return stretches(KALMAN, 4, coeffs, x, series[0], first, stop)

@@ -1,5 +1,5 @@
 # cython: cdivision=True
-# One step on factors, with exact sensors and unknown states. It alone names errors.
+# One filter's UD step, with exact sensors and unknown states. It alone names errors.
 
 from libc.float cimport DBL_MAX
 from libc.string cimport memcpy
@@ -26,7 +26,7 @@ from kalmite.kernels.ud_step cimport (
 cdef inline bint copy_factors(int n, const Belief *old, Belief *new) noexcept nogil:
     """False if there is no memory."""
     copy(n, old.x, new.x)
-    memcpy(new.highest, old.highest, (n + 3 + old.unknown) * stride(n) * sizeof(double))  # to A's last row
+    memcpy(new.highest, old.highest, (n + 3 + old.unknown) * stride(n) * sizeof(double))  # and A
     if old.unknown or old.augmented:
         copy(n, old.E, new.E)
     new.unknown, new.log_scale = old.unknown, old.log_scale
@@ -112,8 +112,8 @@ cdef inline bint awaits_sensor(int n, const Step *step) noexcept nogil:
     """
     if not step.weights or (step.components and step.scored == step.components.m):
         return False
-    return (step.old.factored or not step.transition) and not update_error_gain(n, step.weights,
-                                                                                step.new.P) < LIMIT
+    return ((step.old.factored or not step.transition)
+            and not update_error_gain(n, step.weights, step.new.P) < LIMIT)
 
 
 cdef inline Status factored_step(int n, Step *step, double *work) noexcept nogil:

@@ -34,7 +34,7 @@ cdef inline void rotate(int length, real f, real keep, real take, real tolerance
 
 cdef inline int most_informative(int count, int j, int down, const real *A,
                                  const real *weights) noexcept nogil:
-    """The reading that says most about unknown j."""
+    """The component that says most about unknown j."""
     cdef int i
     cdef int best = 0
     cdef real information
@@ -49,7 +49,7 @@ cdef inline int most_informative(int count, int j, int down, const real *A,
 cdef inline real eliminate(int count, int j, int down, real tolerance, real *A, real *z,
                            real *weights, real *pivot, real *pivot_z,
                            real pivot_weight) noexcept nogil:
-    """Rotate `count` readings so that only the pivot sees unknown j (Gentleman 1973).
+    """Rotate `count` components so that only the pivot sees unknown j (Gentleman 1973).
 
     The rows of A lie `down` apart. They and the pivot are zero past entry j, and the pivot's
     entry j is 1. Returns the pivot's new weight.
@@ -89,9 +89,9 @@ cdef inline real eliminate(int count, int j, int down, real tolerance, real *A, 
 
 cdef inline void to_information(int n, const Belief *filtered, double *r,
                                 BackwardInformation *later) noexcept nogil:
-    """Turn the quick form into the careful one.
+    """Turn the adjoint form into the information form.
 
-    Noise of covariance P turns the information J of later readings into -M = J (I + P J)^-1, by
+    Noise of covariance P turns the information J of later measurements into -M = J (I + P J)^-1, by
     one update for each of P's factors. The same updates with negative variances undo that.
     """
     cdef int i, k
@@ -139,8 +139,7 @@ cdef inline void lay_out(int n, const Transition *transition,
     for i in range(n):
         clear(wide, later.M + i * wide)
         for k in range(n):
-            later.M[i * wide + k] = transition.F[k * stride(n)
-                                                 + i] if PADDED else transition.F[i * n + k]
+            later.M[i * wide + k] = transition.F[k * stride(n) + i if PADDED else i * n + k]
         for k in range(later.rank):
             later.M[i * wide + stride(n) + k] = G[k * stride(n) + i]
     copy(n, w, later.variances)
@@ -166,9 +165,9 @@ cdef inline void find_reach(int n, const Transition *transition, double *reach) 
 
 cdef inline double softened(int n, const double *h,
                             const BackwardInformation *later) noexcept nogil:
-    """A variance for an exact reading, too small to show in the result but above rounding.
+    """A variance for an exact component, too small to show in the result but above rounding.
 
-    With an infinite weight, a rounding error in its row would serve as a pivot, and readings that
+    With an infinite weight, a rounding error in its row would serve as a pivot, and components that
     repeat each other could not be ranked by how much the way back has magnified their errors.
     """
     cdef int i
@@ -188,7 +187,7 @@ cdef inline double softened(int n, const double *h,
 cdef inline double tolerance(const BackwardInformation *later) noexcept nogil:
     """The share of its terms under which an entry of a row counts as zero.
 
-    Exact readings weigh so much that what is left when two of them cancel would outweigh a vague
+    Exact components weigh so much that what is left when two of them cancel would outweigh a vague
     prior. So after the first one, there is room for the rounding errors of many steps.
     """
     return NOISE if later.exact else ROUNDING
@@ -197,7 +196,7 @@ cdef inline double tolerance(const BackwardInformation *later) noexcept nogil:
 cdef inline void pull_back(int n, const double *h, double r, double z,
                            const double *offset, BackwardInformation *later,
                            int row) noexcept nogil:
-    """Turn a reading of the next state into row `row` of the readings of [x w]."""
+    """Turn a component that sees the next state into row `row` of those that see [x w]."""
     cdef int j, k
     cdef int wide = 2 * stride(n)
     cdef double size
@@ -217,7 +216,7 @@ cdef inline void pull_back(int n, const double *h, double r, double z,
 
 cdef inline void information_step(int n, const Transition *transition, const Components *components,
                                   BackwardInformation *later) noexcept nogil:
-    """Add one row's readings to what later rows say, and carry it all back through its motion."""
+    """Add a row's components to what later rows say, and carry it back through its transition."""
     cdef int i, j
     cdef int count = 0
     cdef int wide = 2 * stride(n)
@@ -229,8 +228,8 @@ cdef inline void information_step(int n, const Transition *transition, const Com
         if later.exact:
             find_reach(n, transition, later.reach)
     for i in range(later.m):
-        pull_back(n, later.H + i * stride(n), later.r[i], later.z[i], transition.offset, later,
-                  count)
+        h = later.H + i * stride(n)
+        pull_back(n, h, later.r[i], later.z[i], transition.offset, later, count)
         count += 1
     for i in range(components.m):
         if not isnan(components.z[i]):

@@ -1,7 +1,7 @@
-# The part of lanes.pyx that needs no literal n: a pack's sensors, innovations and distances.
+# The part of lanes.pyx that needs no literal n: a pack's sensors, gate, y, S and distances.
 
 cdef void broadcast(int height, int width, const double *A, int down, int across,
-                           double *out) noexcept nogil:
+                    double *out) noexcept nogil:
     cdef int i, j
     for i in range(height):
         for j in range(width):
@@ -9,7 +9,7 @@ cdef void broadcast(int height, int width, const double *A, int down, int across
 
 
 cdef void separate_lanes(Pack *pack, const double *z, Independent *out) noexcept nogil:
-    """Make the pack's readings independent, for the gaps in z."""
+    """Make the pack's components independent, for the gaps in z."""
     cdef int i
     cdef int n = pack.n
     cdef int m = pack.m
@@ -21,9 +21,8 @@ cdef void separate_lanes(Pack *pack, const double *z, Independent *out) noexcept
         memcpy(out.L, pack.R, m * m * sizeof(real))
         decorrelate(n, m, gaps, <real *>out.L, <real *>out.H, r)
         for i in range(m):  # where so much has cancelled R may be singular, so the lane must fail
-            r[i] = where_present(gaps[i],
-                                 where_less(splat(LIMIT) * r[i], (<real *>pack.variances)[i],
-                                                     splat(0.0), r[i]), r[i])
+            r[i] = where_present(gaps[i], where_less(
+                splat(LIMIT) * r[i], (<real *>pack.variances)[i], splat(0.0), r[i]), r[i])
     else:
         for i in range(m):
             r[i] = where_present(gaps[i], (<real *>pack.variances)[i], splat(1.0))
@@ -47,12 +46,12 @@ cdef real gate_alarm(const Pack *pack, real nis) noexcept nogil:
 cdef inline void scatter(const Pack *pack, real value, int size, int k, double *out) noexcept nogil:
     """Write entry k of an output that has `size` of them in a row."""
     cdef int lane
-    for lane in range(pack.reported):
+    for lane in range(pack.recorded):
         if pack.rows[lane] >= 0:
             out[(pack.rows[lane] * pack.steps + pack.row) * size + k] = (<double *>&value)[lane]
 
 
-cdef void report_updates(const Pack *pack, const Independent *sensor, real nis) noexcept nogil:
+cdef void record_updates(const Pack *pack, const Independent *sensor, real nis) noexcept nogil:
     """Write each lane's y, S, nis and `rejected`, from the notes of the step that has just run.
 
     With the independent innovations e, of variances s, y = T e and S = T diag(s) T'. T is the
@@ -68,7 +67,7 @@ cdef void report_updates(const Pack *pack, const Independent *sensor, real nis) 
     cdef real value
     if pack.out.nis:
         scatter(pack, nis, 1, 0, pack.out.nis)
-    for i in range(pack.reported if pack.out.rejected else 0):
+    for i in range(pack.recorded if pack.out.rejected else 0):
         if pack.rows[i] >= 0:
             pack.out.rejected[pack.rows[i] * pack.steps + pack.row] = False
     if not (pack.out.y or pack.out.S):
@@ -165,9 +164,9 @@ cdef inline void sweep_of(int m, const Ellipsoid *around, int lane, const real *
 
 cdef inline void sweep(Pack *pack, const Ellipsoid *around, int lane, const double *z,
                        Py_ssize_t count, double *out) noexcept nogil:
-    """The squared distances of `count` readings from one lane's ellipsoid.
+    """The squared distances of `count` measurements from one lane's ellipsoid.
 
-    Here the readings fill the lanes: z holds them in packs, with zeros for gaps.
+    Here the measurements fill the lanes: z holds them in packs, with zeros for gaps.
     """
     cdef real y[4]
     if pack.m == 1:

@@ -9,7 +9,7 @@ from kalmite._isa.pack cimport (
 )
 from kalmite._isa.recurrences cimport Coefficients, recurrence_predict, recurrence_update, size_of
 from kalmite._isa.table cimport (
-    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind, Series,
+    ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind, ScalarSeries,
 )
 from kalmite.kernels.decorrelate cimport decorrelate, substitute
 from kalmite.kernels.fixed_gain cimport innovation, scalar_update
@@ -34,7 +34,7 @@ include "lane_sensors.pxi"
 
 
 cdef const Independent *whiten(Pack *pack) noexcept nogil:
-    """Make the readings in `work` independent, and return their sensor."""
+    """Make the components in `work` independent, and return their sensor."""
     cdef int i
     cdef int m = pack.m
     cdef real *out = <real *>pack.work
@@ -60,7 +60,7 @@ cdef const Independent *whiten(Pack *pack) noexcept nogil:
 
 
 cdef inline const Independent *read(Pack *pack) noexcept nogil:
-    """Put each lane's independent readings at the start of `work`, and return their sensor."""
+    """Put each lane's independent components at the start of `work`, and return their sensor."""
     cdef int i
     cdef ptrdiff_t offsets[MOST_LANES]
     for i in range(WIDTH):
@@ -121,7 +121,7 @@ cdef inline void deal(int count, const real *A, const ptrdiff_t *rows, int size,
                 prefetch(out + rows[lane] * size + max(size, 32))
 
 
-cdef inline void report_lanes(int size, const real *A, const ptrdiff_t *rows,
+cdef inline void record_lanes(int size, const real *A, const ptrdiff_t *rows,
                               double *out) noexcept nogil:
     cdef int k
     cdef int whole = size - size % WIDTH
@@ -131,17 +131,17 @@ cdef inline void report_lanes(int size, const real *A, const ptrdiff_t *rows,
         deal(size - whole, A + whole, rows, size, out + whole)
 
 
-cdef inline void report_estimates(int n, const Pack *pack, const real *x,
+cdef inline void record_estimates(int n, const Pack *pack, const real *x,
                                   const real *P) noexcept nogil:
     cdef int lane
     cdef ptrdiff_t rows[MOST_LANES]
-    if pack.reported:
+    if pack.recorded:
         for lane in range(WIDTH):
-            rows[lane] = pack.rows[lane] * pack.steps if lane < pack.reported else -1
+            rows[lane] = pack.rows[lane] * pack.steps if lane < pack.recorded else -1
         if pack.out.x:
-            report_lanes(n, x, rows, pack.out.x + pack.row * n)
+            record_lanes(n, x, rows, pack.out.x + pack.row * n)
         if pack.out.P:
-            report_lanes(n * n, P, rows, pack.out.P + pack.row * n * n)
+            record_lanes(n * n, P, rows, pack.out.P + pack.row * n * n)
 
 
 cdef inline bint all_pass(Pack *pack, real error_gain) noexcept nogil:
@@ -173,10 +173,10 @@ cdef inline bint step(int n, int m, Pack *pack) noexcept nogil:
         <real *>pack.Q, <real *>pack.offset if pack.moves and pack.has_offset else NULL,
         <real *>sensor.H, <real *>sensor.r, z, <real *>sensor.weights, NULL, old, before, work,
         row_work, NULL, x, P, gains, y, s, &i, &nis)
-    error_gain += growth_alarm(n, old + lowest_at(n), before, P, new
-                               + lowest_at(n)) + overflow_alarm(n, x, P)
+    error_gain += (growth_alarm(n, old + lowest_at(n), before, P, new + lowest_at(n))
+                   + overflow_alarm(n, x, P))
     repack(n, x, P, new)
-    report_estimates(n, pack, x, P)
+    record_estimates(n, pack, x, P)
     for i in range(WIDTH):
         idle |= pack.rows[i]
     if idle < 0:
@@ -184,7 +184,7 @@ cdef inline bint step(int n, int m, Pack *pack) noexcept nogil:
     if pack.gated:
         error_gain += gate_alarm(pack, nis)
     if pack.out.updates:
-        report_updates(pack, sensor, nis)
+        record_updates(pack, sensor, nis)
     if pack.scores:
         add_score(pack, z, s, nis, error_gain)
     return all_pass(pack, error_gain)
@@ -218,7 +218,7 @@ cdef inline bint step_back(int n, int m, Pack *pack) noexcept nogil:
         gains, gains + m * n, gains + m * (n + 1), old, filtered, work, row_work, later,
         <real *>pack.earlier, x, P)
     repack(n, x, P, <real *>pack.new)
-    report_estimates(n, pack, x, P)
+    record_estimates(n, pack, x, P)
     return all_pass(pack, alarm)
 
 

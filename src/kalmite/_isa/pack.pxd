@@ -1,8 +1,8 @@
 # A pack is `width` filters side by side: each number of theirs is a vector, with one filter in
-# each lane. Its state is x, then the lower triangle of P, then `lowest` (see `growth_alarm`).
+# each lane. Its state is x, the lower triangle of P, and the lowest variances for `growth_alarm`.
 # This is what the code that is compiled once shares with lanes.pyx. Its matrices have no padding.
 
-from kalmite._isa.table cimport Kind, Outputs, Series
+from kalmite._isa.table cimport Kind, Outputs, ScalarSeries
 from kalmite.kernels.target cimport Pattern
 
 cdef enum:
@@ -44,7 +44,7 @@ cdef struct Pack:
     double *H
     double *variances
     double *R
-    Independent whole  # for readings with no gaps, unless `uneven`
+    Independent whole  # for measurements with no gaps, unless `uneven`
     Independent own  # for this step
     double *work  # 5 m vectors
 
@@ -55,7 +55,7 @@ cdef struct Pack:
     # Series only. A lane's entry in the outputs is rows[lane] * steps + row.
     bint scores
     LaneScore score
-    int reported  # how many lanes, from the first, write x, P, y, S, nis and `rejected`
+    int recorded  # how many lanes, from the first, write x, P, y, S, nis and `rejected`
     Outputs out
     Py_ssize_t steps, row
     double *factor  # m by m, for y and S
@@ -64,14 +64,14 @@ cdef struct Pack:
     bint noted
     # Given a row's notes, the kernel goes back: `old` is the filtered row before, `new` smoothed.
     const double *notes
-    const double *later  # the quick form's r and M, n + 1 rows
+    const double *later  # the adjoint form's r and M, n + 1 rows
     double *earlier  # out: the same for the row before
     double *back  # F transposed
     Pattern back_pattern
     const double *zeros  # n rows
 
 
-cdef struct Ellipsoid:  # around the expected reading, with S = L diag(1 / precision) L'
+cdef struct Ellipsoid:  # around the expected measurement, with S = L diag(1 / precision) L'
     double *centre
     double *L
     double *precision
@@ -82,7 +82,7 @@ ctypedef bint (*Kernel)(Pack *pack) noexcept nogil
 
 cdef struct Lanes:
     int width
-    # The step on plain P, or NULL if n is too large. It returns whether every lane passed.
+    # The Joseph step, or NULL if n is too large. It returns whether every lane passed.
     Kernel (*kernel_for)(int n) noexcept nogil
     # Give all lanes the matrix whose entry (i, j) lies at i * down + j * across.
     void (*broadcast)(int height, int width, const double *A, int down, int across,
@@ -93,7 +93,7 @@ cdef struct Lanes:
                   double *out) noexcept nogil
     # Steps a simple form's x through as many of the rows from `first` to `stop` as suit whole
     # vectors, and returns the next. If a row is bad, x comes out not finite.
-    Py_ssize_t (*run_chunks)(Kind kind, const double *coefficients, double *x, const Series *series,
+    Py_ssize_t (*run_chunks)(Kind kind, const double *coeffs, double *x, const ScalarSeries *series,
                              Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 
 
@@ -126,7 +126,7 @@ cdef inline void unpack_P(int n, const double *lane, int width, int stride,
             P[i * stride + j] = lane[P_at(n, i, j) * width]
 
 
-cdef inline void report(int n, int width, const Pack *pack, int lane) noexcept nogil:
+cdef inline void record_lane(int n, int width, const Pack *pack, int lane) noexcept nogil:
     """Write one lane's new x and P where the pack asks for them."""
     cdef Py_ssize_t row = pack.rows[lane] * pack.steps + pack.row
     if pack.out.x:

@@ -1,5 +1,5 @@
-# One step of each simple form, for one filter or for one in each lane. `kind` is always a literal,
-# so every test of it folds away.
+# One step of each scalar simple form, for one filter or one in each lane. `kind` is always a
+# literal, so every test of it folds away.
 
 from kalmite._isa.table cimport ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind
 from kalmite.kernels.fixed_gain cimport (
@@ -23,28 +23,28 @@ cdef inline int size_of(Kind kind) noexcept nogil:
     return 1 if kind <= EXPONENTIAL else 3 if kind == ALPHA_BETA_GAMMA else 2
 
 
-cdef inline void recurrence_predict(Kind kind, const Coefficients *rule, const real *u,
+cdef inline void recurrence_predict(Kind kind, const Coefficients *coeffs, const real *u,
                                     real *x) noexcept nogil:
     """Predict, in place. u is NULL for no control."""
-    cdef real offset = rule.b[0] * u[0] if u else splat(-0.0)
+    cdef real offset = coeffs.b[0] * u[0] if u else splat(-0.0)
     if kind == EXPONENTIAL:
-        x[0] = rule.f * x[0] + offset
+        x[0] = coeffs.f * x[0] + offset
     elif kind == KALMAN:
-        scalar_predict(rule.f, rule.q, offset, x, x + 1)
+        scalar_predict(coeffs.f, coeffs.q, offset, x, x + 1)
     elif kind != AVERAGE:
-        kinematic_predict(size_of(kind), rule.dt, x)
+        kinematic_predict(size_of(kind), coeffs.dt, x)
         if u:
-            correct(size_of(kind), rule.b, u[0], x)
+            correct(size_of(kind), coeffs.b, u[0], x)
 
 
-cdef inline void recurrence_update(Kind kind, const Coefficients *rule, real z, real *x,
+cdef inline void recurrence_update(Kind kind, const Coefficients *coeffs, real z, real *x,
                                    real *gain) noexcept nogil:
     """Update, in place. Only KALMAN stores its gain."""
     if kind == AVERAGE:
-        correct(1, rule.gain, innovation(z, x[0]), x)
+        correct(1, coeffs.gain, innovation(z, x[0]), x)
     elif kind == EXPONENTIAL:
-        x[0] = blend(rule.gain[0], rule.h, x[0], z)
+        x[0] = blend(coeffs.gain[0], coeffs.h, x[0], z)
     elif kind == KALMAN:
-        scalar_update(rule.h, rule.r, z, x, x + 1, gain)
+        scalar_update(coeffs.h, coeffs.r, z, x, x + 1, gain)
     else:
-        correct(size_of(kind), rule.gain, innovation(z, rule.h * x[0]), x)
+        correct(size_of(kind), coeffs.gain, innovation(z, coeffs.h * x[0]), x)

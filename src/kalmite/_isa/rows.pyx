@@ -5,8 +5,8 @@ from cpython.pycapsule cimport PyCapsule_New
 from kalmite._isa.factored_step cimport factored_step
 from kalmite._isa.information cimport information_step, to_information
 from kalmite._isa.table cimport (
-    STACKED, AdjointStep, BackwardStep, Components, ConstantGain, JosephStep, Rows, Status, Step,
-    Table, Transition,
+    STACKED, AdjointStep, BackwardStep, Components, ConstantGain, GainRows, JosephStep, Status,
+    Step, Table, Transition,
 )
 from kalmite.kernels.fixed_gain cimport constant_update
 from kalmite.kernels.joseph_step cimport joseph_step
@@ -179,23 +179,24 @@ cdef inline void add_rows(int n, int count, const double *c, const double *A, do
     axpy(n, 1.0, work, x)
 
 
-cdef inline void constant_loop(int n, const ConstantGain *rule, const Rows *rows, double *state,
-                               double *x, double *prior, double *work) noexcept nogil:
-    """Only one product with x lies between a row and the next, unless a reading is missing."""
+cdef inline void constant_loop(int n, const ConstantGain *system, const GainRows *rows,
+                               double *state, double *x, double *prior,
+                               double *work) noexcept nogil:
+    """Only one product with x lies between a row and the next, unless a component is missing."""
     cdef Py_ssize_t row
     cdef int i
-    cdef int m = rule.m
-    cdef int controls = rule.controls
+    cdef int m = system.m
+    cdef int controls = system.controls
     cdef bint whole
     cdef const double *z
     cdef const double *columns
-    cdef const double *gains = rule.whole + (n + controls) * stride(n)
+    cdef const double *gains = system.whole + (n + controls) * stride(n)
     copy(n, state, x)
     for row in range(rows.count):
         z, whole = rows.z + row * m, True
         for i in range(m):
             whole &= is_present(z[i])
-        columns = rule.whole if whole else rule.transition
+        columns = system.whole if whole else system.transition
         vecmat(n, n, n, x, columns, prior)
         if controls:
             add_rows(n, controls, rows.u + row * rows.onward, columns + n * stride(n), work, prior)
@@ -203,31 +204,31 @@ cdef inline void constant_loop(int n, const ConstantGain *rule, const Rows *rows
         if whole:
             add_rows(n, m, z, gains, work, x)
         else:
-            constant_update(n, m, rule.H, gains, z, prior, x)
+            constant_update(n, m, system.H, gains, z, prior, x)
         for i in range(n):
             rows.out[row * n + i] = x[i]
     copy(n, x, state)
 
 
-cdef inline bint constant_unrolled(int n, const ConstantGain *rule, const Rows *rows,
+cdef inline bint constant_unrolled(int n, const ConstantGain *system, const GainRows *rows,
                                    double *state) noexcept nogil:
-    """If this is the rule's size, and one that this build unrolls."""
+    """If this is the system's size, and one that this build unrolls."""
     cdef double[16] x, prior, work
-    if not (KALMITE_SMALLEST <= n <= KALMITE_LARGEST and n == rule.n):
+    if not (KALMITE_SMALLEST <= n <= KALMITE_LARGEST and n == system.n):
         return False
-    constant_loop(n, rule, rows, state, x, prior, work)
+    constant_loop(n, system, rows, state, x, prior, work)
     return True
 
 
-cdef Unrolled run_constant_gain(const ConstantGain *rule, const Rows *rows, double *x,
+cdef Unrolled run_constant_gain(const ConstantGain *system, const GainRows *rows, double *x,
                                 double *work) noexcept nogil:
-    cdef int n = rule.n
-    if not (constant_unrolled(1, rule, rows, x) or constant_unrolled(2, rule, rows, x)
-            or constant_unrolled(3, rule, rows, x) or constant_unrolled(4, rule, rows, x)
-            or constant_unrolled(5, rule, rows, x) or constant_unrolled(6, rule, rows, x)
-            or constant_unrolled(7, rule, rows, x) or constant_unrolled(8, rule, rows, x)
-            or constant_unrolled(9, rule, rows, x)):
-        constant_loop(n, rule, rows, x, work, work + stride(n), work + 2 * stride(n))
+    cdef int n = system.n
+    if not (constant_unrolled(1, system, rows, x) or constant_unrolled(2, system, rows, x)
+            or constant_unrolled(3, system, rows, x) or constant_unrolled(4, system, rows, x)
+            or constant_unrolled(5, system, rows, x) or constant_unrolled(6, system, rows, x)
+            or constant_unrolled(7, system, rows, x) or constant_unrolled(8, system, rows, x)
+            or constant_unrolled(9, system, rows, x)):
+        constant_loop(n, system, rows, x, work, work + stride(n), work + 2 * stride(n))
     return True
 
 

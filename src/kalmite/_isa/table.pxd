@@ -24,8 +24,8 @@ cdef enum:
 cdef struct Augmented:  # the start of a block that augmented.pxd describes
     size_t size  # of the whole block, in bytes
     int unknown, count
-    bint varied  # whether the latest readings came from a sensor other than the model's own
-    int wide  # how many directions with a prior have not been narrowed by a reading yet
+    bint varied  # whether the latest measurement came from a sensor other than the model's own
+    int wide  # how many directions with a prior have not been narrowed by a component yet
     int calm  # how many predicts and updates have gone by with no new rank and little risk
     # As they were when it was last solved:
     int rank
@@ -78,16 +78,16 @@ cdef struct Step:
     Belief *prior  # out, if there are both a predict and an update; its P is stale if factored
     Belief *new  # out
     double *work  # work_rows(n) rows
-    double *gains  # out, unless NULL: each reading's own gain, as a row
-    double *y  # out, unless NULL: each reading's own innovation
+    double *gains  # out, unless NULL: each component's own gain, as a row
+    double *y  # out, unless NULL: each component's own innovation
     const double *weights  # the `sensitivity` of the model's own sensor, or NULL
     const double *Q  # the model's own, or NULL
     const double *nominal  # NULL, or the state of which x is the error. It sets rounding's scale
     const double *reach  # in hindsight; see `find_reach`
     double nis  # out
     double log_excess  # out: the logarithm of a factor on the product of s, where s cannot hold it
-    int scored  # out: how many of the readings had a finite, positive variance
-    bint hindsight  # the readings stand for later exact ones, so they cannot contradict the belief
+    int scored  # out: how many of the components had a finite, positive variance
+    bint hindsight  # the components stand for later exact ones, so they cannot deny the belief
 
 
 cdef struct Outputs:  # arrays with an entry for each row of a series. Each is NULL unless wanted
@@ -95,7 +95,7 @@ cdef struct Outputs:  # arrays with an entry for each row of a series. Each is N
     double *P
     double *z_mean
     double *z_variance
-    double *z_spread  # z_variance without R
+    double *Hx_variance  # z_variance without R
     bint updates  # whether any of the following is wanted
     double *x_prior
     double *P_prior
@@ -112,16 +112,16 @@ cdef struct Outputs:  # arrays with an entry for each row of a series. Each is N
     double *work  # 2 m + 2 rows
 
 
-cdef struct BackwardInformation:  # what later rows say about a row's state: m <= n readings
+cdef struct BackwardInformation:  # what later rows say about a row's state: m <= n components
     int m
     double *H
     double *r
     double *z
     double *sensitivity
     bint unknown  # whether the belief that this step arrives at has unknown states
-    bint exact  # whether any of those rows had an exact reading
+    bint exact  # whether any of those rows had an exact component
     bint moved  # whether F and Q differ from the last call's
-    const Belief *filtered  # of the row whose readings are being added
+    const Belief *filtered  # of the row whose components are being added
     # Scratch. M has n and A has n + m + 1 double rows; `units` is four rows with a 1 in the middle.
     int rank
     double *M
@@ -133,14 +133,14 @@ cdef struct BackwardInformation:  # what later rows say about a row's state: m <
     double *units
 
 
-cdef struct AdjointStep:  # one backward step of the smoother's quick form; see smoother.pxd
+cdef struct AdjointStep:  # one backward step of the adjoint form; see kernels/smoother.pxd
     int n
     int m
     const double *H
     const double *gains  # it, y and s are as a `Step` stored them
     const double *y
     const double *s
-    const double *back  # F' in the layout of F, or NULL for no motion
+    const double *back  # F' in the layout of F, or NULL for no transition
     const double *zeros  # n rows
     const double *old  # r, then the n rows of M
     double *new  # out
@@ -157,7 +157,7 @@ cdef struct ConstantGain:
     const double *H
 
 
-cdef struct Rows:
+cdef struct GainRows:
     Py_ssize_t count
     const double *z
     const double *u  # row k's is at u + k * onward
@@ -178,9 +178,9 @@ cdef struct Column:  # row k's number is data[k * onward], where `onward` is 0 o
     Py_ssize_t onward
 
 
-cdef struct Series:
+cdef struct ScalarSeries:
     const double *z
-    Column u, q, r  # q and r stand in for the rule's
+    Column u, q, r  # q and r stand in for those of the `Coefficients`
     double *out
 
 
@@ -190,7 +190,7 @@ ctypedef bint (*BackwardStep)(AdjointStep *step) noexcept nogil
 
 cdef struct Table:
     int width
-    # The step on plain P for n states. It returns false if the careful path must redo the step.
+    # The Joseph step for n states. It returns false if the UD step must redo the step.
     JosephStep (*joseph_step_for)(int n) noexcept nogil
     Status (*factored_step)(Step *step) noexcept nogil
     # `pivoted_ldl`, but -1 if C is not positive semidefinite.
@@ -201,19 +201,19 @@ cdef struct Table:
                         double *weights) noexcept nogil
     void (*separate)(int n, int m, const double *z, const double *R, const double *H, double *L,
                      double *white, double *r) noexcept nogil
-    # x = F x + B u, then each reading with a gain that is already known. Returns y' S^-1 y.
+    # x = F x + B u, then each component with a gain that is already known. Returns y' S^-1 y.
     double (*steady_state_step)(int n, const Transition *transition, const Components *components,
                                 const double *gains, const double *precisions, const double *x,
                                 double *out) noexcept nogil
-    # Returns false if the careful form must redo the step.
+    # Returns false if the information form must redo the step.
     BackwardStep (*adjoint_step_for)(int n) noexcept nogil
-    # The careful form of the r and M at a plain belief, which it destroys.
+    # The information form of the r and M at a plain belief, which it destroys.
     void (*to_information)(int n, const Belief *filtered, double *r,
                            BackwardInformation *later) noexcept nogil
     void (*information_step)(int n, const Transition *transition, const Components *components,
                              BackwardInformation *later) noexcept nogil
     # Steps the padded x through the rows. If one is bad, x comes out not finite. work holds 3 rows.
-    bint (*constant_gain)(const ConstantGain *rule, const Rows *rows, double *x,
+    bint (*constant_gain)(const ConstantGain *system, const GainRows *rows, double *x,
                           double *work) noexcept nogil
 
 
@@ -253,7 +253,7 @@ cdef inline double *lowest_of(const Belief *belief) noexcept nogil:
 
 
 cdef inline int work_rows(int n) noexcept nogil:
-    """The careful path needs more, but takes them from the stack if n is small."""
+    """The UD step needs more, but takes them from the stack if n is small."""
     return n + 1 if n <= STACKED else factored_rows(n)
 
 

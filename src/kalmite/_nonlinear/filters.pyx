@@ -67,12 +67,12 @@ cdef class NonlinearFilter(OnlineFilter):
         try:
             if arguments:
                 route(arguments, linearizer.f, None)
-            run(self, linearizer, True, Q, False, None, None, None)
+            load_and_step(self, linearizer, True, Q, False, None, None, None)
         finally:
             leave(self)
 
     def update(self, z, *, h=None, H=None, R=None, reading_angles=None, **arguments):
-        """Take in a reading. NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
+        """Take in a measurement. NaN, None, a mask or ``pandas.NA`` marks a missing component.
 
         Keywords hold for this call only. `h`, a function or a matrix, is another sensor: it has
         only the Jacobian `H` and the `reading_angles` that come with it. Other keywords reach h
@@ -85,7 +85,7 @@ cdef class NonlinearFilter(OnlineFilter):
             linearizer.choose(h, H)
             if arguments:
                 route(arguments, None, linearizer.h)
-            run(self, linearizer, False, None, True, z, R, reading_angles)
+            load_and_step(self, linearizer, False, None, True, z, R, reading_angles)
         finally:
             leave(self)
 
@@ -101,13 +101,13 @@ cdef class NonlinearFilter(OnlineFilter):
             linearizer.choose(h, H)
             if arguments:
                 route(arguments, linearizer.f, linearizer.h)
-            run(self, linearizer, True, Q, True, z, R, reading_angles)
+            load_and_step(self, linearizer, True, Q, True, z, R, reading_angles)
             return snapshot(self.snapshots, linearizer.estimate, self.filter.n)
         finally:
             leave(self)
 
     def forecast(self, steps, *, u=None, Q=None, **arguments):
-        """The next steps with no readings, as a series Result; the filter is unchanged.
+        """The next steps with no measurements, as a series Result; the filter is unchanged.
 
         `u` and `Q` have one entry for each step. Other keywords go to every step, as in `step`.
         """
@@ -206,8 +206,8 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
                 "one to R: use ExtendedKalmanFilter, or gate= against outliers"
             )
         linear = require_nonlinear(model)._linear
-        self.spread(started(model, linear, Linearizer(model), x0, P0, gate, None), alpha, beta,
-                    kappa)
+        self.set_points(started(model, linear, Linearizer(model), x0, P0, gate, None), alpha, beta,
+                        kappa)
 
     def __reduce__(self):
         make, arguments, state = OnlineFilter.__reduce__(self)
@@ -217,10 +217,10 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
         model = require_nonlinear(saved["model"])
-        self.spread(restored(saved, model._linear, Linearizer(model)), saved["alpha"],
-                    saved["beta"], saved["kappa"])
+        self.set_points(restored(saved, model._linear, Linearizer(model)), saved["alpha"],
+                        saved["beta"], saved["kappa"])
 
-    cdef int spread(self, OnlineFilter new, alpha, beta, kappa) except -1:
+    cdef int set_points(self, OnlineFilter new, alpha, beta, kappa) except -1:
         """`restart` with these sigma points."""
         cdef double a, b, k
         as_number(alpha, "alpha", &a)
@@ -260,8 +260,8 @@ cdef inline void forget_arguments(Linearizer linearizer) noexcept:
     linearizer.h.forget_arguments()
 
 
-cdef int run(NonlinearFilter kf, Linearizer source, bint predict, Q, bint update, z, R,
-             angles) except -1:
+cdef int load_and_step(NonlinearFilter kf, Linearizer source, bint predict, Q, bint update, z, R,
+                       angles) except -1:
     """Check the shapes of arguments that `floats` has made, load them, step and correct."""
     cdef Arguments given
     cdef const double *values = source.describe_update(z, R, angles, &given) if update else NULL

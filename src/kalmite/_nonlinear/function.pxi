@@ -1,6 +1,6 @@
 # A user's f or h: called on copies of x, with everything that comes back checked and copied.
 
-cdef struct Estimate:  # of one output's slope along one direction, while the steps shrink
+cdef struct SlopeEstimate:  # of one output's slope along one direction, while the steps shrink
     double rise, bend  # at the last step
     double gap  # between the last two steps' slopes
     double side  # the gentler of the forward and the backward slope, or 0 if that is flat
@@ -77,18 +77,18 @@ cdef class Function:
     # What the caller sets before it linearises.
     cdef Callee callee, given_jacobian
     cdef tuple angles  # which outputs wrap
-    cdef double *z  # the reading, or zeros: outputs are ignored where it is NaN
+    cdef double *z  # the measurement, or zeros: outputs are ignored where it is NaN
     cdef bint exact  # whether an exact sensor will see the outcome
-    cdef bint factored  # whether the belief is on the careful path
-    cdef double *variances  # of the readings of the outputs, or infinity
+    cdef bint factored  # whether the belief is factored
+    cdef double *variances  # of the noise on each output, or infinity
     cdef double *x
     cdef double *deviations  # of x
 
-    # The outcome: callee(x + d) is about value + slope d + N(0, residue).
+    # The outcome: callee(x + d) is about value + jacobian d + N(0, added_covariance).
     cdef double *value
     cdef double *jacobian  # m by n
     cdef double *added_covariance  # m by m
-    cdef bint jumps  # whether the slope grows without bound as the step shrinks
+    cdef bint jumps  # whether a slope grows without bound as the step shrinks
 
     # Probes go both ways from x along each of n directions. Direction k is 1 at k and 0 before it.
     cdef double *directions
@@ -101,7 +101,7 @@ cdef class Function:
     cdef bint *hides  # whether each state moves an output over a long step but not a short one
     cdef double *rise  # of the last trial
     cdef double *bend
-    cdef Estimate *estimates  # m of them
+    cdef SlopeEstimate *estimates  # m of them
     cdef double *spare  # m numbers
     cdef double *work  # 3 n + 2 rows of n
 
@@ -140,7 +140,7 @@ cdef class Function:
     cdef int resize(self, int m) except -1:
         """Expect m outputs."""
         cdef double *cursor
-        cdef int room = sizeof(Estimate) // sizeof(double) + 1
+        cdef int room = sizeof(SlopeEstimate) // sizeof(double) + 1
         if m > self.capacity:
             cursor = allocate((3 * self.n + m + 10 + room) * m)
             release(self.value)
@@ -154,7 +154,7 @@ cdef class Function:
             self.rise = carve(&cursor, m)
             self.bend = carve(&cursor, m)
             self.resolved = <bint *>carve(&cursor, m)
-            self.estimates = <Estimate *>carve(&cursor, room * m)
+            self.estimates = <SlopeEstimate *>carve(&cursor, room * m)
             self.jacobian = carve(&cursor, m * self.n)
             self.rises = carve(&cursor, m * self.n)
             self.bends = carve(&cursor, m * self.n)
@@ -196,16 +196,15 @@ cdef class Function:
                 f"{self.callee.name} must have shape ({self.m},), as {self.space} has, "
                 f"got {getattr(result, 'shape', ()) or 'a scalar'}"
             ) from None
-        return keep(self, entry.data, 1, self.callee.name, x, out)
+        return copy_outputs(self, entry.data, 1, self.callee.name, x, out)
 
     cdef int differentiate(self) except -1:
-        """Set the slope from the user's Jacobian."""
+        """Set `jacobian` from the user's own."""
         cdef Entry entry
-        matrix = self.given_jacobian.target
-        if self.given_jacobian.is_function:
-            matrix = self.invoke(self.given_jacobian, self.x)
-        as_matrix(matrix, self.given_jacobian.name, self.m, self.n, -1, &entry)
-        return keep(self, entry.data, self.n, self.given_jacobian.name, self.x, self.jacobian)
+        cdef Callee given = self.given_jacobian
+        matrix = self.invoke(given, self.x) if given.is_function else given.target
+        as_matrix(matrix, given.name, self.m, self.n, -1, &entry)
+        return copy_outputs(self, entry.data, self.n, given.name, self.x, self.jacobian)
 
     cdef double change(self, int k, double step, double *out) except? 0.0:
         """How far the outputs move over a step along direction k.
@@ -289,9 +288,9 @@ cdef class Function:
         return min(deviations * self.widths[k], 1e6 * max(fabs(self.x[k]), 1.0))
 
 
-cdef int keep(Function function, const double *rows, int width, str name, const double *x,
-              double *out) except -1:
-    """Copy a row for each output. Those of missing readings become zeros."""
+cdef int copy_outputs(Function function, const double *rows, int width, str name, const double *x,
+                      double *out) except -1:
+    """Copy a row for each output. Those of missing components become zeros."""
     cdef int i, j
     cdef bint ignored
     for i in range(function.m):

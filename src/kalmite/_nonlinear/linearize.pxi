@@ -72,7 +72,7 @@ cdef class Linearizer(Source):
             self.series.end_row(self)
 
     cdef bint approximate(self, Function g, Filter *filter) except -1:
-        """Set g's value and slope at the nominal state. Returns whether it has a residue too."""
+        """Set g's value and Jacobian at the nominal state. Returns whether it adds covariance."""
         g.factored = filter.now.factored
         if g.factored:
             read_P(filter, filter.now, g.work)
@@ -164,8 +164,8 @@ cdef class Linearizer(Source):
             raise ValueError(f"z must have from 1 to {LARGEST} components, got {m}")
         if R is None and self.model_m not in (0, m):
             raise ValueError(
-                f"R is required, because this reading has {m} components and the model's R is "
-                f"for {self.model_m}"
+                f"R is required, because this measurement has {m} components and the model's R "
+                f"is for {self.model_m}"
             )
         if h.given_jacobian.target is not None and not h.given_jacobian.is_function:
             as_matrix(h.given_jacobian.target, "H", m, h.n, -1, &unused)
@@ -176,7 +176,7 @@ cdef class Linearizer(Source):
         return as_measurement(z, m)
 
     cdef int expect(self, int m, Entry R, const double *z) except -1:
-        """Copy a reading, before any of the user's functions can change it."""
+        """Copy a measurement, before any of the user's functions can change it."""
         cdef int i
         cdef Function h = self.h
         if h.angles and h.angles[len(h.angles) - 1] >= m:
@@ -187,7 +187,9 @@ cdef class Linearizer(Source):
             if isinf(z[i]):
                 fail(INFINITE_Z, NULL)
         self.note_variances(R)
-        self.R = R if R.data or self.model_m else Entry(self.sensor.base.measurement.given.variances, 1, 0)
+        self.R = R
+        if not (R.data or self.model_m):
+            self.R = Entry(self.sensor.base.measurement.given.variances, 1, 0)
         if h.callee.is_function:
             self.H = Entry(h.jacobian, m * h.n, 0)
         elif h.callee.target is self.model_h:
@@ -195,7 +197,7 @@ cdef class Linearizer(Source):
         return 0
 
     cdef void note_variances(self, Entry R) noexcept:
-        """Tell h how precisely it is read, which decides how precise its slope must be."""
+        """Tell h how precisely it is read, which decides how precise its Jacobian must be."""
         cdef int i
         cdef Function h = self.h
         if not R.data:
@@ -258,7 +260,7 @@ cdef class Linearizer(Source):
         return False
 
     cdef double period(self, int i, const double *row) except -1.0:
-        """What a whole turn adds to reading i, whose row of H this is. 0 if it is not an angle.
+        """What a whole turn adds to component i, whose row of H this is. 0 if it is not an angle.
 
         A matrix reads an angle if it adds whole state angles to other states, or scales them alone.
         """
@@ -305,7 +307,7 @@ cdef class Linearizer(Source):
         given.m, given.H, given.R = h.m, self.H, self.R
         if self.H.data or self.R.data or curved:
             sensor.reserve(h.m, True)
-        if self.R.data or not curved:  # check R before the residue can hide a fault
+        if self.R.data or not curved:  # check R before the added covariance can hide a fault
             status = hold(sensor, &given, 0, y)
             check(status, sensor.culprit)
         if curved:
@@ -342,5 +344,5 @@ cdef inline Py_ssize_t size_of(a) noexcept:
 
 
 cdef inline bint is_lone_gap(z) except -1:
-    """Whether z stands for a missing reading of any size."""
+    """Whether z stands for a missing measurement of any size."""
     return z is None or (not (cnp.PyArray_Check(z) and cnp.PyArray_NDIM(<cnp.ndarray>z)) and z != z)

@@ -32,7 +32,7 @@ class NonlinearModel:
         How the state moves in one step, and what the sensors read. A function gets x as an array
         of its own, shape (n,), and any keywords given to the filter. A matrix is a linear half.
     Q, R : scalar, diagonal or matrix
-        Variances of the motion in one step, and of a reading. Zero and singular are valid.
+        Variances of the process noise in one step, and of a measurement. They may be singular.
     x0, P0 : (n,), and scalar, diagonal or matrix
         The state before the first predict, and its variance.
     F, H : callable or matrix, optional
@@ -66,7 +66,7 @@ class NonlinearModel:
     state_angles: tuple[int, ...]
     reading_angles: tuple[int, ...]
     _linear: Model  # the noise, the start and the linear halves; zeros stand in for the functions
-    _m: int  # 0 if only the readings will tell, because h is a function and R a scalar
+    _m: int  # 0 if only the measurements will tell, because h is a function and R a scalar
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ cdef inline double local_step(Function g, int k) noexcept:
     return 1e-3 * max(fabs(g.x[k]), 1.0)
 
 
-cdef inline double trial(Function g, int k, double step) except -1.0:
+cdef double trial(Function g, int k, double step) except -1.0:
     """Probe with the longest step up to this one that works, if only on one side, and return it."""
     cdef int i
     cdef double taken
@@ -53,9 +53,9 @@ cdef inline double extrapolate(double rise, double other, double q) noexcept:
     return (rise - q * q * other) / (1.0 - q * q)
 
 
-cdef inline void refine(Function g, int k, int i, double step, double q, double first) noexcept:
+cdef void refine(Function g, int k, int i, double step, double q, double first) noexcept:
     """Offer output i the last trial, whose step was q times the one before."""
-    cdef Estimate *e = &g.estimates[i]
+    cdef SlopeEstimate *e = &g.estimates[i]
     cdef double *best = &g.rises[k * g.m + i]
     cdef double rise = g.rise[i]
     cdef double change = 2.0 * step * fabs(rise) + fabs(g.bend[i])
@@ -87,12 +87,12 @@ cdef inline void refine(Function g, int k, int i, double step, double q, double 
     e.done = straight and (step < min(2.0 * first, local_step(g, k)) or not change)
 
 
-cdef inline int take_secants(Function g, int k, double top, double first) except -1:
+cdef int take_secants(Function g, int k, double top, double first) except -1:
     """Give a slope to each output whose search has not converged."""
     cdef int i
     cdef bint jumps
     cdef bint guarded = False
-    cdef Estimate *e
+    cdef SlopeEstimate *e
     cdef double *best = g.rises + k * g.m
     cdef double step = trial(g, k, max(g.widths[k], first))
     for i in range(g.m):
@@ -123,7 +123,7 @@ cdef inline double two_sided(Function g, int i, double step) noexcept:
     return g.rise[i] if fabs(g.bend[i]) < 1.999 * step * fabs(g.rise[i]) else 0.0
 
 
-cdef inline bint search(Function g, int k, double top, double first) except -1:
+cdef bint search(Function g, int k, double top, double first) except -1:
     """Find column k, from a trial at the `top` step down to the `first` step or below.
 
     Returns whether the column seems free of noise.
@@ -134,9 +134,9 @@ cdef inline bint search(Function g, int k, double top, double first) except -1:
     cdef bint converged = True
     cdef double wider
     cdef double step = top
-    cdef Estimate *e = g.estimates
+    cdef SlopeEstimate *e = g.estimates
     for i in range(g.m):
-        e[i] = Estimate(
+        e[i] = SlopeEstimate(
             rise=g.rise[i], bend=g.bend[i], gap=0.0, side=0.0, error=INFINITY, converged=False,
             scale=fabs(g.rise[i]) + fabs(g.bend[i]) / top, secant=two_sided(g, i, top),
             least=2.0 * top * fabs(g.rise[i]) + fabs(g.bend[i]) or INFINITY, precise=False,
@@ -155,7 +155,7 @@ cdef inline bint search(Function g, int k, double top, double first) except -1:
     return clean
 
 
-cdef inline int outgrow_rounding(Function g, int k, double step) except -1:
+cdef int outgrow_rounding(Function g, int k, double step) except -1:
     """After a `search` from this step, lengthen it until rounded outputs show four digits of slope.
 
     A rounded output stands still at the end of each step, which one beyond a dead band does not.
@@ -168,7 +168,7 @@ cdef inline int outgrow_rounding(Function g, int k, double step) except -1:
     cdef double shorter = 0.0
     cdef double *beyond = g.spare
     cdef double *best = g.rises + k * g.m
-    cdef Estimate *e
+    cdef SlopeEstimate *e
     for i in range(g.m):
         wanted |= g.estimates[i].least == INFINITY
     try:  # one far step shows which outputs do not depend on this state at all

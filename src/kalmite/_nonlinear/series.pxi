@@ -86,8 +86,8 @@ def implied_measurements(run, x, P):
     cdef int m = run.z.shape[1]
     cdef const double *covariance
     cdef Entry R
-    cdef int log_scale = -1 if run.noise is None or run.noise.log_scale is None else (
-        run.noise.log_scale)
+    cdef int log_scale = -1 if getattr(run.noise, "log_scale",
+                                       None) is None else run.noise.log_scale
     means, variances = new_array(2, len(x), m), new_array(2, len(x), m)
     if not h.callee.is_function:
         h.given_jacobian.aim(h.callee.target)

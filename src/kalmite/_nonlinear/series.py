@@ -12,11 +12,11 @@ from kalmite._base.containers import step_count
 from kalmite._base.inputs import MAX_SIZE, as_floats, locate
 from kalmite._nonlinear.filters import implied_measurements, measurement_size, source_for
 from kalmite._nonlinear.model import NonlinearModel
-from kalmite._series.job import Job, as_readings, by_row, carried
+from kalmite._series.job import Job, as_series, by_row, carried
 from kalmite._series.labels import Labels
 from kalmite._series.loops import Forward
 from kalmite._series.passes import Passes, Stack
-from kalmite._series.result import Result, Source
+from kalmite._series.result import Computation, Result
 from kalmite._types import Array, Numbers
 
 
@@ -36,7 +36,7 @@ class Run(NamedTuple):
     flat: bool = False  # whether z came without an axis of components
     noise: Any = None
 
-    def source(self, smooth: bool) -> Source:
+    def computation(self, smooth: bool) -> Computation:
         """Filter each series, on copies of the arrays."""
         run = Run._make(item.copy() if type(item) is np.ndarray else item for item in self)
         if run.z.ndim == 2:
@@ -112,7 +112,9 @@ class Linearised:
             self.known = found | self.known
         return {name: self.known[name] for name in (*names, "log_likelihood")}
 
-    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> Source:
+    def ahead(
+        self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers
+    ) -> Computation:
         given = _supported(by_row(**rows), times, unit)
         return _onward(self.run, self.end, steps, self.z.shape[1], given)
 
@@ -140,7 +142,7 @@ def prepare_run(
         m = measurement_size(Run(model, {}, u=given.get("u")))
     else:
         m = min(max(z.shape[-1], 1), MAX_SIZE) if z.ndim > 1 else 1
-    z, flat = as_readings(z, m)
+    z, flat = as_series(z, m)
     first = bool(predict_first)
     return Run(model, {}, (), z, **given, predict_first=first, gate=gate, flat=flat, noise=noise)
 
@@ -153,10 +155,10 @@ def future(run: Run, start: dict[str, Array], steps: int, u: Numbers, Q: Numbers
     return Result(_onward(run, start, steps, m, given), labels, True, carried({}, given, steps))
 
 
-def _onward(run: Run, start: Any, steps: int, m: int, given: dict[str, Any]) -> Source:
+def _onward(run: Run, start: Any, steps: int, m: int, given: dict[str, Any]) -> Computation:
     z = np.full((steps, m), np.nan)
     onward = Run(run.model, run.arguments, run.points, z, **given, start=start, noise=run.noise)
-    return onward.source(False)
+    return onward.computation(False)
 
 
 def _each_series(run: Run, work: Any) -> list[Any]:

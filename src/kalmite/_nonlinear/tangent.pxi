@@ -30,7 +30,7 @@ cdef inline double tangent_step(Function g, int k) noexcept:
 
 
 cdef inline void solve_jacobian(Function g) noexcept:
-    """Find the slope from the rises along the directions, and the noise that it implies."""
+    """Find the Jacobian from the rises along the directions, and the noise that it implies."""
     cdef int i, j, k
     cdef int n = g.n
     cdef int m = g.m
@@ -174,7 +174,7 @@ cdef inline bint is_doubtful(Function g, int k) noexcept:
         g.hides[k] or not 0.0 < g.steps[k] <= g.widths[k] or is_vague(g, k) or is_bent(g, k))
 
 
-cdef inline bint is_confirmed(Function g, int k, double step) noexcept:
+cdef bint is_confirmed(Function g, int k, double step) noexcept:
     """Whether the first pair and the last trial could both come from one smooth curve."""
     cdef int i
     cdef double gap, slack, bend
@@ -193,7 +193,7 @@ cdef inline bint is_confirmed(Function g, int k, double step) noexcept:
     return q > 0.0
 
 
-cdef inline bint check_column(Function g, int k) except -1:
+cdef bint check_column(Function g, int k) except -1:
     """Confirm column k by a second pair, or search for it. Returns whether it is free of noise."""
     cdef bint clean = True
     cdef double first = tangent_step(g, k)
@@ -218,7 +218,7 @@ cdef inline int widen(Function g) except -1:
     """
     cdef int i, k
     cdef int m = g.m
-    cdef bint factored, bent
+    cdef bint strict, bent
     cdef bint changed = False
     cdef double step, longest, spread, wish
     cdef double *allowed = g.spare
@@ -226,9 +226,9 @@ cdef inline int widen(Function g) except -1:
         spread = 0.0
         for k in range(g.n):
             spread += g.widths[k] * fabs(g.rises[k * m + i])
-        # The careful path would take a slope's error for a view of something new.
-        factored = g.exact or g.factored or spread * spread > LIMIT * g.variances[i]
-        allowed[i] = spread * (0.01 * EXACT if factored else SLOPE_ERROR)
+        # The UD step would take a slope's error for a view of something new.
+        strict = g.exact or g.factored or spread * spread > LIMIT * g.variances[i]
+        allowed[i] = spread * (0.01 * EXACT if strict else SLOPE_ERROR)
     for k in range(g.n):
         step, longest = 0.0, max(fabs(g.x[k]), g.widths[k]) / 16.0
         for i in range(m):
@@ -250,7 +250,7 @@ cdef inline int widen(Function g) except -1:
 
 
 cdef inline int find_tangent(Function g) except -1:
-    """Set the value and the slope. The directions must be the axes."""
+    """Set the value and the Jacobian. The directions must be the axes."""
     g.jumps = False
     g.evaluate(g.x, g.value)
     if g.given_jacobian.target is not None:
@@ -262,10 +262,10 @@ cdef inline int find_tangent(Function g) except -1:
         g.end_silence()
 
 
-cdef inline int take_differences(Function g) except -1:
+cdef int take_differences(Function g) except -1:
     cdef int k
     cdef double first, top
-    for k in range(g.m):  # a missing reading, or a known state that f passes on, has no slope
+    for k in range(g.m):  # a missing component, or a known state that f passes on, has no slope
         g.resolved[k] = isnan(g.z[k]) or (
             g.m == g.n and not g.deviations[k] and g.value[k] == g.x[k] != 0.0)
     for k in range(g.n):

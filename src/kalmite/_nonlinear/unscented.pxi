@@ -1,11 +1,11 @@
 # The scaled unscented transform (Julier 2002) as a linear model, which the usual kernels can take.
 #
 # The sigma points lie at x and at x +- sqrt(c) times each column of P's Cholesky factor, where
-# c = alpha^2 (n + kappa). The first difference of each pair gives the slope A. With d the second
+# c = alpha^2 (n + kappa). The first difference of each pair gives the Jacobian A. With d the second
 # difference of a pair over 2 c, and e the sum of the d, the transform's mean is g(x) + e, and its
-# covariance is A P A' plus the residue c sum(d d') + (beta - alpha^2) e e'.
+# covariance is A P A' plus the `added_covariance`, c sum(d d') + (beta - alpha^2) e e'.
 
-cdef inline void cholesky_directions(Function g, const Belief *belief, int stride) noexcept:
+cdef void cholesky_directions(Function g, const Belief *belief, int stride) noexcept:
     """Set the directions and widths to the columns of P's lower Cholesky factor.
 
     The kernels factor from the last state to the first, so they get the states in reverse.
@@ -39,12 +39,11 @@ cdef inline double least_variance(Function g, const Belief *belief, int stride, 
     """What is left of state i's variance, given the states before it, is noise if it is under this.
 
     Such noise must not become the pivot of a real direction, and sigma points that close would
-    give no slope. Exact readings leave more of it than a singular F or Q does.
+    give no slope. Exact sensors leave more of it than a singular F or Q does.
     """
     cdef double variance = belief.P[i * stride + i]
     if belief.factored and g.exact and g.n > 1:
-        return 1e3 * NOISE * NOISE * (belief.highest[i]
-                                      + g.x[i] ** 2) + 1e-17 * variance + TINY
+        return 1e3 * NOISE * NOISE * (belief.highest[i] + g.x[i] ** 2) + 1e-17 * variance + TINY
     return NOISE * NOISE * variance + TINY
 
 
@@ -78,7 +77,7 @@ cdef inline bint is_curved(Function g, int k) noexcept:
 
 
 cdef inline void clear_faint_slopes(Function g) noexcept:
-    """Zero each slope that rounding could explain, or an exact reading would see a state by it."""
+    """Zero each slope that rounding could explain, or an exact sensor would see a state by it."""
     cdef int i, k
     cdef double span
     for k in range(g.n):
@@ -98,11 +97,11 @@ cdef inline void add_outer(int m, double weight, const double *v, double *C) noe
             C[i * m + j] += share * v[j]
 
 
-cdef inline bint unscented_transform(Function g, double reach, double excess,
-                                     tuple state_angles) except -1:
-    """Set the value, which is the mean, the slope and the residue.
+cdef bint unscented_transform(Function g, double reach, double excess,
+                              tuple state_angles) except -1:
+    """Set the value, which is the mean, the Jacobian and the added covariance.
 
-    `reach` is sqrt(c) and `excess` is beta - alpha^2. Returns whether there is any residue.
+    `reach` is sqrt(c) and `excess` is beta - alpha^2. Returns whether any covariance is added.
     """
     cdef int i, k
     cdef int m = g.m

@@ -7,7 +7,7 @@ cdef enum:
 
 
 cdef class OnlineFilter:
-    """A filter that takes one reading at a time. Subclasses say how it predicts and updates."""
+    """A filter that takes one measurement at a time. Subclasses say how it predicts and updates."""
 
     def __dealloc__(self):
         free_filter(self.filter)
@@ -73,9 +73,9 @@ cdef class OnlineFilter:
 
     @property
     def log_likelihood(self):
-        """The log of the last reading's density, given those before it.
+        """The log of the last measurement's density, given those before it.
 
-        A rejected reading scores the density at the edge of the gate.
+        A rejected measurement scores the density at the edge of the gate.
         """
         cdef Score score = Score(0.0, 0.0, 1.0, 0.0)
         with cython.critical_section(self):
@@ -86,13 +86,13 @@ cdef class OnlineFilter:
 
     @property
     def rejected(self):
-        """Whether the gate kept the last reading out. Its y, S and nis show why, and K is zero."""
+        """Whether the gate kept the last measurement out. Its y, S and nis show why; K is zero."""
         with cython.critical_section(self):
             return self.filter.update.rejected if self.updated else None
 
     @property
     def rejections(self):
-        """How many readings the gate has rejected so far from the sensor of the last update."""
+        """How many measurements the gate has rejected so far from the sensor of the last update."""
         with cython.critical_section(self):
             return self.filter.gate.rejections if self.filter and self.filter.gate else 0
 
@@ -104,7 +104,7 @@ cdef class OnlineFilter:
 
     @property
     def noise(self):
-        """The `StudentT` of the readings, or None if they are Gaussian."""
+        """The `StudentT` of the measurements, or None if they are Gaussian."""
         with cython.critical_section(self):
             return noise_of(self)
 

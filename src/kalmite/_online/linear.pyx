@@ -30,7 +30,7 @@ include "base.pxi"
 
 
 cdef class KalmanFilter(OnlineFilter):
-    """A Kalman filter that takes one reading at a time.
+    """A Kalman filter that takes one measurement at a time.
 
     Parameters
     ----------
@@ -38,10 +38,10 @@ cdef class KalmanFilter(OnlineFilter):
     x0, P0 : optional
         The state before the first predict and its variance, in place of the model's.
     gate : float or Gate, optional
-        Reject readings outside this probability, such as 0.999. The gate gives way to a sensor
+        Reject measurements outside this probability, such as 0.999. The gate gives way to a sensor
         that it keeps rejecting, so the filter still follows a real jump.
     noise : StudentT, optional
-        Heavy-tailed reading noise, in place of Gaussian.
+        Heavy-tailed measurement noise, in place of Gaussian.
 
     Examples
     --------
@@ -65,17 +65,17 @@ cdef class KalmanFilter(OnlineFilter):
             u, dt = floats(u, "u"), floats(dt, "dt")
             F, Q, B = floats(F, "F"), floats(Q, "Q"), floats(B, "B")
         with cython.critical_section(self):
-            run(self, True, u, dt, F, Q, B, False, None, None, None)
+            load_and_step(self, True, u, dt, F, Q, B, False, None, None, None)
 
     def update(self, z, *, H=None, R=None):
-        """Take in a reading. NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
+        """Take in a measurement. NaN, None, a mask or ``pandas.NA`` marks a missing component.
 
         `H` and `R` hold for this call only, and may belong to a sensor of another size.
         """
         if not (is_clean(z) and H is None and R is None):
             z, H, R = floats(z, "z"), floats(H, "H"), floats(R, "R")
         with cython.critical_section(self):
-            run(self, False, None, None, None, None, None, True, z, H, R)
+            load_and_step(self, False, None, None, None, None, None, True, z, H, R)
 
     def step(self, z, u=None, *, dt=None, F=None, Q=None, B=None, H=None, R=None):
         """`predict`, then `update`, with the arguments of both. Returns the new x."""
@@ -87,11 +87,11 @@ cdef class KalmanFilter(OnlineFilter):
         if not (H is None and R is None):
             H, R = floats(H, "H"), floats(R, "R")
         with cython.critical_section(self):
-            run(self, True, u, dt, F, Q, B, True, z, H, R)
+            load_and_step(self, True, u, dt, F, Q, B, True, z, H, R)
             return snapshot(self.snapshots, self.filter.now.x, self.filter.n)
 
     def forecast(self, steps, *, u=None, t=None, H=None, R=None):
-        """The next steps with no readings, as a series Result; the filter is unchanged."""
+        """The next steps with no measurements, as a series Result; the filter is unchanged."""
         from kalmite._series.calls import forecast
 
         with cython.critical_section(self):
@@ -107,7 +107,8 @@ cdef class KalmanFilter(OnlineFilter):
 # No Python code runs in the helpers of a step until they fail, so another thread never meets
 # one that is half made. That is why the methods convert every argument first.
 
-cdef inline int run(KalmanFilter kf, bint predict, u, dt, F, Q, B, bint update, z, H, R) except -1:
+cdef inline int load_and_step(KalmanFilter kf, bint predict, u, dt, F, Q, B, bint update, z, H,
+                              R) except -1:
     """Check the shapes of arguments that `floats` has made, load them, and step."""
     cdef Arguments given
     cdef Source source = kf.source

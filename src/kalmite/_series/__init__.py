@@ -1,6 +1,6 @@
 """Whole series: the passes over their rows, their results, and fitting.
 
-calls.py                 `filter`, `smooth` and `log_likelihood`
+calls.py                 `filter`, `smooth`, `log_likelihood` and a filter's `forecast`
 job.py                   their input, as clean arrays
 passes.py                chooses the loop for a job, and shares many series among threads
 loops.pyx                includes the .pxi files

@@ -113,7 +113,7 @@ cdef class SeriesBatch:
     cdef void clear(self) noexcept nogil:
         """Empty the lanes, and go back to row 0."""
         cdef int lane
-        self.filters.discard()
+        self.filters.discard_factors()
         free_factors(self.factors, self.held)
         self.row = self.held = self.used_lanes = 0
         for lane in range(self.width):
@@ -135,7 +135,7 @@ cdef class SeriesBatch:
         self.rows[lane], self.used_lanes = row, lane + 1
         if not self.filters.store(belief, self.states + lane, self.factors + lane):
             return False
-        self.held += self.filters.keep()
+        self.held += self.filters.commit_factors()
         return True
 
     cdef bint filter_to(self, Py_ssize_t stop) noexcept nogil:
@@ -149,19 +149,19 @@ cdef class SeriesBatch:
         cdef Py_ssize_t first = self.row
         pack.rows, pack.z_onward, pack.steps = self.rows, self.spacing * m, self.spacing
         pack.scores, pack.notes = True, NULL
-        cdef bint reports = pack.out.x or pack.out.P or pack.out.updates
-        pack.reported = self.used_lanes if reports and not self.smooths else 0
+        cdef bint records = pack.out.x or pack.out.P or pack.out.updates
+        pack.recorded = self.used_lanes if records and not self.smooths else 0
         while self.row < stop:
             if (varying or self.row <= max(first, 1)) and not self.load():
                 return False
             pack.old, pack.new = state_at(self, self.row), state_at(self, self.row + 1)
             pack.row = self.origin + self.row
             pack.z = self.z + pack.row * m
-            homes = factors_at(self, self.row + 1)
-            if not advance(self.filters, factors_at(self, self.row), homes):
+            targets = factors_at(self, self.row + 1)
+            if not advance(self.filters, factors_at(self, self.row), targets):
                 return False
-            if self.filters.waiting:
-                self.held += self.filters.keep()
+            if self.filters.pending:
+                self.held += self.filters.commit_factors()
             self.row += 1
         return True
 
@@ -201,10 +201,10 @@ cdef class SeriesBatch:
         cdef bint varying = self.series.given.moves or not self.series.steady
         cdef bint informed[MOST_LANES]
         memset(self.adjoints, 0, 2 * size * sizeof(double))
-        pack.new, pack.reported = state_at(self, self.row), self.used_lanes
+        pack.new, pack.recorded = state_at(self, self.row), self.used_lanes
         pack.row = self.row - 1
         for lane in range(self.used_lanes):
-            report(n, self.width, pack, lane)
+            record_lane(n, self.width, pack, lane)
             informed[lane] = factors_at(self, self.row)[lane] != NULL
             begin_smoothing(self.smoothers + lane,
                             factors_at(self, self.row)[lane].unknown if informed[lane] else 0)
@@ -257,7 +257,7 @@ cdef class SeriesBatch:
         if not smoother.adjoint_form:  # so that the kernel fails this lane again
             pack.earlier[lane] = NAN
         self.filters.show(smoother.smoothed, pack.new + lane)
-        report(n, width, pack, lane)
+        record_lane(n, width, pack, lane)
         return True
 
     cdef inline void record_end(self, int lane, Py_ssize_t index) noexcept nogil:

@@ -10,10 +10,10 @@ from kalmite._base.containers import computed, step_count
 from kalmite._base.threads import checked_threads
 from kalmite._labels.times import as_ticks
 from kalmite._model import Model
-from kalmite._series.job import Job, Start, as_readings, by_row, carried, passed, readings_in
+from kalmite._series.job import Job, Start, as_series, by_row, carried, component_count, passed
 from kalmite._series.labels import Labels
 from kalmite._series.passes import Passes, future
-from kalmite._series.result import Result, Source
+from kalmite._series.result import Computation, Result
 from kalmite._types import Numbers
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def filter(
     noise: StudentT | None = None,
     threads: int | None = None,
 ) -> Result:
-    """Estimate the state at each row of a series from the readings up to that row.
+    """Estimate the state at each row of a series from the measurements up to that row.
 
     Parameters
     ----------
@@ -51,11 +51,11 @@ def filter(
     z : (rows, m), (rows,) if m is 1, or (series, rows, m)
         NaN, None, a masked entry or ``pandas.NA`` marks a missing component.
     u, F, Q, B : optional
-        One entry for each row, which leads into that row's reading. A scalar applies to all, and
-        so does a first axis of 1, as in ``Q=Q[None]``.
+        One entry for each row, which leads into that row's measurement. A scalar applies to all,
+        and so does a first axis of 1, as in ``Q=Q[None]``.
         Many series share these, unless `u` is (series, rows, k) or `t` is (series, rows).
     H, R : optional
-        Likewise. They may be NaN where the reading is missing.
+        Likewise. They may be NaN where the component is missing.
     t : (rows,) or "rows", optional
         The rows' times, for a model that knows its dynamics in time. x0 holds at ``t[0]``.
         Without it rows are equal steps, and time labels that run backwards or have a wide gap
@@ -99,7 +99,7 @@ def smooth(
     noise: StudentT | None = None,
     threads: int | None = None,
 ) -> Result:
-    """Estimate the state at each row of a series from all its readings.
+    """Estimate the state at each row of a series from all its measurements.
 
     The arguments are those of `filter`.
 
@@ -130,9 +130,9 @@ def log_likelihood(
     noise: StudentT | None = None,
     threads: int | None = None,
 ) -> float | Any:
-    """The log of the density of a series' readings, in constant memory; with many, one for each.
+    """The log-density of a series' measurements, in constant memory; with many, one for each.
 
-    The arguments are those of `filter`. A reading that an unknown state uses up adds only
+    The arguments are those of `filter`. A component that an unknown state uses up adds only
     ``-log(w'w) / 2``, where w is how it sees the unknown directions, as in R's KFAS.
 
     Examples
@@ -160,14 +160,14 @@ def forecast(
     R: Numbers,
     noise: Any,
 ) -> Result:
-    """`KalmanFilter.forecast`, from the belief that its engine has saved."""
+    """`KalmanFilter.forecast`, from the belief that the filter has saved."""
     steps = step_count(steps)
     start: Start = saved, fresh
     given = {"u": u, "H": H, "R": R}
     labels = _NO_LABELS.of_rows(0, False, model._timing).ahead(steps, t, None, given)
     rows = by_row(**given)
-    source = future(model, start, steps, labels.times, None, rows, noise)
-    return Result(source, labels, True, carried({}, rows, steps))
+    computation = future(model, start, steps, labels.times, None, rows, noise)
+    return Result(computation, labels, True, carried({}, rows, steps))
 
 
 def prepare(
@@ -180,16 +180,16 @@ def prepare(
     gate: float | Gate | None,
     noise: Any,
 ) -> tuple[Job, Labels, bool]:
-    """Return the job, its checked labels, and whether z came without an axis of readings."""
+    """Return the job, its checked labels, and whether z came without an axis of components."""
     labels, ticked, ticks = _NO_LABELS, None, 1.0
     if given or type(z) is not np.ndarray or t is not None or unit is not None:
         z = computed(z)
         labels, given = Labels.of(z, given, t, unit), by_row(**given)
         if labels.times is not None:
             ticked, ticks = as_ticks(labels.times, unit)
-    readings, flat = as_readings(z, readings_in(given.get("H"), model))
+    measurements, flat = as_series(z, component_count(given.get("H"), model))
     job = Job(
-        model, readings, **given, t=ticked, ticks=ticks, predict_first=bool(predict_first),
+        model, measurements, **given, t=ticked, ticks=ticks, predict_first=bool(predict_first),
         gate=gate, noise=noise,
     )  # fmt: skip
     return job, labels, flat
@@ -210,18 +210,18 @@ def _result(
 ) -> Result:
     threads = checked_threads(threads)
     job: Job | Run
-    source: Source
+    computation: Computation
     if isinstance(model, Model):
         job, labels, flat = prepare(model, z, given, t, unit, predict_first, gate, noise)
         labels = labels.of_rows(job.z.shape[-2], flat, model._timing)
-        source = Passes(job.frozen(), smooth, threads)
+        computation = Passes(job.frozen(), smooth, threads)
     else:
         job, labels = _nonlinear(model, z, given, t, unit, predict_first, gate, noise)
-        source = job.source(smooth)
+        computation = job.computation(smooth)
     if not given:
-        return Result(source, labels, covariance)
+        return Result(computation, labels, covariance)
     rows = {name: getattr(job, name) for name in given}
-    return Result(source, labels, covariance, carried({}, rows, labels.rows))
+    return Result(computation, labels, covariance, carried({}, rows, labels.rows))
 
 
 def _nonlinear(

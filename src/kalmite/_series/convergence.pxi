@@ -7,10 +7,10 @@ cdef double STILL = 3e-14
 
 @cython.final
 cdef class ConvergenceTest:
-    """Looks at P now and then, in a run of whole readings of a model that does not change."""
+    """Looks at P now and then, in a streak of whole measurements of a constant model."""
 
     cdef int m
-    cdef Py_ssize_t since  # how long the run of whole readings was at the last look, or 0
+    cdef Py_ssize_t since  # how long that streak was at the last look, or 0
     cdef double *block
     cdef double *P  # at the last look
     cdef double *D
@@ -24,29 +24,27 @@ cdef class ConvergenceTest:
         self.m = m
         self.block = allocate((n + m + 3) * stride + 3 * m)
         cdef double *cursor = self.block
-        self.P = carve(&cursor, n * stride)
-        self.D = carve(&cursor, stride)
-        self.gains = carve(&cursor, m * stride)
-        self.probe = carve(&cursor, 2 * stride)
+        self.P, self.D = carve(&cursor, n * stride), carve(&cursor, stride)
+        self.gains, self.probe = carve(&cursor, m * stride), carve(&cursor, 2 * stride)
         self.s, self.precisions, self.zeros = cursor, cursor + m, cursor + 2 * m
 
     def __dealloc__(self):
         release(self.block)
 
-    cdef bint has_settled(self, Filter *filter, Py_ssize_t run, const Transition *transition,
+    cdef bint has_settled(self, Filter *filter, Py_ssize_t streak, const Transition *transition,
                           const Components *components) noexcept nogil:
-        """Look again, after the `run`th such step. If so, `gains`, `s` and `precisions` are set."""
+        """Look again, after `streak` such steps. If so, `gains`, `s` and `precisions` are set."""
         cdef int i
         cdef const Belief *now = filter.now
         if self.since and self.stood_still(filter):
             own_gains(filter, now, transition, components, self.gains)
             for i in range(self.m):
                 self.s[i], self.precisions[i] = components.s[i], 1.0 / components.s[i]
-            if self.forgets(filter, run - self.since, transition, components):
+            if self.forgets(filter, streak - self.since, transition, components):
                 return True
         memcpy(self.P, now.P, filter.n * filter.stride * sizeof(double))
         memcpy(self.D, now.D, filter.n * sizeof(double))
-        self.since = run
+        self.since = streak
         return False
 
     cdef bint stood_still(self, Filter *filter) noexcept nogil:

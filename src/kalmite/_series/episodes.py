@@ -197,11 +197,11 @@ def _account(job: Job, jumps: list[_Jump], outliers: Mask) -> _Account:
     A residual has the variance R + H P H' if its row was left out, and R - H P H' if it was taken
     (de Jong 1989). It is NaN where that variance is zero.
     """
-    mean, spread, variance = np.empty((3, *job.z.shape))
-    arrays = {"z_mean": mean, "z_spread": spread, "z_variance": variance}
+    mean, Hx_variance, variance = np.empty((3, *job.z.shape))
+    arrays = {"z_mean": mean, "Hx_variance": Hx_variance, "z_variance": variance}
     Backward(_amended(job, jumps, outliers), arrays).finish()
     with np.errstate(all="ignore"):
-        taken = variance - 2 * spread
+        taken = variance - 2 * Hx_variance
         taken[~(taken > _RESOLUTION * variance)] = np.nan
         residuals = (job.z - mean) / np.sqrt(np.where(outliers[:, None], variance, taken))
     return _Account(jumps, outliers, residuals)

@@ -22,7 +22,7 @@ cdef class Forward:
     cdef ConvergenceTest convergence  # None if P must be stepped on every row
     cdef bint settled
     cdef bint plain  # whether there is neither a gate nor heavy tails
-    cdef Py_ssize_t run, next_look  # in whole measurements since the last gap
+    cdef Py_ssize_t streak, next_look  # in whole measurements since the last gap
 
     def __cinit__(self, job, dict arrays not None, Source source=None):
         self.series = SeriesRows(job, source)
@@ -86,11 +86,11 @@ cdef class Forward:
             if self.filter.update.scored < self.series.m:
                 self.unsettle()
                 continue
-            self.run += 1
-            if self.run == self.next_look:
-                self.next_look += self.run // 3
+            self.streak += 1
+            if self.streak == self.next_look:
+                self.next_look += self.streak // 3
                 self.settled = self.convergence.has_settled(
-                    self.filter, self.run, self.series.source.transition,
+                    self.filter, self.streak, self.series.source.transition,
                     &self.series.source.sensor.measurement.components)
         return OK
 
@@ -145,10 +145,10 @@ cdef class Forward:
 
     cdef inline bint may_converge(self) noexcept nogil:
         return self.convergence is not None and (self.settled or self.row < 64
-                                                 or self.run > self.row // 2)
+                                                 or self.streak > self.row // 2)
 
     cdef inline void unsettle(self) noexcept nogil:
-        self.settled, self.run, self.next_look, self.convergence.since = False, 0, FIRST_LOOK, 0
+        self.settled, self.streak, self.next_look, self.convergence.since = False, 0, FIRST_LOOK, 0
 
     cdef void advance_steadily(self, Py_ssize_t stop) noexcept nogil:
         """Move x alone, until a row has a gap or a fault. That one is left for `filter_row`."""

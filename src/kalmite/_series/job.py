@@ -54,7 +54,7 @@ class Job(NamedTuple):
         return tuple.__new__(Job, [item.copy() if type(item) is array else item for item in self])
 
 
-def as_readings(z: Numbers, m: int) -> tuple[Array, bool]:
+def as_series(z: Numbers, m: int) -> tuple[Array, bool]:
     """Return z as (rows, m) or (series, rows, m), and whether it came as (rows,)."""
     given, z = z, as_floats(z, "z")
     if z.shape[1:] == (1, 1) and isinstance(given, list | tuple) and len(z) > 1:
@@ -82,7 +82,7 @@ def _refuse_columns(z: Sequence[Any]) -> None:
         )
 
 
-def readings_in(H: "Array | float | None", model: Model) -> int:
+def component_count(H: "Array | float | None", model: Model) -> int:
     """The m of a series, whose own H may have another than the model's."""
     if H is None or not isinstance(H, np.ndarray) or H.ndim == 0 or H.size == 0:
         return model._sensor.m

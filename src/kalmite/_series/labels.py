@@ -104,7 +104,7 @@ class Labels(NamedTuple):
         """One label for each row, for pandas."""
         return self.axis().to_pandas() if self.index is None else self.index
 
-    def for_readings(self, m: int, before: int) -> "Labels":
+    def for_components(self, m: int, before: int) -> "Labels":
         """These labels, once there are m components in a row where there were `before`."""
         return self if m == before else self._replace(flat=False, names=None)
 

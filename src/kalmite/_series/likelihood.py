@@ -53,9 +53,9 @@ class Likelihood:
         the likelihood but the rounding errors.
         """
         if self.centres:
-            motion = model.F - np.eye(len(model.F)) if model._timing is None else model._timing.A
-            levels, read = ~motion.any(0), np.isfinite(self.low)
-            origin = np.zeros(len(motion))
+            dynamics = model.F - np.eye(len(model.F)) if model._timing is None else model._timing.A
+            levels, read = ~dynamics.any(0), np.isfinite(self.low)
+            origin = np.zeros(len(dynamics))
             origin[levels] = np.linalg.lstsq(model.H[read][:, levels], self.low[read], None)[0]
             z = z - model.H @ origin
             if model.P0 is not None:

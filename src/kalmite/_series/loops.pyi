@@ -37,7 +37,7 @@ def reweigh(
     z: Array,
     scales: Array,
     mean: Array,
-    spread: Array,
+    Hx_variance: Array,
     pseudo: Array,
     R: Array,
     steps: Array,

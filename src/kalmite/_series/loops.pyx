@@ -23,7 +23,8 @@ from kalmite._engine.filter cimport (
 from kalmite._engine.step cimport advance, load, load_linear, step, step_cost
 from kalmite._isa.dispatch cimport lanes_for
 from kalmite._isa.pack cimport (
-    MOST_LANES, Lanes, LaneScore, P_at, Pack, copy_lane, lowest_at, report, state_size, unpack_P,
+    MOST_LANES, Lanes, LaneScore, P_at, Pack, copy_lane, lowest_at, record_lane, state_size,
+    unpack_P,
 )
 from kalmite._isa.table cimport (
     BACKWARDS, NOT_FINITE, OK, RAISED, Belief, Components, Outputs, Status, Transition, lowest_of,

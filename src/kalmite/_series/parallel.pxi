@@ -7,17 +7,14 @@
 
 cdef enum:
     MARKS = 40
+    FIRST_LENGTH = 2039  # a power of two would put every lane in the same sets of the cache
+    LONGEST = 65_521
 
-
-# How closely two lanes must agree: P as correlations, and x in deviations, or of its `regression_scale`.
+# How closely two lanes must agree: P as correlations, x in deviations or in `regression_scale`.
 cdef double CLOSE = 5e-14
 # Far from zero that admits more than this many deviations, which rounding need not explain. Such
 # lanes must agree at two marks in a row: by the second, little but rounding is left of a guess.
 cdef double NEGLIGIBLE = 1e-7
-
-cdef enum:
-    FIRST_LENGTH = 2039  # a power of two would put every lane in the same sets of the cache
-    LONGEST = 65_521
 
 
 @cython.final

@@ -8,7 +8,7 @@ import numpy as np
 from kalmite._base.threads import LONGEST_PIECE, plan, share
 from kalmite._labels.times import as_ticks
 from kalmite._model import Model
-from kalmite._series.job import Job, Start, Starts, by_row, readings_in
+from kalmite._series.job import Job, Start, Starts, by_row, component_count
 from kalmite._series.loops import Backward, Forward, SeriesBatch, lane_row_size, lanes_of
 from kalmite._types import Array, Numbers
 
@@ -96,7 +96,7 @@ class Stack(NamedTuple):
 
     def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Stack":
         futures: list[Any] = [
-            part.ahead(None, steps, _times_of(times, index), unit, **rows)
+            part.ahead(None, steps, times[index] if np.ndim(times) == 2 else times, unit, **rows)
             for index, part in enumerate(self.parts)
         ]
         return Stack(futures)
@@ -108,10 +108,6 @@ def _end_of(job: Job) -> Start:
     return forward.state()
 
 
-def _times_of(times: Any, series: int) -> Any:
-    return times[series] if np.ndim(times) == 2 else times
-
-
 def future(
     model: Model,
     start: Start | None,
@@ -121,9 +117,9 @@ def future(
     rows: dict[str, Numbers],
     noise: Any = None,
 ) -> Passes:
-    """The passes over rows with no readings. `times`, if any, begin with the start's own."""
+    """The passes over rows with no measurements. `times`, if any, begin with the start's own."""
     given = by_row(**rows)
-    z = np.full((steps, readings_in(given.get("H"), model)), np.nan)
+    z = np.full((steps, component_count(given.get("H"), model)), np.nan)
     t, ticks = (None, 1.0) if times is None else as_ticks(times, unit)
     return Passes(Job(model, z, **given, t=t, ticks=ticks, start=start, noise=noise).frozen())
 

@@ -1,15 +1,15 @@
-# The Gaussian readings that stand in for Student-t ones in a smoother.
+# The Gaussian pseudo-measurements that stand in for Student-t measurements in a smoother.
 
-def reweigh(double dof, z, scales, mean, spread, pseudo, R, steps):
-    """Revise the Gaussian readings `pseudo`, of variance R, that replace z in a smoother.
+def reweigh(double dof, z, scales, mean, Hx_variance, pseudo, R, steps):
+    """Revise the Gaussian components `pseudo`, of variance R, that replace z in a smoother.
 
-    `mean` and `spread` are the smoothed mean and variance of each h . x, and `scales` the squared
-    scales. All are clean arrays of one size. Returns the largest move that is asked of a mean, in
-    its deviations.
+    `mean` and `Hx_variance` are the smoothed mean and variance of each h . x, and `scales` the
+    squared scales. All are clean arrays of one size. Returns the largest move that is asked of a
+    mean, in its deviations.
 
-    Each new one takes what the other readings say about h . x to the exact posterior mean.
+    Each new one takes what the other components say about h . x to the exact posterior mean.
     Matching the variance too could need a negative R. So R is the equivalent variance, which is
-    right for a reading that dominates, raised towards Fisher's for one reading among many.
+    right for a component that dominates, raised towards Fisher's for one component among many.
 
     Neighbours that are revised together can overshoot for ever. So each one goes only part
     of the way, which halves whenever it turns back. `steps` keeps that share, signed by the
@@ -21,7 +21,7 @@ def reweigh(double dof, z, scales, mean, spread, pseudo, R, steps):
     cdef const double *measured = data_of(z)
     cdef const double *r = data_of(scales)
     cdef const double *centre = data_of(mean)
-    cdef const double *variance = data_of(spread)
+    cdef const double *variance = data_of(Hx_variance)
     cdef double *value = data_of(pseudo)
     cdef double *weight = data_of(R)
     cdef double *step = data_of(steps)
@@ -46,7 +46,7 @@ def reweigh(double dof, z, scales, mean, spread, pseudo, R, steps):
             share = fabs(step[i]) or 1.0
             share = 0.5 * share if pull * step[i] < 0.0 else min(1.0, 1.2 * share)
             step[i] = copysign(share, pull)
-            # The two precisions mix, and so do the readings that they weigh.
+            # The two precisions mix, and so do the components that they weigh.
             kept, taken = (1.0 - share) / weight[i], share / revised
             weight[i] = 1.0 / (kept + taken)
             value[i] = kept * weight[i] * value[i] + taken * weight[i] * moved

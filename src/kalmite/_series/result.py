@@ -17,17 +17,19 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Source(Protocol):
+class Computation(Protocol):
     """A pass over a series that can be run again, for the arrays that nobody asked for at first."""
 
     @property
     def z(self) -> Array:
-        """The readings, (rows, m) or (series, rows, m)."""
+        """The measurements, (rows, m) or (series, rows, m)."""
 
     def compute(self, names: Sequence[str]) -> dict[str, Any]:
         """At least the named arrays, each with its axis of m, and the "log_likelihood"."""
 
-    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> Source:
+    def ahead(
+        self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers
+    ) -> Computation:
         """The pass over rows with no measurements. `times`, if any, begin with the last row's.
 
         `end` is what `compute` gave under that name, or None.
@@ -45,13 +47,13 @@ class Result:
 
     def __init__(
         self,
-        source: Source,
+        computation: Computation,
         labels: Labels,
         covariance: bool = True,
         carried: dict[str, Any] | None = None,
     ) -> None:
         self._carried = carried
-        self._source, self._labels, self._covariance = source, labels, bool(covariance)
+        self._source, self._labels, self._covariance = computation, labels, bool(covariance)
         self._known: dict[str, Any] = {}
         self._compute("x", "P") if covariance else self._compute("x")
 
@@ -74,24 +76,24 @@ class Result:
 
     @property
     def log_likelihood(self) -> float | Any:
-        """The log of the density of all the readings; with many series, one for each."""
+        """The log of the density of all the measurements; with many series, one for each."""
         return self._known["log_likelihood"]
 
     @property
     def z_mean(self) -> Array:
-        """The reading that each estimate implies, ``H x``."""
+        """The measurement that each estimate implies, ``H x``."""
         return self._flat(self._get("z_mean", "z_variance"))
 
     @property
     def z_std(self) -> Array:
-        """The standard deviation of such a reading, R included."""
+        """The standard deviation of such a measurement, R included."""
         if "z_std" not in self._known:
             self._keep("z_std", np.sqrt(self._get("z_variance", "z_mean")))
         return self._flat(self._known["z_std"])
 
     @property
     def x_prior(self) -> Array:
-        """The prediction that each reading met, (rows, n)."""
+        """The prediction that each measurement met, (rows, n)."""
         return self._get("x_prior")
 
     @property
@@ -121,7 +123,7 @@ class Result:
 
     @property
     def rejected(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
-        """Whether the gate rejected each row's reading."""
+        """Whether the gate rejected each row's measurement."""
         rejected: Any = self._get("rejected")
         return rejected  # type: ignore[no-any-return]
 
@@ -138,7 +140,7 @@ class Result:
         H: Numbers = None,
         R: Numbers = None,
     ) -> Result:
-        """The next `steps` rows, with no readings. The keywords are those of `filter`.
+        """The next `steps` rows, with no measurements. The keywords are those of `filter`.
 
         The rows continue the series' calendar, or else its usual spacing. `t` places them at other
         times: it continues the series' own, or counts from the last row if the series had none.
@@ -149,11 +151,11 @@ class Result:
         labels = self._labels.ahead(steps, t, unit, given)
         rows, inherited = by_row(**given), self._carried or {}
         arguments = with_carried(rows, inherited)
-        source = self._source.ahead(
+        computation = self._source.ahead(
             self._known.get("end"), steps, labels.times, labels.unit, **arguments
         )
-        labels = labels.for_readings(source.z.shape[-1], self._source.z.shape[-1])
-        return Result(source, labels, True, carried(inherited, rows, steps))
+        labels = labels.for_components(computation.z.shape[-1], self._source.z.shape[-1])
+        return Result(computation, labels, True, carried(inherited, rows, steps))
 
     def to_pandas(self) -> DataFrame:
         """A table of x, std, z_mean and z_std, on the index that z came with."""
@@ -164,15 +166,15 @@ class Result:
     def plot(
         self, state: int | None = None, *, ax: Axes | None = None, series: int | None = None
     ) -> Any:
-        """Draw the readings, the estimate and its 95% band, and return the Matplotlib axes.
+        """Draw the measurements, the estimate and its 95% band, and return the Matplotlib axes.
 
-        Each reading gets a panel, and several panels are returned as an array. `state` draws
-        that component of x instead. Pass the axes back as `ax` to add a forecast to them.
+        Each component gets a panel, and several panels are returned as an array. `state` draws
+        that entry of x instead. Pass the axes back as `ax` to add a forecast to them.
         `series` chooses among many series.
         """
         from kalmite._series.show import plot
 
-        return plot(self, self._source, self._labels, state, ax, series)
+        return plot(self, self._source.z, self._labels, state, ax, series)
 
     def __len__(self) -> int:
         return len(self.x)

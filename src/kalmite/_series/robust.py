@@ -58,18 +58,18 @@ def _in_hindsight(job: Job, verdicts: Verdicts) -> Job:
 
 
 def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
-    """Stand a Gaussian reading in for each real one, and revise it in the light of all the others.
+    """Stand a Gaussian component in for each real one, and revise it in the light of the others.
 
     This is expectation propagation, with the pseudo-measurements that `reweigh` describes.
     """
-    scales, R, mean, spread = np.empty((4, *job.z.shape))
+    scales, R, mean, Hx_variance = np.empty((4, *job.z.shape))
     forward = Forward(job, arrays | {"scales": scales, "R": R})
     if job.noise.log_scale is not None:
         raise ValueError(
             "smooth needs StudentT noise of a fixed scale: with log_scale, use filter instead"
         )
     log_likelihood = forward.finish()
-    # From the last reading on, the filter has seen everything. Its forecasts go on from there too.
+    # From the last measurement on, the filter has seen everything. Forecasts go on from there too.
     read = np.flatnonzero(~np.isnan(job.z).all(axis=1))
     last = read[-1] if len(read) else 0
     ends = {name: array[last:].copy() for name, array in arrays.items()}
@@ -79,8 +79,8 @@ def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
     for count in range(_PASSES):
         if count < _UNDAMPED:
             steps[:] = 0
-        Backward(plain, {"z_mean": mean, "z_spread": spread}).finish()
-        change = reweigh(job.noise.dof, job.z, scales, mean, spread, plain.z, R, steps)
+        Backward(plain, {"z_mean": mean, "Hx_variance": Hx_variance}).finish()
+        change = reweigh(job.noise.dof, job.z, scales, mean, Hx_variance, plain.z, R, steps)
         if change < 0.01:
             break
     else:
@@ -90,9 +90,9 @@ def _heavy_tailed(job: Job, arrays: dict[str, Array]) -> float:
             RuntimeWarning,
             stacklevel=2,
         )
-    Backward(plain, arrays | {"z_spread": spread}).finish()
+    Backward(plain, arrays | {"Hx_variance": Hx_variance}).finish()
     if "z_variance" in arrays:
-        np.add(spread, scales, out=arrays["z_variance"])
+        np.add(Hx_variance, scales, out=arrays["z_variance"])
     for name, end in ends.items():
         arrays[name][last:] = end
     return log_likelihood

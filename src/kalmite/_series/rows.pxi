@@ -102,13 +102,13 @@ cdef Outputs outputs_in(dict arrays, double *work) except *:
     if len(arrays) == (out.x != NULL) + (out.P != NULL) + ("end" in arrays):
         return out
     out.z_mean, out.z_variance = wanted(arrays, "z_mean"), wanted(arrays, "z_variance")
-    out.z_spread, out.scales = wanted(arrays, "z_spread"), wanted(arrays, "scales")
+    out.Hx_variance, out.scales = wanted(arrays, "Hx_variance"), wanted(arrays, "scales")
     out.x_prior, out.P_prior = wanted(arrays, "x_prior"), wanted(arrays, "P_prior")
     out.K, out.y, out.S = wanted(arrays, "K"), wanted(arrays, "y"), wanted(arrays, "S")
     out.nis, out.rejected = wanted(arrays, "nis"), <unsigned char *>wanted(arrays, "rejected")
     out.waited, out.jump = wanted(arrays, "waited"), wanted(arrays, "jump")
     out.Q, out.R = wanted(arrays, "Q"), wanted(arrays, "R")
-    out.updates = bool(arrays.keys() - {"x", "P", "end", "z_mean", "z_variance", "z_spread"})
+    out.updates = bool(arrays.keys() - {"x", "P", "end", "z_mean", "z_variance", "Hx_variance"})
     return out
 
 
@@ -125,7 +125,7 @@ cdef inline void record_estimate(const Outputs *out, Filter *filter, const Belie
     elif out.P:
         for i in range(n):
             copy(n, belief.P + i * filter.stride, out.P + (row * n + i) * n)
-    if out.z_mean or out.z_variance or out.z_spread:
+    if out.z_mean or out.z_variance or out.Hx_variance:
         record_implied(out, filter, belief, series, row)
 
 
@@ -135,22 +135,22 @@ cdef void record_implied(const Outputs *out, Filter *filter, const Belief *belie
     cdef int n = series.n
     cdef int m = series.m
     cdef const double *h
-    cdef double r, spread
+    cdef double r, Hx_variance
     for i in range(m):  # the sensor blanks a row's own H and R at its gaps, so read them afresh
         h = series.source.sensor.base.measurement.given.H + i * filter.stride
         if series.given.H.data:
             h = at(series.given.H, row).data + i * n
         if out.z_mean:
             out.z_mean[row * m + i] = dot(n, h, belief.x, 1, 0.0)
-        if out.z_variance or out.z_spread:
-            spread = variance_of(filter, belief, h, out.work)
-            if out.z_spread:
-                out.z_spread[row * m + i] = spread
+        if out.z_variance or out.Hx_variance:
+            Hx_variance = variance_of(filter, belief, h, out.work)
+            if out.Hx_variance:
+                out.Hx_variance[row * m + i] = Hx_variance
             if out.z_variance:
                 r = series.given_variance(row, i)
                 if filter.student and filter.student.index >= 0:
                     r *= exp(2.0 * belief.x[filter.student.index])
-                out.z_variance[row * m + i] = r + spread
+                out.z_variance[row * m + i] = r + Hx_variance
 
 
 cdef void record_noises(const Outputs *out, Filter *filter, SeriesRows series,

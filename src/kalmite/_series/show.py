@@ -15,7 +15,7 @@ from kalmite._types import Array
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from kalmite._series.result import Result, Source
+    from kalmite._series.result import Result
 
 _BAND = 1.96
 _BARELY = 10  # times the median band
@@ -42,13 +42,13 @@ def table(result: Result, labels: Labels) -> DataFrame:
 
 
 def plot(
-    result: Result, source: Source, labels: Labels, state: int | None, ax: Any, series: int | None
+    result: Result, z: Array, labels: Labels, state: int | None, ax: Any, series: int | None
 ) -> Any:
     """See `Result.plot`."""
     if (series is None) != (result.x.ndim == 2):
         raise ValueError("series must be given for a result of many series, and only then")
     chosen: Any = ... if series is None else _below(series, "series", len(result.x))
-    z = source.z[chosen]
+    z = z[chosen]
     if state is None:
         means, stds = (_with_m(values, labels)[chosen] for values in (result.z_mean, result.z_std))
         panels = list(zip(_names(labels, z.shape[1]), z.T, means.T, stds.T, strict=True))

@@ -93,11 +93,11 @@ class Variances:
             blocks = find_blocks(self.model, any_dt=True)
             in_Q, in_R = self.Q_blocks.diagonal(0, 1, 2), self.R_blocks.diagonal(0, 1, 2)
             holds = np.array(
-                [np.r_[in_Q[:, it.states].any(1), in_R[:, it.readings].any(1)] for it in blocks]
+                [np.r_[in_Q[:, it.states].any(1), in_R[:, it.components].any(1)] for it in blocks]
             )
             if (holds.sum(0) == 1).all():
                 for block, held in zip(blocks, holds, strict=True):
-                    z = np.ascontiguousarray(job.z[..., block.readings])
+                    z = np.ascontiguousarray(job.z[..., block.components])
                     if held.any() and not np.isnan(z).all():
                         model = block_model(self.model, block)
                         yield np.flatnonzero(held), job._replace(model=model, z=z)

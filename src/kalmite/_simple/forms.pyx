@@ -22,7 +22,8 @@ from kalmite._isa.recurrences cimport (
 )
 from kalmite._isa.table cimport (
     ALPHA_BETA, ALPHA_BETA_GAMMA, AVERAGE, CONTRADICTION, EXPONENTIAL, INFINITE_Z, KALMAN, NEGATIVE,
-    NOT_FINITE, OK, OVERFLOW, Column, ConstantGain, Kind, Rows, Series, Status, Table, padded,
+    NOT_FINITE, OK, OVERFLOW, Column, ConstantGain, GainRows, Kind, ScalarSeries, Status, Table,
+    padded,
 )
 from kalmite.kernels.fixed_gain cimport denies
 

@@ -68,7 +68,7 @@ def scalar_gain(q: float, r: float, f: float, h: float) -> float:
         return 0.0
     if not (q or r):
         raise ValueError("q and r are both 0, so no gain is better than another")
-    # Deviations of the motion and of the measurement, as shares of the larger.
+    # Deviations of the process and measurement noise, as shares of the larger.
     moved, read = sqrt(q) * abs(h), sqrt(r)
     moved, read = (1.0, read / moved) if moved > read else (moved / read, 1.0)
     b = read * read * (1 - f) * (1 + f) - moved * moved
@@ -81,7 +81,7 @@ def tracker_gains(n: int, q: float, r: float, dt: float, discrete: bool) -> tupl
     """Alpha, beta and, if n is 3, gamma, for the q of `Model.constant_velocity` and its kin."""
     if not q:
         raise ValueError(
-            "q must be positive: with no noise in the motion the best gains fall towards zero for "
+            "q must be positive: with no process noise the best gains fall towards zero for "
             "ever. Use KalmanFilter"
         )
     # The tracking index: how far the noise moves the target in a step, over the sensor's deviation.

@@ -1,9 +1,9 @@
 # The filters of one state.
 
-cdef int describe(x0, f, h, b, Coefficients *rule, State *state) except -1:
-    memset(rule, 0, sizeof(Coefficients))
+cdef int describe(x0, f, h, b, Coefficients *coeffs, State *state) except -1:
+    memset(coeffs, 0, sizeof(Coefficients))
     memset(state, 0, sizeof(State))
-    rule.f, rule.h, rule.b[0] = number(f, "f"), number(h, "h"), number(b, "b")
+    coeffs.f, coeffs.h, coeffs.b[0] = number(f, "f"), number(h, "h"), number(b, "b")
     state.x[0], state.phase = (0.0, FRESH) if x0 is None else (number(x0, "x0"), RUNNING)
     return 0
 
@@ -21,10 +21,10 @@ cdef class ScalarKalmanFilter(ScalarFilter):
     Parameters
     ----------
     q, r : float
-        Variances of the motion in one step, and of a reading. With q = 0 it is a running mean.
+        The process and measurement noise variances. With q = 0 it is a running mean.
     x0, P0 : float, optional
         The state before the first predict, and its variance. Without P0 it starts from the first
-        reading, and until then P is ``inf`` and x is a placeholder.
+        measurement, and until then P is ``inf`` and x is a placeholder.
     f, h, b : float
 
     Examples
@@ -41,10 +41,10 @@ cdef class ScalarKalmanFilter(ScalarFilter):
         self.kind = KALMAN
 
     def __init__(self, q, r, x0=None, P0=None, f=1.0, h=1.0, b=1.0):
-        cdef Coefficients rule
+        cdef Coefficients coeffs
         cdef State state
-        describe(x0, f, h, b, &rule, &state)
-        rule.q, rule.r = variance(q, "q"), variance(r, "r")
+        describe(x0, f, h, b, &coeffs, &state)
+        coeffs.q, coeffs.r = variance(q, "q"), variance(r, "r")
         if P0 is not None:
             set_variance(&state, other_number(P0, "P0"), "P0")
         elif x0 is not None:
@@ -52,39 +52,39 @@ cdef class ScalarKalmanFilter(ScalarFilter):
                 "x0 was given without P0, which means that nothing is known, so x0 would be "
                 "ignored: give P0, the variance of x0, or leave x0 out"
             )
-        self.begin(&rule, &state, ())
+        self.begin(&coeffs, &state, ())
 
     def step(self, z, u=0.0, *, q=None, r=None):
         """`predict`, then `update`. Returns the new x. `q` and `r` hold for this call only."""
-        cdef Coefficients rule
+        cdef Coefficients coeffs
         cdef double value = as_value(z)
-        cdef double offset = as_control(u)
+        cdef double control = as_control(u)
         if q is None and r is None:
             with cython.critical_section(self):
-                return step_scalar(KALMAN, self, offset, value)
-        varied(self, q, r, &rule)
+                return step_scalar(KALMAN, self, control, value)
+        varied(self, q, r, &coeffs)
         with cython.critical_section(self):
-            if min(rule.q, rule.r) < 0.0 or not plain_step(KALMAN, &rule, &self.state, offset,
-                                                           value):
-                self.take(&rule, &offset, &value)
+            if min(coeffs.q, coeffs.r) < 0.0 or not plain_step(KALMAN, &coeffs, &self.state,
+                                                               control, value):
+                self.take(&coeffs, &control, &value)
             return self.state.x[0]
 
     def predict(self, u=0.0, *, q=None):
         """Move the estimate one step on: ``x = f x + b u``, ``P = f P f + q``. Returns x."""
-        cdef Coefficients rule
-        cdef double offset = as_control(u)
-        varied(self, q, None, &rule)
+        cdef Coefficients coeffs
+        cdef double control = as_control(u)
+        varied(self, q, None, &coeffs)
         with cython.critical_section(self):
-            self.take(&rule, &offset, NULL)
+            self.take(&coeffs, &control, NULL)
             return self.state.x[0]
 
     def update(self, z, *, r=None):
-        """Take in a reading, which may be missing. Returns the new x."""
-        cdef Coefficients rule
+        """Take in a measurement, which may be missing. Returns the new x."""
+        cdef Coefficients coeffs
         cdef double value = as_value(z)
-        varied(self, None, r, &rule)
+        varied(self, None, r, &coeffs)
         with cython.critical_section(self):
-            self.take(&rule, NULL, &value)
+            self.take(&coeffs, NULL, &value)
             return self.state.x[0]
 
     def run(self, z, u=0.0, *, q=None, r=None):
@@ -105,7 +105,7 @@ cdef class ScalarKalmanFilter(ScalarFilter):
 
     @property
     def K(self):
-        """The last update's gain: 0 if the reading was missing, None before any."""
+        """The last update's gain: 0 if the measurement was missing, None before any."""
         return self.state.gain if self.state.updated else None
 
     @property
@@ -120,34 +120,34 @@ cdef class ScalarKalmanFilter(ScalarFilter):
 
     @property
     def q(self):
-        """The variance of the motion in one step."""
-        return self.rule.q
+        """The variance of the process noise in one step."""
+        return self.coeffs.q
 
     @property
     def r(self):
-        """The variance of a reading."""
-        return self.rule.r
+        """The variance of a measurement."""
+        return self.coeffs.r
 
     @property
     def f(self):
         """What a step multiplies x by."""
-        return self.rule.f
+        return self.coeffs.f
 
     @property
     def b(self):
         """How far a unit of u moves x."""
-        return self.rule.b[0]
+        return self.coeffs.b[0]
 
     def __repr__(self):
         return f"<{type(self).__name__} with q={self.q}, r={self.r}, x={self.x}, P={self.P}>"
 
 
-cdef inline int varied(ScalarFilter kf, q, r, Coefficients *rule) except -1:
-    rule[0] = kf.rule
+cdef inline int varied(ScalarFilter kf, q, r, Coefficients *coeffs) except -1:
+    coeffs[0] = kf.coeffs
     if q is not None:
-        rule.q = other_number(q, "q")
+        coeffs.q = other_number(q, "q")
     if r is not None:
-        rule.r = other_number(r, "r")
+        coeffs.r = other_number(r, "r")
     return 0
 
 
@@ -155,14 +155,14 @@ cdef class ExponentialFilter(ScalarFilter):
     """One state with a fixed gain: ``x = f x + b u``, then ``x += gain (z - h x)``.
 
     It is the exponential moving average and, with a control, the complementary filter. A gain of
-    1 passes readings through, and a gain of 0 is dead reckoning.
+    1 passes measurements through, and a gain of 0 is dead reckoning.
 
     Parameters
     ----------
     gain : float
         Stable if ``|f (1 - gain h)| < 1``, which by default is between 0 and 2.
     x0 : float, optional
-        The state before the first step. Without it, x is NaN until the first reading sets it.
+        The state before the first step. Without it, x is NaN until the first measurement sets it.
     f, h, b : float
 
     Examples
@@ -176,14 +176,14 @@ cdef class ExponentialFilter(ScalarFilter):
         self.kind = EXPONENTIAL
 
     def __init__(self, gain, x0=None, f=1.0, h=1.0, b=1.0):
-        cdef Coefficients rule
+        cdef Coefficients coeffs
         cdef State state
-        describe(x0, f, h, b, &rule, &state)
-        rule.gain[0] = number(gain, "gain")
-        check_gain(rule.gain[0], rule.f, rule.h)
-        if rule.h == 0.0 and x0 is None:
-            raise ValueError("x0 is required when h is 0, because no reading can give the start")
-        self.begin(&rule, &state, (rule.gain[0],))
+        describe(x0, f, h, b, &coeffs, &state)
+        coeffs.gain[0] = number(gain, "gain")
+        check_gain(coeffs.gain[0], coeffs.f, coeffs.h)
+        if coeffs.h == 0.0 and x0 is None:
+            raise ValueError("x0 is required when h is 0, because z cannot give the start")
+        self.begin(&coeffs, &state, (coeffs.gain[0],))
 
     @classmethod
     def from_noise(cls, q, r, x0=None, f=1.0, h=1.0, b=1.0):
@@ -192,11 +192,11 @@ cdef class ExponentialFilter(ScalarFilter):
         return cls(gain, x0, f, h, b)
 
     def step(self, z, u=0.0):
-        """Take in a reading, which may be missing, and return the new x."""
+        """Take in a measurement, which may be missing, and return the new x."""
         cdef double value = as_value(z)
-        cdef double offset = as_control(u)
+        cdef double control = as_control(u)
         with cython.critical_section(self):
-            return step_scalar(EXPONENTIAL, self, offset, value)
+            return step_scalar(EXPONENTIAL, self, control, value)
 
     def run(self, z, u=0.0):
         """Step through an array, and return the estimates. `u` may be one for each row."""
@@ -205,17 +205,17 @@ cdef class ExponentialFilter(ScalarFilter):
     @property
     def gain(self):
         """How far a unit of innovation moves x."""
-        return self.rule.gain[0]
+        return self.coeffs.gain[0]
 
     @property
     def f(self):
         """What a step multiplies x by."""
-        return self.rule.f
+        return self.coeffs.f
 
     @property
     def b(self):
         """How far a unit of u moves x."""
-        return self.rule.b[0]
+        return self.coeffs.b[0]
 
     def __repr__(self):
         return f"<{type(self).__name__} with gain={self.gain}, x={self.x}>"

@@ -62,50 +62,51 @@ cdef int per_row(a, str name, Py_ssize_t rows, Column *out) except -1:
     return 0
 
 
-cdef int in_parts(Kind kind, Coefficients rule, State *state, Job *job, bint share) except -1:
+cdef int in_parts(Kind kind, Coefficients coeffs, State *state, ScalarJob *job,
+                  bint share) except -1:
     """`work`, with pauses for Ctrl-C. With `share`, other threads run meanwhile."""
     cdef Status status = OK
     job.row = 0
     while job.row < job.rows and status == OK:
         if share:
             with nogil:
-                status = work(kind, rule, state, job, job.row + BETWEEN_SIGNALS)
+                status = work(kind, coeffs, state, job, job.row + BETWEEN_SIGNALS)
         else:
-            status = work(kind, rule, state, job, job.row + BETWEEN_SIGNALS)
+            status = work(kind, coeffs, state, job, job.row + BETWEEN_SIGNALS)
         if job.rows >= LONG_RUN:
             PyErr_CheckSignals()
     return status
 
 
 cdef class ScalarFilter:
-    """A filter whose readings and estimates are floats.
+    """A filter whose measurements and estimates are floats.
 
     A call writes its state only if nothing has changed it since it was read, so threads may
     share one.
     """
 
     cdef Kind kind
-    cdef Coefficients rule
+    cdef Coefficients coeffs
     cdef State state
     cdef tuple gains  # as they were given
     cdef object first, second  # the floats that `step` last made, or None
     cdef object __weakref__
 
-    cdef int begin(self, const Coefficients *rule, const State *state, tuple gains) except -1:
+    cdef int begin(self, const Coefficients *coeffs, const State *state, tuple gains) except -1:
         with cython.critical_section(self):
-            self.rule, self.state, self.gains = rule[0], state[0], gains
+            self.coeffs, self.state, self.gains = coeffs[0], state[0], gains
         return 0
 
-    cdef int take(self, const Coefficients *rule, const double *u, const double *z) except -1:
+    cdef int take(self, const Coefficients *coeffs, const double *u, const double *z) except -1:
         """A `checked_step`, or its error. The caller holds the lock."""
         cdef const char *culprit = NULL
         ready(self)
-        cdef Status status = checked_step(self.kind, rule, &self.state, u, z, &culprit)
+        cdef Status status = checked_step(self.kind, coeffs, &self.state, u, z, &culprit)
         return 0 if status == OK else fail(status, culprit)
 
     cdef object sweep(self, z, u, q, r):
-        cdef Job job
-        cdef Coefficients rule
+        cdef ScalarJob job
+        cdef Coefficients coeffs
         cdef State before, state
         cdef Status status
         cdef bint share
@@ -125,10 +126,10 @@ cdef class ScalarFilter:
         share = job.rows >= LONG_RUN
         while True:
             with cython.critical_section(self):
-                rule, before, state = self.rule, self.state, self.state
-                status = <Status>in_parts(self.kind, rule, &state, &job, share)
+                coeffs, before, state = self.coeffs, self.state, self.state
+                status = <Status>in_parts(self.kind, coeffs, &state, &job, share)
                 if not (memcmp(&before, &self.state, sizeof(State))
-                        or memcmp(&rule, &self.rule, sizeof(Coefficients))):
+                        or memcmp(&coeffs, &self.coeffs, sizeof(Coefficients))):
                     if status == OK:
                         self.state = state
                     break
@@ -138,7 +139,7 @@ cdef class ScalarFilter:
         return out
 
     cdef object slow_step(self, double u, double z):
-        self.take(&self.rule, &u, &z)
+        self.take(&self.coeffs, &u, &z)
         return estimate_in(self.kind, &self.state)
 
     cdef int assign(self, int index, value, str name) except -1:
@@ -162,14 +163,15 @@ cdef class ScalarFilter:
 
     @property
     def y(self):
-        """The last innovation, ``z - h x``: NaN if the reading was missing, None before any."""
+        """The last innovation, ``z - h x``: NaN if the measurement was missing, None before any."""
         with cython.critical_section(self):
-            return self.state.z - self.rule.h * self.state.prior[0] if self.state.updated else None
+            y = self.state.z - self.coeffs.h * self.state.prior[0]
+            return y if self.state.updated else None
 
     @property
     def h(self):
         """What the sensor reads for a unit of x."""
-        return self.rule.h
+        return self.coeffs.h
 
     def copy(self):
         """An independent filter that continues exactly as this one would."""
@@ -178,27 +180,27 @@ cdef class ScalarFilter:
     def __reduce__(self):
         with cython.critical_section(self):
             ready(self)
-            rule, state, gains = self.rule, self.state, self.gains
-        return _storage.pack(self, rule=rule, state=state, gains=gains)
+            coeffs, state, gains = self.coeffs, self.state, self.gains
+        return _storage.pack(self, rule=coeffs, state=state, gains=gains)
 
     def __setstate__(self, packed):
-        cdef Coefficients rule
+        cdef Coefficients coeffs
         cdef State state
         saved = _storage.unpack(self, packed)
         stored = saved["rule"], saved["state"], saved["gains"]
         try:
-            rule, state, gains = stored[0], stored[1], tuple(map(float, stored[2]))
+            coeffs, state, gains = stored[0], stored[1], tuple(map(float, stored[2]))
         except (TypeError, ValueError, IndexError, OverflowError) as error:
             raise ValueError(f"the pickled state is damaged: {error}") from None
         if not (
-            all_finite(<double *>&rule, sizeof(Coefficients) // sizeof(double))
+            all_finite(<double *>&coeffs, sizeof(Coefficients) // sizeof(double))
             and all_finite(state.x, 3)
             and FRESH <= state.phase <= RUNNING
-            and min(rule.q, rule.r, state.x[1] if self.kind == KALMAN else 0.0) >= 0.0
+            and min(coeffs.q, coeffs.r, state.x[1] if self.kind == KALMAN else 0.0) >= 0.0
             and len(gains) == (0 if self.kind == KALMAN else size_of(self.kind))
         ):
             raise ValueError("the pickled state is damaged: it holds a number out of range")
-        self.begin(&rule, &state, gains)
+        self.begin(&coeffs, &state, gains)
 
 
 cdef inline int ready(ScalarFilter kf) except -1:
@@ -224,7 +226,7 @@ cdef inline object step_scalar(Kind kind, ScalarFilter kf, double u, double z):
     Making a float and freeing it costs more than the step, so one that its user has let go of is
     used again. Two suffice: `x = kf.step(z)` holds one and fills the other.
     """
-    if not plain_step(kind, &kf.rule, &kf.state, u, z):
+    if not plain_step(kind, &kf.coeffs, &kf.state, u, z):
         return kf.slow_step(u, z)
     if refill(<PyObject *>kf.first, kf.state.x[0]):
         return kf.first

@@ -4,31 +4,31 @@ cdef class Tracker(ScalarFilter):
     """What the two trackers share."""
 
     cdef int set_up(self, tuple gains, dt, x0, tuple rates, h, b) except -1:
-        cdef Coefficients rule
+        cdef Coefficients coeffs
         cdef State state
         cdef int i
         cdef int n = len(gains)
-        memset(&rule, 0, sizeof(Coefficients))
+        memset(&coeffs, 0, sizeof(Coefficients))
         memset(&state, 0, sizeof(State))
         gains = tuple(map(number, gains, ("alpha", "beta", "gamma")))
         check_tracker(*gains)
-        rule.dt, rule.h = time_step(dt), number(h, "h")
-        if rule.h == 0.0:
+        coeffs.dt, coeffs.h = time_step(dt), number(h, "h")
+        if coeffs.h == 0.0:
             raise ValueError("h must not be 0: the sensor has to see the position")
-        cdef double[3] powers = [1.0, rule.dt, rule.dt * rule.dt]
-        cdef double[3] held = [rule.dt * powers[2] / 6.0, powers[2] / 2.0, rule.dt]
+        cdef double[3] powers = [1.0, coeffs.dt, coeffs.dt * coeffs.dt]
+        cdef double[3] held = [coeffs.dt * powers[2] / 6.0, powers[2] / 2.0, coeffs.dt]
         if b is not None:
             b = as_floats(b, "b")
             if b.size != n:
                 raise ValueError(f"b must have shape ({n},), got {b.shape}")
         for i in range(n):
-            rule.gain[i] = <double>gains[i] / powers[i] / rule.h
-            rule.b[i] = held[3 - n + i] if b is None else number(b.flat[i], "b")
-            if not (rule.gain[i] and isfinite(rule.gain[i]) and isfinite(rule.b[i])):
+            coeffs.gain[i] = <double>gains[i] / powers[i] / coeffs.h
+            coeffs.b[i] = held[3 - n + i] if b is None else number(b.flat[i], "b")
+            if not (coeffs.gain[i] and isfinite(coeffs.gain[i]) and isfinite(coeffs.b[i])):
                 raise ValueError(f"overflow: dt={dt} and h={h} take a gain out of float64's range")
             state.x[i] = number(rates[i - 1], "xva"[i] + "0") if i else 0.0
         state.x[0], state.phase = (0.0, FRESH) if x0 is None else (number(x0, "x0"), RUNNING)
-        return self.begin(&rule, &state, gains)
+        return self.begin(&coeffs, &state, gains)
 
     def run(self, z, u=0.0):
         """Step through an array, and return the positions. `u` may be one for each row."""
@@ -55,8 +55,8 @@ cdef class Tracker(ScalarFilter):
 
     @property
     def dt(self):
-        """The time between readings."""
-        return self.rule.dt
+        """The time between measurements."""
+        return self.coeffs.dt
 
     def __repr__(self):
         shown = [
@@ -79,9 +79,9 @@ cdef class AlphaBetaFilter(Tracker):
     alpha, beta : float
         Stable if ``0 < alpha < 2`` and ``0 < beta < 4 - 2 alpha``.
     dt : float
-        The time between readings.
+        The time between measurements.
     x0, v0 : float, optional
-        The state before the first step. Without x0, x is NaN until the first reading sets it.
+        The state before the first step. Without x0, x is NaN until the first measurement sets it.
     h : float
         What the sensor reads for a unit of position. K is divided by it.
     b : (2,), optional
@@ -109,11 +109,11 @@ cdef class AlphaBetaFilter(Tracker):
         return cls(*best_gains(2, q, r, dt, discrete), dt, x0, v0)
 
     def step(self, z, u=0.0):
-        """Take in a reading, which may be missing, and return the new position."""
+        """Take in a measurement, which may be missing, and return the new position."""
         cdef double value = as_value(z)
-        cdef double offset = as_control(u)
+        cdef double control = as_control(u)
         with cython.critical_section(self):
-            return step_scalar(ALPHA_BETA, self, offset, value)
+            return step_scalar(ALPHA_BETA, self, control, value)
 
 
 cdef class AlphaBetaGammaFilter(Tracker):
@@ -127,9 +127,9 @@ cdef class AlphaBetaGammaFilter(Tracker):
     alpha, beta, gamma : float
         Stable if `AlphaBetaFilter` is, and ``0 < gamma < 2 alpha beta / (2 - alpha)``.
     dt : float
-        The time between readings.
+        The time between measurements.
     x0, v0, a0 : float, optional
-        The state before the first step. Without x0, x is NaN until the first reading sets it.
+        The state before the first step. Without x0, x is NaN until the first measurement sets it.
     h : float
         What the sensor reads for a unit of position. K is divided by it.
     b : (3,), optional
@@ -155,11 +155,11 @@ cdef class AlphaBetaGammaFilter(Tracker):
         return cls(*best_gains(3, q, r, dt, discrete), dt, x0, v0, a0)
 
     def step(self, z, u=0.0):
-        """Take in a reading, which may be missing, and return the new position."""
+        """Take in a measurement, which may be missing, and return the new position."""
         cdef double value = as_value(z)
-        cdef double offset = as_control(u)
+        cdef double control = as_control(u)
         with cython.critical_section(self):
-            return step_scalar(ALPHA_BETA_GAMMA, self, offset, value)
+            return step_scalar(ALPHA_BETA_GAMMA, self, control, value)
 
     @property
     def a(self):

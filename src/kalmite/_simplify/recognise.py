@@ -68,7 +68,7 @@ def recognise(model: Model, states: Indices) -> Form:
         return Form("pass-through", reason, inverse)
     if not model.Q.any() and model.P0 is not None and not model.P0.any():
         reason = (
-            "The start is known exactly (P0 = 0) and the motion has no noise (Q = 0), so a "
+            "The start is known exactly (P0 = 0) and there is no process noise (Q = 0), so a "
             "measurement has nothing to add."
         )
         return Form("dead-reckoning", reason, np.zeros((n, m)))
@@ -176,7 +176,7 @@ def _inverse(model: Model) -> "Array | None":
 
 
 def _consolation(model: Model, chain: Chain | None) -> str:
-    """What a filter with no noise in its motion is better known as."""
+    """What a filter with no process noise is better known as."""
     if model.Q.any():
         return ""
     if chain is not None:

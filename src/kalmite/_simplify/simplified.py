@@ -100,7 +100,7 @@ class Simplified:
         self.model, self.reason, self.K = model, form.reason, form.K
         self.kind: Kind = form.kind
         self.states: tuple[int, ...] = tuple(block.states.tolist())
-        self.readings: tuple[int, ...] = tuple(block.readings.tolist())
+        self.readings: tuple[int, ...] = tuple(block.components.tolist())
         self._form, self._parts = form, parts
         if self.K is not None:
             self.K.flags.writeable = False

@@ -52,7 +52,7 @@ cdef enum:
     MOST_STATES = 12  # in a pattern, and in lanes
 
 
-cdef struct Pattern:  # where each row of a matrix has entries other than zero; see sparse.pxd
+cdef struct Pattern:  # where each row of a matrix has entries other than zero; see kalman.pxd
     bint dense  # whether too few are zero for skipping them to pay
     unsigned char counts[MOST_STATES]
     unsigned char columns[MOST_STATES][MOST_STATES]
