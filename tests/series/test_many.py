@@ -105,7 +105,7 @@ def test_a_long_log_likelihood_in_any_unit(unit):
 def test_series_so_long_that_they_take_several_pieces(monkeypatch):
     model, z = CT.replace(P0=None), fleet(CT, 3, 400)
     whole = km.filter(model, z), km.smooth(model, z)
-    monkeypatch.setattr("kalmite._series.many.LONGEST_PIECE", 1000)
+    monkeypatch.setattr("kalmite._series.passes.LONGEST_PIECE", 1000)
     for run, want in zip((km.filter, km.smooth), whole, strict=True):
         got = run(model, z)
         for name in ("x", "P", "log_likelihood"):

@@ -306,4 +306,4 @@ def test_a_long_call_lets_other_threads_run_and_stops_on_ctrl_c(run):
     with pytest.raises(KeyboardInterrupt) as caught:
         run(model, np.zeros(30_000), covariance=False)  # about a minute of work
     timer.join()
-    assert any(str(entry.path).endswith(".pyx") for entry in caught.traceback)
+    assert any(str(entry.path).endswith(".pxi") for entry in caught.traceback)
