@@ -1747,7 +1747,9 @@ KALMITE_SHARED int kalmite_is_residue_float(int m, int j, const float *L, const 
     return kalmite_squared_float(white[j * step]) < noise || white[j * step] == 0.0f;
 }
 
-/* Row i of H -= L[i, j] row j, for i > j: one stage of the elimination, in place in L and H. */
+/* One stage of the elimination, in place. For each i > j:
+
+   L[i, j] /= r[j], and row i of H and of what is left of R loses L[i, j] times row j */
 KALMITE_SHARED void kalmite_explain_by_float(int n, int m, int j, const float *z, float *L,
                                              float *H, const float *r)
 {
@@ -2299,7 +2301,9 @@ KALMITE_SHARED int kalmite_is_residue_double(int m, int j, const double *L, cons
     return kalmite_squared_double(white[j * step]) < noise || white[j * step] == 0.0;
 }
 
-/* Row i of H -= L[i, j] row j, for i > j: one stage of the elimination, in place in L and H. */
+/* One stage of the elimination, in place. For each i > j:
+
+   L[i, j] /= r[j], and row i of H and of what is left of R loses L[i, j] times row j */
 KALMITE_SHARED void kalmite_explain_by_double(int n, int m, int j, const double *z, double *L,
                                               double *H, const double *r)
 {
@@ -6666,7 +6670,7 @@ KALMITE_INLINE void kalmite_kinematic_predict_float(int n, float dt, float *x)
     }
 }
 
-KALMITE_INLINE void kalmite_correct_flat_float(int n, const float *gain, float y, float *x)
+KALMITE_INLINE void kalmite_gain_update_flat_float(int n, const float *gain, float y, float *x)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] += gain[i] * y;
@@ -6839,11 +6843,11 @@ KALMITE_INLINE int kalmite_tracker_step_float(int n, float dt, const float *gain
     }
     if (u != 0) {
         const float held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
-        kalmite_correct_flat_float(n, held + 3 - n, u, next);
+        kalmite_gain_update_flat_float(n, held + 3 - n, u, next);
     }
     if (KALMITE_IS_PRESENT(z)) {
         const float shifted = KALMITE_IS_NARROW(float) ? kalmite_rounded_float(z - x[0]) : z;
-        kalmite_correct_flat_float(n, gain, shifted - next[0], next);
+        kalmite_gain_update_flat_float(n, gain, shifted - next[0], next);
     }
     if (KALMITE_IS_NARROW(float)) {
         KALMITE_UNROLL for (int i = 0; i < n; i++) {
@@ -7052,7 +7056,7 @@ KALMITE_INLINE void kalmite_kinematic_predict_double(int n, double dt, double *x
     }
 }
 
-KALMITE_INLINE void kalmite_correct_flat_double(int n, const double *gain, double y, double *x)
+KALMITE_INLINE void kalmite_gain_update_flat_double(int n, const double *gain, double y, double *x)
 {
     KALMITE_UNROLL for (int i = 0; i < n; i++) {
         x[i] += gain[i] * y;
@@ -7226,11 +7230,11 @@ KALMITE_INLINE int kalmite_tracker_step_double(int n, double dt, const double *g
     }
     if (u != 0) {
         const double held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
-        kalmite_correct_flat_double(n, held + 3 - n, u, next);
+        kalmite_gain_update_flat_double(n, held + 3 - n, u, next);
     }
     if (KALMITE_IS_PRESENT(z)) {
         const double shifted = KALMITE_IS_NARROW(double) ? kalmite_rounded_double(z - x[0]) : z;
-        kalmite_correct_flat_double(n, gain, shifted - next[0], next);
+        kalmite_gain_update_flat_double(n, gain, shifted - next[0], next);
     }
     if (KALMITE_IS_NARROW(double)) {
         KALMITE_UNROLL for (int i = 0; i < n; i++) {

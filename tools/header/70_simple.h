@@ -176,11 +176,11 @@ KALMITE_INLINE int kalmite_tracker_step_real(int n, real dt, const real *gain, r
     }
     if (u != 0) {
         const real held[3] = {dt * dt * dt / 6, dt * dt / 2, dt};
-        kalmite_correct_flat_real(n, held + 3 - n, u, next);
+        kalmite_gain_update_flat_real(n, held + 3 - n, u, next);
     }
     if (KALMITE_IS_PRESENT(z)) {
         const real shifted = KALMITE_IS_NARROW(real) ? kalmite_rounded_real(z - x[0]) : z;
-        kalmite_correct_flat_real(n, gain, shifted - next[0], next);
+        kalmite_gain_update_flat_real(n, gain, shifted - next[0], next);
     }
     if (KALMITE_IS_NARROW(real)) {
         KALMITE_UNROLL for (int i = 0; i < n; i++) {

@@ -9,7 +9,7 @@ cdef Filter *new_filter(int n) except NULL:
     cdef double *cursor = allocate(size + doubles_in(sizeof(Filter)))
     cdef Filter *filter = <Filter *>(cursor + size)
     filter.n, filter.stride, filter.table = n, stride, table
-    filter.joseph_step = table.joseph_step_for(n)
+    filter.plain_step = table.joseph_step_for(n)
     for i in range(4):
         lay_belief(n, stride, carve(&cursor, belief_rows(n) * stride), &filter.beliefs[i])
     filter.now, filter.prior = &filter.beliefs[0], &filter.beliefs[1]

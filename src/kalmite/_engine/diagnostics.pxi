@@ -85,7 +85,7 @@ cdef void own_gains(Filter *filter, const Belief *prior, const Transition *trans
     cdef Step trial = filter.trial
     trial.old, trial.transition, trial.components = prior, transition, components
     trial.gains = gains
-    if prior.factored or not filter.joseph_step(&trial):
+    if prior.factored or not filter.plain_step(&trial):
         filter.table.factored_step(&trial)
 
 

@@ -79,8 +79,9 @@ cdef class Discretizer:
                 out[self.terms[i].index] += self.terms[i].coefficient * powers[self.terms[i].power]
 
     cdef void integrate(self, double dt, double *work, double *out) noexcept nogil:
-        """Sum Taylor series over a short step, then double it.
+        """F = exp(A dt), with Q and B the integrals of exp(A t) W exp(A t)' and exp(A t) B.
 
+        It sums Taylor series over a short step, then doubles that.
         Van Loan's matrix holds exp(-A dt), which a stiff A or a long step makes cancel or
         overflow. Carrying E = F - I keeps the digits of slow modes.
         """

@@ -155,7 +155,7 @@ cdef struct Filter:
     Belief *now
     Belief *prior  # what the last update started from
     Update update
-    JosephStep joseph_step
+    JosephStep plain_step  # the build of that function for this size
     const Table *table
     GateState *gate  # or NULL
     StudentState *student  # or NULL
@@ -173,7 +173,7 @@ cdef inline Status attempt(Filter *filter, const Transition *transition,
     cdef Step *trial = &filter.trial
     trial.old, trial.transition, trial.components = filter.now, transition, components
     trial.log_excess = 0.0
-    if not filter.now.factored and filter.joseph_step(trial):
+    if not filter.now.factored and filter.plain_step(trial):
         return OK
     if filter.fresh:
         trial.transition = NULL
@@ -211,7 +211,7 @@ cdef inline Py_ssize_t row_size(const Filter *filter, int m) noexcept nogil:
 
 
 cdef inline double log_density(double nis, double log_variances, double scored) noexcept nogil:
-    """The log-likelihood of measurements, from what the steps that took them stored."""
+    """-(y' S^-1 y + log |S| + k log 2 pi) / 2, where k components were `scored`."""
     return 0.0 - 0.5 * (nis + log_variances + scored * log(2.0 * M_PI))
 
 

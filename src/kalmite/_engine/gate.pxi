@@ -7,9 +7,9 @@ cdef Status gated_step(Filter *filter, const Transition *transition,
     cdef Status status = attempt(filter, transition, &measurement.components)
     if status != OK:
         return status
-    cdef double distance = filter.trial.nis
+    cdef double nis = filter.trial.nis
     cdef int scored = filter.trial.scored
-    cdef bint outside = scored > 0 and not distance <= gate_limit(gate, scored)
+    cdef bint outside = scored > 0 and not nis <= gate_limit(gate, scored)
     if outside and transition:
         status = attempt(filter, transition, NULL)
         if status != OK:
@@ -19,10 +19,10 @@ cdef Status gated_step(Filter *filter, const Transition *transition,
     gate.runs.updates += 1
     gate.jump, gate.waited = NULL, 0
     if outside:
-        consider(filter, measurement, distance, scored)
+        consider(filter, measurement, nis, scored)
     elif gate.runs.running or measurement.sensor or measurement.varied:
         gate.rejections = identify(&gate.runs, measurement, 0, False, gate.holders)
-        note_taken(gate, measurement, distance, scored)
+        note_taken(gate, measurement, nis, scored)
     else:
         gate.rejections = gate.runs.holders[<int>PLACES].total
     return OK
@@ -34,7 +34,7 @@ cdef inline double gate_limit(GateState *gate, int components) noexcept nogil:
     return gate.limits[components]
 
 
-cdef inline void note_taken(GateState *gate, Measurement *measurement, double distance,
+cdef inline void note_taken(GateState *gate, Measurement *measurement, double nis,
                             int scored) noexcept nogil:
     """Tell the runs that are going on of a measurement that the filter took."""
     cdef int i
@@ -43,12 +43,12 @@ cdef inline void note_taken(GateState *gate, Measurement *measurement, double di
     if not gate.runs.running:
         return
     cdef double limit = gate_limit(gate, max(scored, 1))
-    cdef bint poor = is_poor(measurement.components.m, measurement.z, distance)
+    cdef bint poor = is_poor(measurement.components.m, measurement.z, nis)
     gate.stamp = next_stamp(gate.stamp)
     for i in range(measurement.components.m):
         h = measurement.given.H + i * gate.runs.stride
         note_reads(gate.runs.n, 1, h, measurement.z + i, gate.stamp, gate.reads)
-        if distance <= limit and is_running(gate.holders[i]):
+        if nis <= limit and is_running(gate.holders[i]):
             read_run(&gate.runs, gate.holders[i], gate.counted)
             again = gate.counted[<int>RUN_REJECTED] == 0.0
             denies = note_pass(gate.runs.n, h, measurement.given.variances[i], poor, limit,
@@ -59,7 +59,7 @@ cdef inline void note_taken(GateState *gate, Measurement *measurement, double di
             write_run(&gate.runs, gate.holders[i], gate.counted)
 
 
-cdef void consider(Filter *filter, Measurement *measurement, double distance,
+cdef void consider(Filter *filter, Measurement *measurement, double nis,
                    int scored) noexcept nogil:
     """Reject a measurement that did not pass, or give way. The filter is at the prediction."""
     cdef GateState *gate = filter.gate
@@ -71,7 +71,7 @@ cdef void consider(Filter *filter, Measurement *measurement, double distance,
     for i in range(m):
         logs += log(measurement.components.s[i])
     gate.rejections = identify(&gate.runs, measurement, 1, True, gate.holders)
-    if isfinite(distance):
+    if isfinite(nis):
         describe_rejection(filter, measurement)
         verdict = count_rejection(gate, measurement, limit)
     if verdict == GATE_JUMP and take_jump(filter, measurement, limit):
@@ -81,12 +81,12 @@ cdef void consider(Filter *filter, Measurement *measurement, double distance,
             write_run(&gate.runs, gate.holders[i], gate.counted)
     elif verdict == GATE_REJECT or attempt(filter, NULL, &measurement.components) != OK:
         copy_belief(filter, filter.now, filter.prior)
-        filter.update = Update(distance, 0.0, scored, True, log_density(limit, logs, scored))
+        filter.update = Update(nis, 0.0, scored, True, log_density(limit, logs, scored))
         gate.waited = 0
         return
     commit(filter)
     gate.rejections = identify(&gate.runs, measurement, -1, False, gate.holders)
-    note_taken(gate, measurement, distance, scored)
+    note_taken(gate, measurement, nis, scored)
 
 
 cdef void describe_rejection(Filter *filter, Measurement *measurement) noexcept nogil:
@@ -95,33 +95,34 @@ cdef void describe_rejection(Filter *filter, Measurement *measurement) noexcept 
     cdef int i, j
     cdef int n = filter.n
     cdef int m = measurement.components.m
-    cdef int row = filter.stride
+    cdef int stride = filter.stride
     cdef const Belief *belief = filter.now
     cdef const double *h
     cdef double *unit = gate.work
-    cdef double *projection = gate.work + row
+    cdef double *projection = gate.work + stride
     cdef double covariance
     innovation(filter, belief, measurement, gate.y)
     for i in range(m):
-        h = measurement.given.H + i * row
+        h = measurement.given.H + i * stride
         memcpy(gate.H + i * n, h, n * sizeof(double))
-        projection_of(n, row, belief, h, gate.projections + 2 * i * row)
-        gate.hPh[i] = max(0.0, covariance_of(n, belief, h, gate.projections + 2 * i * row,
-                                             gate.projections + 2 * i * row))
+        projection_of(n, stride, belief, h, gate.projections + 2 * i * stride)
+        gate.hPh[i] = max(0.0, covariance_of(n, belief, h, gate.projections + 2 * i * stride,
+                                             gate.projections + 2 * i * stride))
         if not isfinite(gate.hPh[i]):
             gate.y[i] = NAN
     if not belief.factored:  # then the projection of h is P h
         for j in range(n):
-            gate.variances[j] = belief.P[j * row + j]
+            gate.variances[j] = belief.P[j * stride + j]
         for i in range(m):
-            memcpy(gate.PH + i * n, gate.projections + 2 * i * row, n * sizeof(double))
+            memcpy(gate.PH + i * n, gate.projections + 2 * i * stride, n * sizeof(double))
         return
     for j in range(n):
         unit[j] = 1.0
-        projection_of(n, row, belief, unit, projection)
+        projection_of(n, stride, belief, unit, projection)
         gate.variances[j] = covariance_of(n, belief, unit, projection, projection)
         for i in range(m):
-            covariance = covariance_of(n, belief, unit, projection, gate.projections + 2 * i * row)
+            covariance = covariance_of(n, belief, unit, projection, gate.projections
+                                       + 2 * i * stride)
             gate.PH[i * n + j] = covariance if isfinite(covariance) else 0.0
             # A state that is known only in a sum is as free to jump as the whole sum.
             if not (isfinite(gate.variances[j]) or isnan(gate.y[i])) and gate.H[i * n + j]:
@@ -212,15 +213,16 @@ cdef int reserve_gate(GateState *gate, int m) except -1:
     if m <= gate.capacity:
         return 0
     cdef int n = gate.runs.n
-    cdef int row = gate.runs.stride
-    cdef double *cursor = allocate(1 + m * (4 + 2 * n + 2 * row + gate.runs.size) + 5 * row)
+    cdef int stride = gate.runs.stride
+    cdef double *cursor = allocate(1 + m * (4 + 2 * n + 2 * stride + gate.runs.size) + 5 * stride)
     release(gate.limits)
     gate.capacity, gate.limits = m, carve(&cursor, 1 + m)
     gate.holders = <RunHolder **>carve(&cursor, m)
     gate.H, gate.PH = carve(&cursor, m * n), carve(&cursor, m * n)
     gate.hPh, gate.y = carve(&cursor, m), carve(&cursor, m)
-    gate.variances, gate.widening = carve(&cursor, row), carve(&cursor, row)
-    gate.counted, gate.projections = carve(&cursor, m * gate.runs.size), carve(&cursor, 2 * m * row)
+    gate.variances, gate.widening = carve(&cursor, stride), carve(&cursor, stride)
+    gate.counted, gate.projections = carve(&cursor, m * gate.runs.size), carve(&cursor,
+                                                                               2 * m * stride)
     gate.work = cursor
     return 0
 

@@ -246,7 +246,7 @@ cdef Status combine(Smoother *smoother, const Belief *filtered) noexcept nogil:
     step.hindsight, step.reach = later.exact, later.reach
     step.gains, step.y, smoother.smoothed = smoother.combined.gains, smoother.combined.y, step.new
     smoother.adjoint_form = False
-    if not filtered.factored and smoother.filter.joseph_step(&step):
+    if not filtered.factored and smoother.filter.plain_step(&step):
         memset(smoother.adjoint, 0, (step.n + 1) * smoother.filter.stride * sizeof(double))
         smoother.adjoint_form = step_adjoint(smoother, &smoother.combined, &components, NULL,
                                              filtered)

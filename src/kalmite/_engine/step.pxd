@@ -46,6 +46,7 @@ cdef inline Status load(Source source, Filter *filter, const Arguments *given, P
 
 cdef inline Status load_linear(Source source, const Arguments *given, Py_ssize_t row, bint predict,
                                const double *z) noexcept nogil:
+    """`load` from the model's matrices, or from those that are given in their place."""
     cdef Status status = OK
     source.transition = &source.dynamics.transition if predict else NULL
     if predict and given.moves:

@@ -3,7 +3,7 @@
 
 from kalmite._isa.table cimport ALPHA_BETA_GAMMA, AVERAGE, EXPONENTIAL, KALMAN, Column, Kind
 from kalmite.kernels.fixed_gain cimport (
-    blend, correct, innovation, kinematic_predict, scalar_predict, scalar_update,
+    blend, gain_update, innovation, kinematic_predict, scalar_predict, scalar_update,
 )
 from kalmite.kernels.target cimport real, splat
 
@@ -34,17 +34,17 @@ cdef inline void recurrence_predict(Kind kind, const Coefficients *coeffs, const
     elif kind != AVERAGE:
         kinematic_predict(size_of(kind), coeffs.dt, x)
         if u:
-            correct(size_of(kind), coeffs.b, u[0], x)
+            gain_update(size_of(kind), coeffs.b, u[0], x)
 
 
 cdef inline void recurrence_update(Kind kind, const Coefficients *coeffs, real z, real *x,
                                    real *gain) noexcept nogil:
     """Update, in place. Only KALMAN stores its gain."""
     if kind == AVERAGE:
-        correct(1, coeffs.gain, innovation(z, x[0]), x)
+        gain_update(1, coeffs.gain, innovation(z, x[0]), x)
     elif kind == EXPONENTIAL:
         x[0] = blend(coeffs.gain[0], coeffs.h, x[0], z)
     elif kind == KALMAN:
         scalar_update(coeffs.h, coeffs.r, z, x, x + 1, gain)
     else:
-        correct(size_of(kind), coeffs.gain, innovation(z, coeffs.h * x[0]), x)
+        gain_update(size_of(kind), coeffs.gain, innovation(z, coeffs.h * x[0]), x)

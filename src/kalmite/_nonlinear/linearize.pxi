@@ -61,6 +61,7 @@ cdef class Linearizer(Source):
         return OK
 
     cdef void correct(self, Filter *filter) noexcept nogil:
+        """estimate = nominal + x, and then x = 0."""
         cdef int i
         for i in range(filter.n):
             self.estimate[i], filter.now.x[i] = self.nominal[i] + filter.now.x[i], 0.0

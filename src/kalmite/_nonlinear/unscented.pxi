@@ -4,6 +4,7 @@
 # c = alpha^2 (n + kappa). The first difference of each pair gives the Jacobian A. With d the second
 # difference of a pair over 2 c, and e the sum of the d, the transform's mean is g(x) + e, and its
 # covariance is A P A' plus the `added_covariance`, c sum(d d') + (beta - alpha^2) e e'.
+# That is the usual sum with weights 1 / (2 c), and 1 - n / c (+ 1 - alpha^2 + beta) at the centre.
 
 cdef void cholesky_directions(Function g, const Belief *belief, int stride) noexcept:
     """Set the directions and widths to the columns of P's lower Cholesky factor.

@@ -11,7 +11,10 @@ from kalmite.kernels.target cimport (
 
 cdef inline void explain_by(int n, int m, int j, const real *z, real *L, real *H,
                             const real *r) noexcept nogil:
-    """Row i of H -= L[i, j] row j, for i > j: one stage of the elimination, in place in L and H."""
+    """One stage of the elimination, in place. For each i > j:
+
+        L[i, j] /= r[j], and row i of H and of what is left of R loses L[i, j] times row j
+    """
     cdef int i, k
     cdef real multiple
     if not is_present(z[j]):

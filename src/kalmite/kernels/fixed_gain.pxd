@@ -58,7 +58,7 @@ cdef inline void kinematic_predict(int n, real dt, real *x) noexcept nogil:
         x[1] += dt * x[2]
 
 
-cdef inline void correct(int n, const real *gain, real y, real *x) noexcept nogil:
+cdef inline void gain_update(int n, const real *gain, real y, real *x) noexcept nogil:
     """x += gain y. A tracker's gain is alpha, beta / dt and gamma / dt^2."""
     cdef int i
     for i in range(n):

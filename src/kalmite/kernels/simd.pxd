@@ -99,7 +99,7 @@ cdef inline void joseph_strip(int width, int n, const real *h, real r, const rea
 
 cdef inline void joseph_vectors(int n, const real *h, real r, const real *Ph, const real *gain,
                                 real *P) noexcept nogil:
-    """`joseph_update`, a strip of columns at a time, so that a large P crosses the cache once."""
+    """P = (I - k h') P (I - k h')' + r k k', in strips so that a large P crosses the cache once."""
     cdef int j = 0
     while j + 4 <= vectors(n):
         joseph_strip(4, n, h, r, Ph, gain, j, <vector *>P)
@@ -170,7 +170,7 @@ cdef inline void multiply_band(int height, Product p, int row, int length) noexc
 
 cdef inline void multiply(int n, const real *C, int down, int across, const real *A,
                           const real *base, bint symmetric, real *out) noexcept nogil:
-    """Make a `Product`. If it is large and symmetric, half of it is a mirror's work."""
+    """out = C A (+ base), as a `Product`. If it is large and symmetric, half is mirrored."""
     cdef Product p = Product(n, C, down, across, A, symmetric, base, out)
     cdef bint half = symmetric and n > 40
     cdef int i

@@ -66,6 +66,6 @@ cdef inline real adjoint_step(int n, int m, const Pattern *pattern, const real *
         copy_rows(n, n + 1, later, earlier)
     if PADDED:
         mirror(n, M)
-    predict(n, P_filtered, P_filtered, earlier, M, work, x, P)
+    predict(n, P_filtered, P_filtered, earlier, M, work, x, P)  # P r, and P M P + P
     axpy(n, splat(1.0), x_filtered, x)
     return cancellation_alarm(n, M, P_filtered, P) + overflow_alarm(n, x, P)

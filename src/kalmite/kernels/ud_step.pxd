@@ -65,7 +65,10 @@ cdef inline void ud_predict(int n, const real *F, const real *Q, int rank, const
 cdef inline real ud_correct(int n, const real *h, real r, real z, bint exact, real *work, real *x,
                             real *U, real *D, real *peak, real *highest, real *gain,
                             real *s) noexcept nogil:
-    """`ud_update`. kalmite.h replaces this and `ud_predict`, to carry their rounding errors."""
+    """x += k (z - h . x) and U' D U -= k s k' for one component, by `ud_update`.
+
+    kalmite.h replaces this and `ud_predict`, to carry their rounding errors.
+    """
     return ud_update(n, h, r, z, exact, work, x, U, D, peak, highest, gain, s)
 
 
