@@ -61,6 +61,25 @@ def test_one_long_series(gate, seed):
     assert_like_a_loop(km.filter(CV, z, gate=gate), (), CV, z, gate)
 
 
+@pytest.mark.parametrize("predict_first", [True, False])
+@pytest.mark.parametrize("P0", [None, [np.inf, 1, 4], 1e14])
+@pytest.mark.parametrize("call", [km.filter, km.smooth])
+def test_a_rejected_first_row_is_a_gap(call, P0, predict_first):
+    F = [[0.9, 1, 0], [0, 0.8, 0.1], [0, 0, 0.5]]
+    model = km.Model(F, [[1, 0, 0], [1, 0, 0], [0, 1, 1]], 0.1, 1.0, P0=P0)
+    z = np.array([model.replace(P0=1).simulate(12, seed=k)[1] for k in range(19)])
+    z[2::5, 0, 0] += 100  # the first two components disagree
+    options = {"gate": 0.999999, "predict_first": predict_first}
+    many = call(model, z, **options)
+    assert many.rejected[2::5, 0].all()
+    for index, series in enumerate(z):
+        one = call(model, series, **options)
+        gapped = call(model, np.where(one.rejected[:, None], np.nan, series), **options)
+        assert_close(one.x[1:], gapped.x[1:], 1e-9)
+        for name in *NAMES, "log_likelihood":
+            assert_close(getattr(many, name)[index], getattr(one, name), 1e-9)
+
+
 @pytest.mark.parametrize("P0", [10.0, None])
 def test_gated_smoothing_of_many_series(P0):
     model, z = CV.replace(P0=P0), troubled(CV, 21, 120, 0)

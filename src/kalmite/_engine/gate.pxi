@@ -10,11 +10,13 @@ cdef Status gated_step(Filter *filter, const Transition *transition,
     cdef double nis = filter.trial.nis
     cdef int scored = filter.trial.scored
     cdef bint outside = scored > 0 and not nis <= gate_limit(gate, scored)
-    if outside and transition:
+    # A rejection counts as a gap. Even with no predict, that forms P from the factors.
+    cdef bint gap = outside and (transition or filter.now.factored)
+    if gap:
         status = attempt(filter, transition, NULL)
         if status != OK:
             return status
-    if transition or not outside:
+    if gap or not outside:
         commit(filter)
     gate.runs.updates += 1
     gate.jump, gate.waited = NULL, 0
