@@ -143,3 +143,14 @@ def test_an_error_names_the_first_bad_series_and_its_row(run, threads):
         run(CT, z, R=np.ones(19), threads=threads)
     with pytest.raises(ValueError, match="no B"):
         run(CT, z, u=np.ones((70, 20)), threads=threads)
+
+
+@pytest.mark.parametrize("series", [1, 5])
+def test_series_of_one_row_may_have_their_own_times(series):
+    model = km.Model.constant_velocity(1, 1, P0=1)
+    z, t = np.arange(1.0, series + 1).reshape(-1, 1, 1), np.arange(series)[:, None]
+    many = km.filter(model, z, t=t)
+    for k in range(series):
+        one = km.filter(model, z[k], t=t[k])
+        assert_close(many.x[k], one.x, 1e-12)
+        assert_close(many.forecast(2).P[k], one.forecast(2).P, 1e-12)

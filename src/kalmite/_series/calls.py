@@ -188,6 +188,9 @@ def prepare(
         if labels.times is not None:
             ticked, ticks = as_ticks(labels.times, unit)
     measurements, flat = as_series(z, component_count(given.get("H"), model))
+    # `as_times` flattens a column, but for series of one row it holds the time of each.
+    if ticked is not None and measurements.shape[:-1] == (*ticked.shape, 1) != (1, 1):
+        ticked, labels = ticked[:, None], labels._replace(times=labels.times[:, None])
     job = Job(
         model, measurements, **given, t=ticked, ticks=ticks, predict_first=bool(predict_first),
         gate=gate, noise=noise,
