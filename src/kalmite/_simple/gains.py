@@ -130,8 +130,8 @@ def unknown_states(model: Model, steady: SteadyState | None) -> Mask:
     if steady is None:
         return unknown
     F = model.F
-    limits = steady.S.diagonal() * np.interp((model.H * steady.K.T).sum(1), (0, 1), _VAGUE)
     with np.errstate(all="ignore"):
+        limits = steady.S.diagonal() * np.interp((model.H * steady.K.T).sum(1), (0, 1), _VAGUE)
         predicted = (F @ np.nan_to_num(model.P0, posinf=1e150) * F).sum(1) + model.Q.diagonal()
         excess = np.nan_to_num(predicted - steady.P_prior.diagonal())
         seen = model.H / np.sqrt(np.where(limits > 0, limits, np.inf))[:, None]
@@ -148,7 +148,7 @@ def unknown_states(model: Model, steady: SteadyState | None) -> Mask:
             seen -= np.outer(direction, direction @ seen)
 
 
-def first_gain(model: Model, unknown: Mask, read: "Mask | bool" = True) -> Array:
+def first_gain(model: Model, unknown: Mask, read: Mask | bool = True) -> Array:
     """The gain by which the components that are `read` set the unknown states, and no others."""
     kf = KalmanFilter(model, 0.0, np.where(unknown, np.inf, 0.0))
     used = model.H[:, unknown].any(1) & read
@@ -164,7 +164,7 @@ class Waiting(NamedTuple):
     awaited: Mask  # those that see more of the unknown states than these have
 
     @classmethod
-    def of(cls, model: Model, unknown: Mask, heard: Mask | None = None) -> "Waiting | None":
+    def of(cls, model: Model, unknown: Mask, heard: Mask | None = None) -> Waiting | None:
         """None if no component could tell more of the unknown states."""
         heard = np.full(len(model.H), False) if heard is None else heard
         seen = unheard = model.H * unknown
@@ -173,7 +173,7 @@ class Waiting(NamedTuple):
         awaited = ~heard & (np.abs(unheard).max(1) > 1e-9 * np.abs(seen).max(1))
         return cls(unknown, heard, awaited) if awaited.any() else None
 
-    def take(self, model: Model, K: Array, x: Array, z: Array) -> "tuple[Array, Waiting | None]":
+    def take(self, model: Model, K: Array, x: Array, z: Array) -> tuple[Array, Waiting | None]:
         """Correct x to fit the awaited components of z, and leave what the others have set."""
         H, read = model.H, ~np.isnan(z)
         new, knows = read & self.awaited, self.heard.any() or not self.unknown.all()
