@@ -233,6 +233,18 @@ def test_copies_and_failed_calls_leave_no_trace(noise):
     assert other.noise == noise
 
 
+@pytest.mark.parametrize("pickled_at", [2, 9, 31])
+def test_a_pickle_is_refitted_to_the_same_bits(pickled_at):
+    kf = km.KalmanFilter(coasting(0.1, P0=(100, 10, 4)), noise=LEARNED)
+    z = 3 * np.random.default_rng(0).standard_cauchy(40)
+    for value in z[:pickled_at]:
+        kf.step(value, 0)
+    other = pickle.loads(pickle.dumps(kf))
+    for value in z[pickled_at:]:
+        np.testing.assert_array_equal(other.step(value, 0), kf.step(value, 0))
+    np.testing.assert_array_equal(other.P, kf.P)
+
+
 @pytest.mark.parametrize("key", ["motions", "readings", "H", "count", "open", "origin"])
 def test_a_damaged_record_is_an_error(key):
     kf = km.KalmanFilter(coasting(), noise=LEARNED)

@@ -121,18 +121,20 @@ class Refusal(NamedTuple):
 
 HEAVY, ROBUST = ("Student-t", "learned scale"), tuple(NOISES)[1:]
 LINEAR = tuple(name for name in MODELS if not name.startswith("nonlinear"))
+LOSES_TRACK = "takes the errors of linearisation for outliers"
 # The first that applies counts.
 REFUSALS = [
     # These have no such argument. docs/robust.md says why.
     Refusal("", ROBUST, ("Bank", "simplify", "export_c"), "unexpected keyword argument"),
     Refusal("", ("gate", "both"), ("fit",), "rejecting measurements would raise the likelihood"),
-    Refusal("", (*HEAVY, "both"), ("unscented",), "sigma points add a correlated one to R"),
+    Refusal("", (*HEAVY, "both"), ("extended", "unscented"), LOSES_TRACK),
     Refusal(LINEAR, None, ("extended", "unscented"), "a linear Model goes to KalmanFilter"),
     Refusal("nonlinear", None, ("KalmanFilter",), "its functions need ExtendedKalmanFilter"),
     Refusal("nonlinear", None, ("fit",), "errors of numerical Jacobians would spoil"),
     Refusal("nonlinear", None, ("Bank",), "lanes, where Python functions cannot run"),
     Refusal("nonlinear", None, ("simplify",), "its gain depends on the state"),
     Refusal("nonlinear", None, ("export_c",), "Python functions cannot be printed as C"),
+    Refusal("nonlinear", (*HEAVY, "both"), None, LOSES_TRACK),
     Refusal("", ("both",), None, "the gate's limit holds for Gaussian noise alone"),
     Refusal("correlated", HEAVY, None, "gives each component an independent error"),
     Refusal("", ("learned scale",), ("smooth", "smooth many"), "needs StudentT noise of a fixed"),

@@ -17,7 +17,7 @@ from kalmite._base.inputs cimport (
 from kalmite._base.memory cimport allocate, carve, doubles_in, release
 from kalmite._engine.filter cimport (
     PLACES, WAYS, Given, Residual, RunHolder, Runs, StudentState, Update, attempt, commit,
-    estimate_at, log_density, row_size, score_update,
+    log_density, row_size, score_update,
 )
 from kalmite._engine.step cimport estimate_of, load_linear, step
 from kalmite._isa.augmented cimport (

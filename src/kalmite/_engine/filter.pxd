@@ -144,7 +144,7 @@ cdef struct StudentState:
     bint over  # done or given up
     int count, capacity  # of components
     int ignored  # those that the filter has all but ignored
-    double *estimate  # after the last step, with any nominal state added
+    double *estimate  # the x that the refit found
     Residual *residuals
     History history  # its row 0 holds the belief before the first measurement
     Smoother smoother
@@ -192,11 +192,6 @@ cdef inline void commit(Filter *filter) noexcept nogil:
         filter.update.nis, filter.update.log_excess = trial.nis, trial.log_excess
         filter.update.scored, filter.update.rejected = trial.scored, False
         filter.update.log_likelihood = NAN
-
-
-cdef inline double estimate_at(const Filter *filter, int i) noexcept nogil:
-    """State i, with the nominal state of the last step added."""
-    return filter.now.x[i] + filter.trial.nominal[i] if filter.trial.nominal else filter.now.x[i]
 
 
 cdef inline void interrupt_refit(Filter *filter) noexcept nogil:

@@ -39,33 +39,20 @@ cdef int reserve_refit(Filter *filter, int m) except -1:
 
 cdef void note_step(Filter *filter, const Transition *transition,
                     const Components *components) noexcept nogil:
-    """Remember a step, between its predict and its update, with any nominal state added in."""
+    """Remember a step, between its predict and its update."""
     cdef int i
-    cdef int n = filter.n
     cdef StudentState *student = filter.student
-    cdef const double *nominal = filter.trial.nominal
-    cdef const double *h
-    cdef Belief *origin = &student.history.rows[0].belief
-    cdef Transition whole
     if not student.count:
-        copy_belief(filter, filter.now, origin)
-        for i in range(n):
-            origin.x[i] = estimate_at(filter, i)
+        copy_belief(filter, filter.now, &student.history.rows[0].belief)
     elif transition:
-        whole = transition[0]
-        if nominal:
-            times_F(filter, transition.F, student.estimate, student.row)
-            for i in range(n):
-                student.row[i] = estimate_at(filter, i) - student.row[i]
-            whole.offset = student.row
-        student.over = not remember_transition(&student.history, student.smoother.filter, &whole)
+        student.over = not remember_transition(&student.history, student.smoother.filter,
+                                               transition)
     if components:
         student.ignored += student.outliers
     for i in range(components.m if components else 0):
         if not isnan(components.z[i]):
-            h = components.H + i * filter.stride
-            note_component(student, h, components.r[i],
-                           dot(n if nominal else 0, h, nominal, 1, components.z[i]))
+            note_component(student, components.H + i * filter.stride, components.r[i],
+                           components.z[i])
 
 
 cdef void note_component(StudentState *student, const double *h, double r, double z) noexcept nogil:
@@ -80,7 +67,6 @@ cdef void note_component(StudentState *student, const double *h, double r, doubl
 
 cdef void refit_if_due(Filter *filter) noexcept nogil:
     """Unless the fit settles, the belief stays as it is."""
-    cdef int i
     cdef StudentState *student = filter.student
     cdef bint due = student.count >= REFIT_COMPONENTS
     student.over = due
@@ -90,10 +76,6 @@ cdef void refit_if_due(Filter *filter) noexcept nogil:
     if due and refit(student):
         copy_belief(filter, student.smoother.filter.now, filter.now)
         copy(filter.n, student.estimate, filter.now.x)
-        if filter.trial.nominal:
-            axpy(filter.n, -1.0, filter.trial.nominal, filter.now.x)
-    for i in range(filter.n):
-        student.estimate[i] = estimate_at(filter, i)
 
 
 cdef bint refit(StudentState *student) noexcept nogil:

@@ -230,9 +230,10 @@ cdef dict save_refit(StudentState *student):
             components.append((kept.z, kept.r, k - 1))
             H.append(unpadded(row.components.H + i * width * stride, 1, n, 0, 1))
             kept += 1
+    copy_belief(student.work, &history.rows[0].belief, student.work.now)  # to be saved whole
     return {
         "over": False, "count": student.count, "open": history.open, "outliers": student.ignored,
-        "origin": save_belief(student.work, &history.rows[0].belief), "motions": transitions,
+        "origin": save_belief(student.work, student.work.now), "motions": transitions,
         "readings": np.array(components), "H": np.concatenate(H),
     }
 
@@ -254,7 +255,8 @@ cdef int load_refit(Filter *filter, saved) except -1:
         and kept[count - 1, 2] + bool(saved["open"]) == len(transitions)
     ):
         raise ValueError("the pickled state is damaged: the kept measurements do not fit together")
-    load_belief(filter, _storage.fields(saved["origin"]), &student.history.rows[0].belief)
+    load_belief(student.work, _storage.fields(saved["origin"]), student.work.now)
+    copy_belief(student.work, student.work.now, &student.history.rows[0].belief)
     dynamics = blank_dynamics(n, None)
     for moves in range(len(transitions) + 1):
         if moves:
@@ -267,6 +269,5 @@ cdef int load_refit(Filter *filter, saved) except -1:
         while j < count and kept[j, 2] == moves:
             note_component(student, data_of(H) + j * n, kept[j, 1], kept[j, 0])
             j += 1
-    copy(n, filter.now.x, student.estimate)
     student.ignored = saved["outliers"]
     return 0

@@ -8,7 +8,6 @@ cdef Status student_step(Filter *filter, const Transition *transition,
     cdef StudentState *student = filter.student
     cdef double log_likelihood = 0.0
     cdef Status status = attempt(filter, transition, NULL) if transition else OK
-    student.work.trial.nominal = filter.trial.nominal
     if status == OK and measurement:
         copy_belief(filter, filter.trial.new if transition else filter.now, student.work.now)
         status = student_update(student, measurement, &log_likelihood)
@@ -84,7 +83,7 @@ cdef Status student_component(StudentState *student, const double *h, double r, 
     q.y = z - dot(student.work.n, h, student.work.now.x, 1, 0.0)
     q.log_scale = 0.5 * log(r)
     if student.index >= 0:
-        q.log_scale += estimate_at(student.work, student.index)
+        q.log_scale += student.work.now.x[student.index]
     if not isfinite(q.y):
         return OVERFLOW
     if student.index < 0 and is_starting(student, h, &q):

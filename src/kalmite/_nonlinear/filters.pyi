@@ -1,10 +1,8 @@
 from collections.abc import Callable
-from typing import Any
-
-from typing_extensions import disjoint_base
+from typing import Any, disjoint_base
 
 from kalmite._engine.core import Source
-from kalmite._engine.robust import Gate, StudentT
+from kalmite._engine.robust import Gate
 from kalmite._nonlinear.model import Angles, NonlinearModel
 from kalmite._nonlinear.series import Run
 from kalmite._online.linear import OnlineFilter
@@ -48,7 +46,7 @@ class ExtendedKalmanFilter(NonlinearFilter):
         x0: Numbers = None,
         P0: Numbers = None,
         gate: float | Gate | None = None,
-        noise: StudentT | None = None,
+        noise: None = None,
     ) -> None: ...
     def __setstate__(self, state: object) -> None: ...
 

@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
 from libc.math cimport (
-    INFINITY, M_PI, copysign, exp, fabs, floor, isfinite, isinf, isnan, log10, pow, remainder, sqrt,
+    INFINITY, M_PI, copysign, fabs, floor, isfinite, isinf, isnan, log10, pow, remainder, sqrt,
 )
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
@@ -19,10 +19,10 @@ from kalmite._base.memory cimport allocate, carve, release, snapshot
 from kalmite._engine.core cimport (
     Arguments, Sensor, Source, copy_belief, filter_for, free_filter, read_P, save_estimate,
 )
-from kalmite._engine.filter cimport Filter, Given, attempt, interrupt_refit
+from kalmite._engine.filter cimport Filter, Given, attempt
 from kalmite._engine.step cimport hold, load_linear, step
 from kalmite._isa.table cimport INFINITE_Z, NOT_FINITE, OK, OVERFLOW, RAISED, Belief, Status
-from kalmite._online.linear cimport OnlineFilter, noise_of, ready, restored, started, take_step
+from kalmite._online.linear cimport OnlineFilter, ready, restored, started, take_step
 from kalmite.kernels.linalg cimport difference, dot, mirror
 from kalmite.kernels.target cimport EXACT, LIMIT, NOISE, ROUNDING, TINY
 from kalmite.kernels.ud cimport pivoted_ldl, take_column
@@ -32,8 +32,8 @@ from zlib import crc32
 import numpy as np
 
 from kalmite import _storage
-from kalmite._base.inputs import add_note, locate
-from kalmite._nonlinear.model import angle_indices, keywords_of, require_nonlinear
+from kalmite._base.inputs import locate
+from kalmite._nonlinear.model import angle_indices, keywords_of, refuse_noise, require_nonlinear
 
 cnp.import_array()
 
@@ -116,7 +116,7 @@ cdef class NonlinearFilter(OnlineFilter):
         with cython.critical_section(self):
             start = save_estimate(self.source, ready(self))
             points = (<Linearizer>self.source).reach, (<Linearizer>self.source).excess
-            ahead = Run(self.model, arguments, points, noise=noise_of(self))
+            ahead = Run(self.model, arguments, points)
         return future(ahead, start, steps, u, Q)
 
     cdef int assign(self, name, value) except -1:
@@ -148,7 +148,7 @@ cdef class ExtendedKalmanFilter(NonlinearFilter):
     model : NonlinearModel
     x0, P0 : optional
         The state before the first predict and its variance, in place of the model's.
-    gate, noise : optional
+    gate : float or Gate, optional
         As for `KalmanFilter`.
 
     Examples
@@ -162,8 +162,9 @@ cdef class ExtendedKalmanFilter(NonlinearFilter):
     """
 
     def __init__(self, model, x0=None, P0=None, gate=None, noise=None):
+        refuse_noise(noise)
         linear = require_nonlinear(model)._linear
-        self.restart(started(model, linear, Linearizer(model), x0, P0, gate, noise))
+        self.restart(started(model, linear, Linearizer(model), x0, P0, gate, None))
 
     def __setstate__(self, state):
         saved = _storage.unpack(self, state)
@@ -200,11 +201,7 @@ cdef class UnscentedKalmanFilter(NonlinearFilter):
 
     def __init__(self, model, x0=None, P0=None, gate=None, noise=None, *, alpha=1.0, beta=2.0,
                  kappa=0.0):
-        if noise is not None:
-            raise ValueError(
-                "noise needs components with independent errors, but sigma points add a correlated "
-                "one to R: use ExtendedKalmanFilter, or gate= against outliers"
-            )
+        refuse_noise(noise)
         linear = require_nonlinear(model)._linear
         self.set_points(started(model, linear, Linearizer(model), x0, P0, gate, None), alpha, beta,
                         kappa)

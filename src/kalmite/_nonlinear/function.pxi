@@ -177,7 +177,7 @@ cdef class Function:
             else:
                 result = callee.target(array, **callee.arguments)
         except Exception as error:
-            add_note(error, f"raised by {callee.name} at x = {listed(x, self.n)}")
+            error.add_note(f"raised by {callee.name} at x = {listed(x, self.n)}")
             raise
         if is_clean(result):
             return result

@@ -67,7 +67,6 @@ cdef class Linearizer(Source):
             self.estimate[i], filter.now.x[i] = self.nominal[i] + filter.now.x[i], 0.0
             if self.wraps[i] and fabs(self.estimate[i]) > M_PI:
                 self.estimate[i] = wrap(self.estimate[i])
-                interrupt_refit(filter)
         filter.trial.nominal = self.estimate
         if self.series is not None:
             self.series.end_row(self)

@@ -1,11 +1,9 @@
 """The nonlinear model: two functions, or matrices, and the noise around them."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,12 +11,10 @@ from kalmite import _storage
 from kalmite._base.inputs import MAX_SIZE, as_floats
 from kalmite._model import Model
 from kalmite._types import Array, Numbers
+lazy from kalmite._nonlinear.series import Run, prepare_run
 
-if TYPE_CHECKING:
-    from kalmite._nonlinear.series import Run
-
-Half: TypeAlias = "Callable[..., Numbers] | Array"
-Angles: TypeAlias = "int | Iterable[int] | None"
+type Half = Callable[..., Numbers] | Array
+type Angles = int | Iterable[int] | None
 
 _FIELDS = ("f", "h", "Q", "R", "x0", "P0", "F", "H", "state_angles", "reading_angles")
 
@@ -143,8 +139,6 @@ class NonlinearModel:
 
     def _prepare_run(self, *arguments: Any) -> Run:
         """`prepare_run`, which the series' functions call. It is loaded on first use."""
-        from kalmite._nonlinear.series import prepare_run
-
         return prepare_run(self, *arguments)
 
     def _arguments(self) -> dict[str, Any]:
@@ -157,6 +151,15 @@ def require_nonlinear(model: object) -> NonlinearModel:
         hint = ": a linear Model goes to KalmanFilter" if isinstance(model, Model) else ""
         raise TypeError(f"model must be a kalmite.NonlinearModel, got {type(model).__name__}{hint}")
     return model
+
+
+def refuse_noise(noise: object) -> None:
+    """The refit of a bad start cannot help here: its tangents were taken on the wrong track."""
+    if noise is not None:
+        raise ValueError(
+            "noise needs a linear Model: after a poor start it takes the errors of linearisation "
+            "for outliers, and loses the track for good. Use gate=, which recovers"
+        )
 
 
 def angle_indices(angles: Any, name: str, size: int) -> tuple[int, ...]:
@@ -230,7 +233,7 @@ def keywords_of(function: Any) -> Keywords:
         return Keywords(frozenset(names), bool(code.co_flags & inspect.CO_VARKEYWORDS))
     try:
         parameters = list(inspect.signature(function).parameters.values())[1:]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return Keywords(others=True)
     named = (p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
     return Keywords(frozenset(named), any(p.kind == p.VAR_KEYWORD for p in parameters))

@@ -86,8 +86,6 @@ def implied_measurements(run, x, P):
     cdef int m = run.z.shape[1]
     cdef const double *covariance
     cdef Entry R
-    cdef int log_scale = -1 if getattr(run.noise, "log_scale",
-                                       None) is None else run.noise.log_scale
     means, variances = new_array(2, len(x), m), new_array(2, len(x), m)
     if not h.callee.is_function:
         h.given_jacobian.aim(h.callee.target)
@@ -105,8 +103,6 @@ def implied_measurements(run, x, P):
                 h.value[i] = wrap(h.value[i])
             keep_entry(data_of(means), row, h.value, m)
             for i in range(m):
-                if log_scale >= 0:
-                    h.variances[i] *= exp(2.0 * h.x[log_scale])
                 h.variances[i] += quadratic(n, h.jacobian + i * n, covariance)
             keep_entry(data_of(variances), row, h.variances, m)
             PyErr_CheckSignals()

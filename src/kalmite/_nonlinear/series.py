@@ -1,7 +1,5 @@
 """Series of a nonlinear model: the extended filter, and the linear smoother on its tangents."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +9,7 @@ import numpy as np
 from kalmite._base.containers import step_count
 from kalmite._base.inputs import MAX_SIZE, as_floats, locate
 from kalmite._nonlinear.filters import implied_measurements, measurement_size, source_for
-from kalmite._nonlinear.model import NonlinearModel
+from kalmite._nonlinear.model import NonlinearModel, refuse_noise
 from kalmite._series.job import Job, as_series, by_row, carried
 from kalmite._series.labels import Labels
 from kalmite._series.loops import Forward
@@ -34,7 +32,6 @@ class Run(NamedTuple):
     start: dict[str, Array] | None = None  # a saved belief, in place of the model's x0 and P0
     gate: Any = None
     flat: bool = False  # whether z came without an axis of components
-    noise: Any = None
 
     def computation(self, smooth: bool) -> Computation:
         """Filter each series, on copies of the arrays."""
@@ -50,7 +47,6 @@ class Run(NamedTuple):
         job = Job(
             self.model._linear, self.z, Q=self.Q, R=self.R, predict_first=self.predict_first,
             start=None if self.start is None else (self.start, False), gate=self.gate,
-            noise=self.noise,
         )  # fmt: skip
         return Forward(job, outputs, source_for(self, logged))
 
@@ -136,6 +132,7 @@ def prepare_run(
     noise: Any,
 ) -> Run:
     """The run of one or many series, from the arguments of `filter`."""
+    refuse_noise(noise)
     given, z = _supported(given, t, unit), as_floats(z, "z")
     # Where the model leaves m open, z tells it, unless it is all gaps or may be columns.
     if model._m or z.shape[2:] == (1,) or (z.ndim == 1 and np.isnan(z).all()):
@@ -144,7 +141,7 @@ def prepare_run(
         m = min(max(z.shape[-1], 1), MAX_SIZE) if z.ndim > 1 else 1
     z, flat = as_series(z, m)
     first = bool(predict_first)
-    return Run(model, {}, (), z, **given, predict_first=first, gate=gate, flat=flat, noise=noise)
+    return Run(model, {}, (), z, **given, predict_first=first, gate=gate, flat=flat)
 
 
 def future(run: Run, start: dict[str, Array], steps: int, u: Numbers, Q: Numbers) -> Result:
@@ -157,8 +154,7 @@ def future(run: Run, start: dict[str, Array], steps: int, u: Numbers, Q: Numbers
 
 def _onward(run: Run, start: Any, steps: int, m: int, given: dict[str, Any]) -> Computation:
     z = np.full((steps, m), np.nan)
-    onward = Run(run.model, run.arguments, run.points, z, **given, start=start, noise=run.noise)
-    return onward.computation(False)
+    return Run(run.model, run.arguments, run.points, z, **given, start=start).computation(False)
 
 
 def _each_series(run: Run, work: Any) -> list[Any]:
@@ -208,7 +204,6 @@ def _error_job(run: Run, logged: dict[str, Any]) -> Job:
         predict_first=run.predict_first,
         start=None if run.start is None else (run.start | {"x": np.zeros(n)}, False),
         gate=run.gate,
-        noise=run.noise,
         nominal=logged["nominal"],
         sensor=callable(model.h),
     )
