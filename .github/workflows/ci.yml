@@ -12,9 +12,12 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-24.04
-    container: python:3.11-bookworm
+    container: python:3.15-bookworm
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
       - run: git config --global --add safe.directory '*' && bash .ci/run
 
   versions:
@@ -23,12 +26,11 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.10", numpy: "numpy==1.24.*" }
-          - { python: "3.14", numpy: numpy }
-          - { python: "3.14t", numpy: numpy }
+          - { python: "3.15", numpy: "numpy==2.5.*" }
+          - { python: "3.15t", numpy: numpy }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - run: pip install ".[test]" "${{ matrix.numpy }}" && pytest -n auto
@@ -36,10 +38,10 @@ jobs:
   sanitizers:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: "3.15"
       - run: pip install ".[test]" && .ci/sanitizers
 
   wheels:
@@ -49,12 +51,12 @@ jobs:
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15, windows-2025, windows-11-arm]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
-      - run: pip install "cibuildwheel>=3" && cibuildwheel --output-dir dist
-      - uses: actions/upload-artifact@v4
+          python-version: "3.15"
+      - run: pip install "cibuildwheel>=4.4" && cibuildwheel --output-dir dist
+      - uses: actions/upload-artifact@v6
         with:
           name: wheels-${{ matrix.os }}
           path: dist
@@ -62,9 +64,9 @@ jobs:
   sdist:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: pipx run build --sdist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: sdist
           path: dist

@@ -1,13 +1,13 @@
 """A model's independent blocks: states and components that can be filtered on their own."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kalmite._model import Model
 from kalmite._types import Mask
 
-Indices: TypeAlias = np.ndarray[Any, np.dtype[np.intp]]
+type Indices = np.ndarray[Any, np.dtype[np.intp]]
 
 
 class Block(NamedTuple):

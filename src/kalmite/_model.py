@@ -1,9 +1,7 @@
 """The linear model: validated once, immutable, and shared by every kind of filter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, get_args
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 
@@ -19,26 +17,23 @@ from kalmite._engine.core import (
 )
 from kalmite._timing import Noise, Timing
 from kalmite._types import Array, Numbers
-
-if TYPE_CHECKING:
-    from kalmite._steady import SteadyState
+lazy from kalmite._steady import SteadyState, steady_state
 
 _FIELDS = ("F", "H", "Q", "R", "B", "x0", "P0")
-_Value = TypeVar("_Value")
 
 _NO_FIXED_GAIN = "its gain depends on the state, so it never settles to a simple form"
 
 
-class _Field(Generic[_Value]):
+class _Field[Value]:
     """A read-only attribute that says what to do instead of setting it."""
 
-    def __init__(self, read: Callable[[Any], _Value]) -> None:
+    def __init__(self, read: Callable[[Any], Value]) -> None:
         self.read = read
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, model: object, owner: type) -> _Value:
+    def __get__(self, model: object, owner: type) -> Value:
         return self.read(model) if model is not None else self  # type: ignore[return-value]
 
     def __set__(self, model: object, value: NoReturn) -> None:
@@ -204,8 +199,6 @@ class Model:
 
     def steady_state(self) -> SteadyState:
         """The gain and covariances that a filter of this model settles to."""
-        from kalmite._steady import steady_state
-
         return steady_state(self)
 
     def __repr__(self) -> str:

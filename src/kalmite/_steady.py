@@ -202,7 +202,7 @@ def _rests_on_rounding(F: Array, H: Array, Q: Array, K: Array) -> bool:
     return bool(cancels and np.abs(np.linalg.eigvals(F) - values[slowest]).min() < 1e-5)
 
 
-def _accumulate(E: Array, C: Array) -> "Array | None":
+def _accumulate(E: Array, C: Array) -> Array | None:
     """C + A C A' + A^2 C A'^2 + ... for A = I + E, or None if A's powers do not fade.
 
     Carrying E keeps the digits of slow modes, which 1 + E would round away.

@@ -19,7 +19,7 @@ def fields(state: object) -> dict[str, Any]:
     return _Fields(state)
 
 
-def new(kind: "str | type[Any]") -> Any:
+def new(kind: str | type[Any]) -> Any:
     """An empty instance. Every pickle calls this, so it must keep its name and its module.
 
     Public classes are stored by their public names, which leaves their modules free to move.

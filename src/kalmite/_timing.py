@@ -21,13 +21,13 @@ class Timing(NamedTuple):
 
     A: Array
     W: Array
-    B: "Array | None"
+    B: Array | None
     dt: float
     noise: Noise
     one_q: bool = False  # whether W came from a single number q, which `fit` keeps as one
     one_r: bool = False  # likewise R
 
-    def polynomials(self) -> "tuple[Array, Array, Array] | None":
+    def polynomials(self) -> tuple[Array, Array, Array] | None:
         """The coefficients of F, Q and B by rising power of dt, or None if A is not nilpotent."""
         n = len(self.A)
         terms = [np.eye(n)]

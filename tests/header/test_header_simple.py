@@ -247,7 +247,12 @@ def test_a_16_bit_int_gives_the_same_counts(fixed, tmp_path, form, gains, z):
         "__attribute__((flatten)) void check(void) {",
         f"kalmite_{form}_fixed kf;",
         f"if (kalmite_{form}_init_fixed(&kf, {', '.join(gains)})) differs();",
-        *map(f"if (kalmite_{form}_step_fixed(&kf, {{}}) != {{}}) differs();".format, z, want),
+        *map(
+            f"if (kalmite_{form}_step_fixed(&kf, {{}}) != {{}}) differs();".format,
+            z,
+            want,
+            strict=True,
+        ),
         "}\n",
     ]
     (tmp_path / "check.c").write_text("\n".join(lines))

@@ -89,7 +89,7 @@ def test_attributes(name, attribute, value):
     before = pickle.dumps(subject)
     try:
         setattr(subject, attribute, value)
-    except (ValueError, TypeError, AttributeError):
+    except ValueError, TypeError, AttributeError:
         assert pickle.dumps(subject) == before
     assert_sound(subject)
 

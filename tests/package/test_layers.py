@@ -31,12 +31,14 @@ def parts_imported(text):
     """By any import that runs, also inside a function. Those for type checkers do not count."""
     text = re.sub(r"(?m)^if TYPE_CHECKING:\n( +.*\n)+", "", text)
     return set(
-        re.findall(r"(?m)^ *(?:from|c?import) kalmite(?:\.| c?import )(_[a-z]\w*|kernels)", text)
+        re.findall(
+            r"(?m)^ *(?:lazy )?(?:from|c?import) kalmite(?:\.| c?import )(_[a-z]\w*|kernels)", text
+        )
     )
 
 
 def test_every_kind_of_import_is_seen():
-    text = "from kalmite._a.b cimport c\ndef f():\n    from kalmite import _d\nimport kalmite._e\n"
+    text = "from kalmite._a.b cimport c\n    from kalmite import _d\nlazy import kalmite._e\n"
     assert parts_imported(text + "if TYPE_CHECKING:\n    import kalmite._f\n") == {"_a", "_d", "_e"}
 
 

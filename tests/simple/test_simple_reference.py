@@ -159,7 +159,7 @@ def test_run_equals_step(name, seed, rows, gaps, push):
     z = with_gaps(rng, 100 + rng.normal(size=rows), gaps)
     u = rng.normal(size=rows) if push is None else push
     runner, stepper = LONG[name](), LONG[name]()
-    want = list(map(stepper.step, z.tolist(), np.broadcast_to(u, rows).tolist()))
+    want = list(map(stepper.step, z.tolist(), np.broadcast_to(u, rows).tolist(), strict=True))
     assert_close(runner.run(z, u), want, 1e-11)
     for attribute in ("x", "y", "v", "a", "P", "K", "x_prior", "P_prior"):
         want = pytest.approx(getattr(stepper, attribute, None), abs=1e-8, nan_ok=True)

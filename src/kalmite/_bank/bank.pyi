@@ -1,7 +1,6 @@
-from typing import Any
+from typing import Any, Self, disjoint_base
 
 import numpy as np
-from typing_extensions import Self, disjoint_base
 
 from kalmite._model import Model
 from kalmite._types import Array, Numbers

@@ -379,14 +379,9 @@ def covariance(value, str name, int n):
     return unpadded(C, n, n, stride, 1)
 
 
-def add_note(error, str note):
-    """`error.add_note(note)`, which Python 3.10 lacks."""
-    vars(error).setdefault("__notes__", []).append(note)
-
-
 def locate(error, str where):
     """Say where an error arose: in its message if it is ours, and else in a note."""
     if type(error) in (ValueError, TypeError) and not hasattr(error, "__notes__"):
         error.args = (f"{where}{error}",)
     else:
-        add_note(error, f"in {where.rstrip(':, ')}")
+        error.add_note(f"in {where.rstrip(':, ')}")

@@ -21,7 +21,8 @@ def checked_threads(threads: Any) -> int | None:
 def plan(items: int, cost: float, threads: int | None) -> tuple[int, int]:
     """Return how many threads, and how many items at a time, suit `cost` nanoseconds of work."""
     if threads is None:
-        threads = min(_cores(), int(cost / _WORTH_A_THREAD)) if cost >= 2 * _WORTH_A_THREAD else 1
+        useful = int(cost / _WORTH_A_THREAD)
+        threads = min(os.process_cpu_count() or 1, useful) if useful > 1 else 1
     pieces = max(1 if threads == 1 else 8 * threads, int(cost / LONGEST_PIECE))
     return max(1, min(threads, items)), max(1, -(-items // pieces))
 
@@ -74,9 +75,3 @@ def share(
             errors[-1] = interruption
     if errors:
         raise errors[min(errors)]
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -1,6 +1,4 @@
-from typing import final
-
-from typing_extensions import disjoint_base
+from typing import disjoint_base, final
 
 from kalmite._engine.robust import Gate
 from kalmite._model import Model

@@ -1,7 +1,5 @@
 """The settings of a gate, and of heavy-tailed noise."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from numbers import Real

@@ -4,8 +4,6 @@ They are stored under a hash of each sensor's whole H and gaps. That cannot be u
 record waits until its sensor comes back.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -25,7 +25,7 @@ class Precision(NamedTuple):
     """A floating-point type of C."""
 
     c: str
-    dtype: "type[np.float32] | type[np.float64]"
+    dtype: type[np.float32] | type[np.float64]
 
     def require(self, values: Array, name: str) -> None:
         """Refuse numbers that would become infinite, or zero, or lose digits next to zero."""

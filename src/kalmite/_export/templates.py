@@ -10,7 +10,7 @@ import re
 def select(template: str, **features: bool) -> str:
     """The lines of a template that suit these features."""
 
-    def line(found: "re.Match[str]") -> str:
+    def line(found: re.Match[str]) -> str:
         return f"{found[1]}\n" if features[found[3]] != bool(found[2]) else ""
 
     return re.sub(r"(?m)^(.*?) *@(!?)(\w+)\n", line, template)

@@ -16,7 +16,7 @@ class Table(NamedTuple):
 
     index: Any = None
     columns: Any = None
-    parts: "tuple[Table, ...]" = ()  # those of its items, if it is a list of labelled things
+    parts: tuple[Table, ...] = ()  # those of its items, if it is a list of labelled things
 
 
 def tables_of(arguments: dict[str, Any]) -> dict[str, Table]:

@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from kalmite._labels.spacing import Move, in_zone, spacing_of
 from kalmite._labels.times import holds_times, plain_index, read_times, recast, shifted, since
@@ -22,7 +23,7 @@ class Axis(NamedTuple):
     level: int | None = None  # of that index, if it has several
 
     @classmethod
-    def of(cls, index: Any) -> "Axis | None":
+    def of(cls, index: Any) -> Axis | None:
         """A pandas index of times or numbers, or one whose only level that varies is such."""
         if index.nlevels > 1:
             varying = [k for k, codes in enumerate(index.codes) if (codes != codes[:1]).any()]
@@ -33,12 +34,12 @@ class Axis(NamedTuple):
         return cls.of_times(index)
 
     @classmethod
-    def of_times(cls, index: Any) -> "Axis | None":
+    def of_times(cls, index: Any) -> Axis | None:
         """A pandas index of dates, datetimes, periods or timedeltas, or of ISO dates as text."""
         plain = plain_index(index)
         try:
             return cls(*read_times(plain), plain) if holds_times(plain) else None
-        except (ValueError, TypeError):  # among the labels are some that are no times
+        except ValueError, TypeError:  # among the labels are some that are no times
             return None
 
     @property
@@ -88,8 +89,6 @@ class Axis(NamedTuple):
 
     def to_pandas(self) -> Any:
         """The values as a pandas index, of the kind that they came from."""
-        import pandas as pd
-
         like = self.like if self.level is None else self.like.get_level_values(self.level)
         index: Any = pd.Index(recast(self.values, getattr(like, "unit", "us")), name=self.name)
         if self.zone is not None:
@@ -114,8 +113,6 @@ class Axis(NamedTuple):
         # The freq of periods is their length, which is their spacing only for want of another.
         if offset is None or offset.n <= 0 or (periods and len(self.like) > 1):
             return None
-        import pandas as pd
-
         if isinstance(offset, pd.offsets.Day):
             days = np.timedelta64(offset.n, "D")
             return in_zone(lambda start, steps: start + days * steps, self.zone)

@@ -5,14 +5,14 @@ Each candidate calendar is scored by how many of the gaps between the times it e
 
 import datetime
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from kalmite._labels.times import from_local, to_local
 
 # From times, and whole numbers of steps, to the times that many steps later. The two broadcast.
-Move: TypeAlias = Callable[[Any, Any], Any]
+type Move = Callable[[Any, Any], Any]
 
 _DAY = np.timedelta64(1, "D")
 _JITTER = np.timedelta64(2, "h")  # of measurements that are taken at about the same time each day

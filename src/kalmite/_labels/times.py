@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from kalmite._base.containers import computed, first_masked
 from kalmite._base.inputs import as_floats
@@ -16,7 +17,7 @@ _QUARTER_HOUR = "M8[15m]"  # clocks change on one
 _PYTHON_DATES = np.array(["0001-01-03", "9999-12-29"], _QUARTER_HOUR)
 
 
-def as_times(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
+def as_times(t: Any) -> tuple[Any, datetime.tzinfo | None]:
     """`read_times`, for the argument `t`, of which none may be missing."""
     t = computed(t)
     if (row := first_masked(t)) is not None:
@@ -27,7 +28,7 @@ def as_times(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
     return times, zone
 
 
-def read_times(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
+def read_times(t: Any) -> tuple[Any, datetime.tzinfo | None]:
     """Return `t` as float64, int64, datetime64 or timedelta64, and its zone, if it has one.
 
     Datetimes with a zone come in UTC, and periods as their starts. Whole numbers stay whole, since
@@ -54,8 +55,6 @@ def read_times(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
 
 def plain_index(labels: Any) -> Any:
     """pandas labels as an index, with any times taken out of their level, categories or text."""
-    import pandas as pd
-
     index = labels if isinstance(labels, pd.Index) else pd.Index(labels)
     if isinstance(index, pd.MultiIndex):
         levels = [k for k, level in enumerate(index.levels) if holds_times(plain_index(level))]
@@ -77,12 +76,10 @@ def plain_index(labels: Any) -> Any:
 
 def holds_times(index: Any) -> bool:
     """Whether a plain index is of dates, datetimes, periods or timedeltas."""
-    import pandas as pd
-
     return index.dtype.kind in "mM" or pd.api.types.infer_dtype(index) in _TIMES
 
 
-def as_ticks(times: "np.ndarray[Any, Any]", unit: str | None) -> "tuple[Any, float]":
+def as_ticks(times: np.ndarray[Any, Any], unit: str | None) -> tuple[Any, float]:
     """Return the result of `as_times` as float64 or int64, and how many of those make a unit."""
     if times.dtype.kind not in "mM":
         if unit is not None:
@@ -146,15 +143,13 @@ def from_local(local: Any, zone: datetime.tzinfo | None) -> Any:
 def _offsets(times: Any, zone: datetime.tzinfo) -> Any:
     distinct, places = np.unique(times.astype(_QUARTER_HOUR), return_inverse=True)
     offsets = [
-        time.replace(tzinfo=datetime.timezone.utc).astimezone(zone).utcoffset()
+        time.replace(tzinfo=datetime.UTC).astimezone(zone).utcoffset()
         for time in distinct.clip(*_PYTHON_DATES).tolist()
     ]
     return np.array(offsets, "m8[s]")[places]
 
 
-def _from_pandas(t: Any) -> "tuple[Any, datetime.tzinfo | None]":
-    import pandas as pd
-
+def _from_pandas(t: Any) -> tuple[Any, datetime.tzinfo | None]:
     if t.ndim == 2 and t.shape[1] != 1:
         return t.to_numpy(), None
     index = plain_index(t.iloc[:, 0] if t.ndim == 2 else t)
@@ -174,7 +169,7 @@ def _is_time(item: Any) -> bool:
     return isinstance(item, kinds) or hasattr(item, "start_time")
 
 
-def _from_objects(objects: Any) -> "tuple[Any, datetime.tzinfo | None]":
+def _from_objects(objects: Any) -> tuple[Any, datetime.tzinfo | None]:
     known = np.array([_is_time(item) and item == item for item in objects.flat])
     items = [getattr(item, "start_time", item) for item in objects.ravel()[known]]
     zones = [getattr(item, "tzinfo", None) for item in items] or [None]

@@ -6,8 +6,6 @@ jumps stay only if they make the measurements fit much better. Either way, a rej
 after all if it fits the other rows.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Maximum-likelihood noise levels, or any other parameters of a model."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,7 @@
 """The input of a pass over a series, as clean arrays."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from kalmite._model import Model
 from kalmite._types import Array, Numbers
 
 # A belief as `save_belief` gives it, and whether nothing at all is known yet.
-Start: TypeAlias = tuple[dict[str, Array], bool]
+type Start = tuple[dict[str, Array], bool]
 
 
 class Starts(NamedTuple):
@@ -43,12 +43,12 @@ class Job(NamedTuple):
     start: Start | None = None  # in place of the model's x0 and P0
     gate: Any = None
     noise: Any = None
-    starts: "Starts | None" = None  # in place of `start`, one for each of many series
+    starts: Starts | None = None  # in place of `start`, one for each of many series
     # A nonlinear model's job is about the error from a nominal state, (rows, n).
     nominal: Any = None
     sensor: int = 0  # what a gate knows the sensor by, as in a `Measurement`
 
-    def frozen(self) -> "Job":
+    def frozen(self) -> Job:
         """This job with copies of its arrays, which the user may go on to change."""
         array = np.ndarray
         return tuple.__new__(Job, [item.copy() if type(item) is array else item for item in self])
@@ -82,7 +82,7 @@ def _refuse_columns(z: Sequence[Any]) -> None:
         )
 
 
-def component_count(H: "Array | float | None", model: Model) -> int:
+def component_count(H: Array | float | None, model: Model) -> int:
     """The m of a series, whose own H may have another than the model's."""
     if H is None or not isinstance(H, np.ndarray) or H.ndim == 0 or H.size == 0:
         return model._sensor.m

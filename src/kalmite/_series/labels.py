@@ -40,11 +40,11 @@ class Labels(NamedTuple):
     zone: datetime.tzinfo | None = None  # of t
     t_index: Any = None  # t as a pandas index, if it came from pandas
     columns: dict[str, Any] | None = None  # of the arguments that were tables
-    data: "Labels | None" = None  # those of the rows that a forecast continues
+    data: Labels | None = None  # those of the rows that a forecast continues
     along: Axis | None = None  # a forecast's places on their axis, led like its times
 
     @classmethod
-    def of(cls, z: Any, given: dict[str, Any], t: Any, unit: str | None) -> "Labels":
+    def of(cls, z: Any, given: dict[str, Any], t: Any, unit: str | None) -> Labels:
         """The checked labels of a series' arguments. `of_rows` completes them."""
         by_position = isinstance(t, str)
         if by_position and t != "rows":
@@ -73,7 +73,7 @@ class Labels(NamedTuple):
             columns={name: tables[name].columns for name in given if name in tables},
         )
 
-    def of_rows(self, rows: int, flat: bool, timing: Timing | None) -> "Labels":
+    def of_rows(self, rows: int, flat: bool, timing: Timing | None) -> Labels:
         """These labels for a result to keep, with a copy of t, since the user may change it."""
         dt = 1.0 if timing is None else timing.dt
         if self.times is None:  # `_replace` would take as long as filtering ten rows
@@ -104,11 +104,11 @@ class Labels(NamedTuple):
         """One label for each row, for pandas."""
         return self.axis().to_pandas() if self.index is None else self.index
 
-    def for_components(self, m: int, before: int) -> "Labels":
+    def for_components(self, m: int, before: int) -> Labels:
         """These labels, once there are m components in a row where there were `before`."""
         return self if m == before else self._replace(flat=False, names=None)
 
-    def ahead(self, steps: int, t: Any, unit: str | None, given: dict[str, Any]) -> "Labels":
+    def ahead(self, steps: int, t: Any, unit: str | None, given: dict[str, Any]) -> Labels:
         """The checked labels of a forecast, which is `given` these arguments by row."""
         data = self.data or self
         later = self._replace(
@@ -142,7 +142,7 @@ class Labels(NamedTuple):
             return self.along.values[-1:]
         return axis.end() if self.rows else np.array([self.first - 1])
 
-    def _at_steps(self, later: "Labels") -> "Labels":
+    def _at_steps(self, later: Labels) -> Labels:
         """`later`, with rows that are spaced as the data's are."""
         data, now, steps = self.data or self, self._now(), np.arange(later.rows + 1)
         axis = data.axis()
@@ -168,7 +168,7 @@ class Labels(NamedTuple):
             return axis.beyond(last, steps)
         return shifted(last, self.dt * steps, self.unit)
 
-    def _at_times(self, later: "Labels", t: Any) -> "Labels":
+    def _at_times(self, later: Labels, t: Any) -> Labels:
         """`later`, with rows at the times that the user gave."""
         data, now = self.data or self, self._now()
         axis = data.axis()
@@ -210,7 +210,7 @@ class Labels(NamedTuple):
         steps = np.maximum(_finite(since(times[:1], times, unit) / self.dt), 0)
         return _rows_on(axis, end, np.where(steps < 1e9, steps.round(9), steps))
 
-    def _checked_against(self, name: str, table: Table) -> "Labels":
+    def _checked_against(self, name: str, table: Table) -> Labels:
         """This forecast's labels, given those of one of its arguments."""
         data: Any = self.data
         wanted = self.names if name == "R" else (self.columns or {}).get(name)

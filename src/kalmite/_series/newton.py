@@ -30,7 +30,7 @@ class Minimum(NamedTuple):
     steps: Array  # along each axis, that raise the cost by about a thousandth
     errors: Array  # standard errors; NaN on a bound, or where the cost is flat
     doubt: str = ""  # why this is no minimum
-    obstacle: "Array | None" = None  # a point whose error belongs to the doubt
+    obstacle: Array | None = None  # a point whose error belongs to the doubt
     noise: float = 0.0  # the cost's rounding error
 
 
@@ -57,7 +57,7 @@ class _Probe(NamedTuple):
     def bounded(self) -> bool:
         return self.sized and not math.isfinite(self.up + self.down)
 
-    def inward(self) -> "_Probe":
+    def inward(self) -> _Probe:
         """Turned so that the step up is the one that stays in bounds."""
         return self if math.isfinite(self.up) else _Probe(-self.step, self.down, self.up, True)
 
@@ -95,7 +95,7 @@ class Newton:
                 fall / (abs(value) + 1e-4 * abs(fall) + self.noise)
                 for fall, value in zip(falls, values.tolist(), strict=True)
             ]
-            promised = 0.5 * sum(map(operator.mul, falls, moves))
+            promised = 0.5 * sum(map(operator.mul, falls, moves, strict=True))
             step = vectors.dot(moves).dot([probe.step for probe in free])
             self.line_search(step, promised, tries=20 if promised > tolerance else 1)
         return before - centre + min(promised, centre - self.value)
@@ -275,7 +275,7 @@ class Newton:
         errors[known] = deviations[known]
         return errors, ""
 
-    def obstacle(self) -> "Array | None":
+    def obstacle(self) -> Array | None:
         """A point past a bound that proves nothing: the filter failed there, or it is slanted.
 
         Along a slanted bound the cost may go on falling, though it falls along no axis.

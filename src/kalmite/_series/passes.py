@@ -11,6 +11,7 @@ from kalmite._model import Model
 from kalmite._series.job import Job, Start, Starts, by_row, component_count
 from kalmite._series.loops import Backward, Forward, SeriesBatch, lane_row_size, lanes_of
 from kalmite._types import Array, Numbers
+lazy from kalmite._series.robust import smooth_robustly
 
 # Smoothing in lanes keeps every row. Past this many numbers, the result must dwarf it.
 _SMALL_HISTORY = 1 << 22
@@ -55,16 +56,12 @@ class Passes(NamedTuple):
             sizes = [n if axis == "n" else m for axis in AXES[name]]
             arrays[name] = np.empty((*lead, *sizes), bool if name == "rejected" else float)
         if smooth and not (job.gate is None and job.noise is None):
-            from kalmite._series.robust import smooth_robustly
-
             return arrays | {"log_likelihood": smooth_robustly(job, arrays, self.threads)}
         if lead[-1] > _SHORT and "x" in names:
             arrays["end"] = np.empty((*lead[:-1], n + 2, n))
         return arrays | {"log_likelihood": run_pass(job, smooth, arrays, self.threads)}
 
-    def ahead(
-        self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers
-    ) -> "Passes":
+    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> Passes:
         """The passes over `steps` rows with no measurements, after the last of these."""
         job, n = self.job, self.job.model._dynamics.n
         if job.z.ndim == 2:
@@ -94,7 +91,7 @@ class Stack(NamedTuple):
         found = [part.compute(names) for part in self.parts]
         return {name: np.array([one[name] for one in found]) for name in found[0]}
 
-    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> "Stack":
+    def ahead(self, end: Any, steps: int, times: Any, unit: str | None, **rows: Numbers) -> Stack:
         futures: list[Any] = [
             part.ahead(None, steps, times[index] if np.ndim(times) == 2 else times, unit, **rows)
             for index, part in enumerate(self.parts)

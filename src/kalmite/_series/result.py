@@ -11,6 +11,7 @@ from kalmite._base.containers import step_count
 from kalmite._series.job import by_row, carried, passed, with_carried
 from kalmite._series.labels import Labels
 from kalmite._types import Array, Numbers
+lazy from kalmite._series.show import plot, table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -159,8 +160,6 @@ class Result:
 
     def to_pandas(self) -> DataFrame:
         """A table of x, std, z_mean and z_std, on the index that z came with."""
-        from kalmite._series.show import table
-
         return table(self, self._labels)
 
     def plot(
@@ -172,8 +171,6 @@ class Result:
         that entry of x instead. Pass the axes back as `ax` to add a forecast to them.
         `series` chooses among many series.
         """
-        from kalmite._series.show import plot
-
         return plot(self, self._source.z, self._labels, state, ax, series)
 
     def __len__(self) -> int:

@@ -1,7 +1,5 @@
 """Smoothing with a gate or with heavy tails, reduced to plain smoothing of another series."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

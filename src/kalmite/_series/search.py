@@ -33,7 +33,7 @@ class _Path(NamedTuple):
     """The point after k factors, and which parameters are left if the others tend to zero."""
 
     at: Callable[[float], Array]
-    left: "Array | None" = None
+    left: Array | None = None
 
 
 def search(likelihood: Likelihood, start: Array, variances: bool = False) -> Minimum:

@@ -1,4 +1,4 @@
-from typing_extensions import Self, disjoint_base
+from typing import Self, disjoint_base
 
 from kalmite._model import Model
 from kalmite._types import Array, Mask, Numbers

@@ -42,7 +42,7 @@ class Chain(NamedTuple):
 class Form(NamedTuple):
     kind: Kind
     reason: str
-    K: "Array | None" = None  # if the gain is fixed
+    K: Array | None = None  # if the gain is fixed
     chain: Chain | None = None  # for the alpha-beta kinds
 
     @property
@@ -131,7 +131,7 @@ def _tracker(chain: Chain, K: Array) -> Form:
     return Form("alpha-beta-gamma", reason, K, chain)
 
 
-def _kalata_gain(model: Model, chain: Chain) -> "Array | None":
+def _kalata_gain(model: Model, chain: Chain) -> Array | None:
     """K in closed form if Q is one acceleration a step.
 
     That Q is singular, and with a precise sensor its rounding alone would cost the gain digits.
@@ -165,7 +165,7 @@ def _chain(model: Model) -> Chain | None:
     return Chain(order, float(dt), float(model.H[0, order[0]]), rates)
 
 
-def _inverse(model: Model) -> "Array | None":
+def _inverse(model: Model) -> Array | None:
     m, n = model.H.shape
     if m != n:
         return None

@@ -1,7 +1,5 @@
 """The text that `print(simplify(model))` shows."""
 
-from __future__ import annotations
-
 import textwrap
 from typing import TYPE_CHECKING
 

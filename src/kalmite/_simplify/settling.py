@@ -23,7 +23,7 @@ class _Leap(NamedTuple):
     def apply(self, excess: Array) -> Array:
         return self.A @ np.linalg.solve(np.eye(len(excess)) + excess @ self.G, excess) @ self.A.T
 
-    def doubled(self) -> "_Leap":
+    def doubled(self) -> _Leap:
         return _Leap(2 * self.steps, self.A @ self.A, self.G + self.A.T @ self.G @ self.A)
 
 

@@ -1,9 +1,7 @@
 """`simplify`, and the answer that it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +28,6 @@ from kalmite._simplify.recognise import Form, Kind, recognise
 from kalmite._simplify.report import report, title
 from kalmite._simplify.settling import settling_steps
 from kalmite._types import Array, Mask
-
-_T = TypeVar("_T")
 
 
 def simplify(model: Model) -> Simplified:
@@ -180,9 +176,9 @@ class Simplified:
     def __repr__(self) -> str:
         return f"<{title(self)}; print it for more>"
 
-    def _once(self, method: Callable[[], _T]) -> _T:
+    def _once[T](self, method: Callable[[], T]) -> T:
         """A method's first result. `cached_property` takes a lock, which a fork may leave held."""
-        results: dict[str, _T] = vars(self).setdefault("_results", {})
+        results: dict[str, T] = vars(self).setdefault("_results", {})
         if method.__name__ not in results:
             results[method.__name__] = method()
         return results[method.__name__]
