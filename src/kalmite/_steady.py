@@ -225,7 +225,8 @@ def best_gain(H: Array, R: Array, P: Array, K: Array) -> Array:
     V = whitener(S)
     if V.shape == S.shape:
         K = PH @ V @ V.T
-    return K + (PH - K @ S) @ V @ V.T
+    refined: Array = K + (PH - K @ S) @ V @ V.T
+    return refined
 
 
 def whitener(S: Array) -> Array:
@@ -245,7 +246,8 @@ def _margin(F: Array, H: Array, K: Array) -> float:
 
 
 def _symmetric(C: Array) -> Array:
-    return 0.5 * C + 0.5 * C.T
+    mean: Array = 0.5 * C + 0.5 * C.T
+    return mean
 
 
 def _names(states: Indices, chosen: Mask) -> str:

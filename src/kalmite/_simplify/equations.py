@@ -115,7 +115,8 @@ def _start(model: Model, form: Form, names: Names, unknown: Mask, gain: Array) -
 def _complement(A: Array, B: Array) -> Array:
     """I - A B, with zeros where only rounding is left."""
     rest = np.eye(len(A)) - A @ B
-    return np.where(np.abs(rest) > 1e-14 * np.abs(A) @ np.abs(B), rest, 0.0)
+    kept: Array = np.where(np.abs(rest) > 1e-14 * np.abs(A) @ np.abs(B), rest, 0.0)
+    return kept
 
 
 def _controls(count: int) -> list[str]:
@@ -204,7 +205,8 @@ def _first_covariance(model: Model, gain: Array) -> Array:
     units = natural_units(model.F, model.H, model.Q, model.R)[0]
     L = np.eye(n) - gain @ model.H
     vague = np.where(np.isinf(P0), np.diag(_VAGUE * units**2), P0)
-    return L @ vague @ L.T + gain @ model.R @ gain.T
+    P: Array = L @ vague @ L.T + gain @ model.R @ gain.T
+    return P
 
 
 def _matrix(name: str, values: Array, digits: int = 15) -> list[str]:

@@ -21,7 +21,9 @@ class _Leap(NamedTuple):
     G: Array
 
     def apply(self, excess: Array) -> Array:
-        return self.A @ np.linalg.solve(np.eye(len(excess)) + excess @ self.G, excess) @ self.A.T
+        updated = np.linalg.solve(np.eye(len(excess)) + excess @ self.G, excess)
+        predicted: Array = self.A @ updated @ self.A.T
+        return predicted
 
     def doubled(self) -> _Leap:
         return _Leap(2 * self.steps, self.A @ self.A, self.G + self.A.T @ self.G @ self.A)
