@@ -1,6 +1,6 @@
 # The Python extension modules.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-find_package(Cython MODULE REQUIRED VERSION 3.1)
+find_package(Cython MODULE REQUIRED VERSION 3.3)
 include(UseCython)
 
 set(directives
