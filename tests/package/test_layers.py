@@ -16,6 +16,7 @@ LAYERS = [
     "_model _steady _blocks",
     "_series",
     "_online",
+    "_trace",
     "_nonlinear",
     "_bank",
     "_simple",

@@ -8,7 +8,7 @@ from libc.math cimport (
     INFINITY, M_PI, copysign, fabs, floor, isfinite, isinf, isnan, log10, pow, remainder, sqrt,
 )
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from kalmite._base.inputs cimport (
     LARGEST, Entry, all_finite, as_covariance, as_matrix, as_measurement, as_number, as_vector, at,
@@ -23,6 +23,7 @@ from kalmite._engine.filter cimport Filter, Given, attempt
 from kalmite._engine.step cimport hold, load_linear, step
 from kalmite._isa.table cimport INFINITE_Z, NOT_FINITE, OK, OVERFLOW, RAISED, Belief, Status
 from kalmite._online.linear cimport OnlineFilter, ready, restored, started, take_step
+from kalmite._trace.tape cimport CompiledFunction, Evaluator
 from kalmite.kernels.linalg cimport difference, dot, mirror
 from kalmite.kernels.target cimport EXACT, LIMIT, NOISE, ROUNDING, TINY
 from kalmite.kernels.ud cimport pivoted_ldl, take_column

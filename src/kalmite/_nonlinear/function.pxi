@@ -24,15 +24,29 @@ cdef class Callee:
     cdef dict arguments  # for this call, or None
     cdef frozenset names  # of its keywords; None until some are passed
     cdef bint takes_others
+    cdef int n
+    cdef bint is_compiled
+    cdef Evaluator evaluator  # of the last compiled target
+    cdef bint is_bound  # whether that has this call's arguments
 
     cdef int aim(self, target) except -1:
         if target is not self.target:
+            compiled = type(target) is CompiledFunction
+            if compiled and (self.evaluator is None or self.evaluator.function is not target):
+                self.evaluator = Evaluator(target, self.n)
             self.target, self.is_function, self.names = target, callable(target), None
+            self.is_compiled, self.is_bound = compiled, False
         return 0
 
     cdef int learn_keywords(self) except -1:
         if self.names is None:
             self.names, self.takes_others = keywords_of(self.target)
+        return 0
+
+    cdef inline int bind(self) except -1:
+        if not self.is_bound:
+            self.evaluator.bind(self.arguments)
+            self.is_bound = True
         return 0
 
 
@@ -44,6 +58,8 @@ cdef int route(dict arguments, Function f, Function h) except -1:
     cdef Callee callee
     cdef Function half
     cdef bint taken, available
+    if share(arguments, f, h):
+        return 0
     halves = [half for half in (f, h) if half is not None]
     for half in halves:
         half.callee.learn_keywords()
@@ -64,6 +80,28 @@ cdef int route(dict arguments, Function f, Function h) except -1:
                 for half in halves
             ]))
     return 0
+
+
+cdef inline bint share(dict arguments, Function f, Function h) except -1:
+    """Compiled functions pick out their own keywords, so they need no dictionaries of their own."""
+    if not (takes_any_dictionary(f) and takes_any_dictionary(h)):
+        return False
+    for key in arguments:
+        if not (f is not None and key in f.callee.names or h is not None and key in h.callee.names):
+            return False
+    if f is not None:
+        f.callee.arguments = arguments
+    if h is not None:
+        h.callee.arguments = arguments
+    return True
+
+
+cdef inline bint takes_any_dictionary(Function half) except -1:
+    if half is None:
+        return True
+    half.callee.learn_keywords()
+    return ((half.callee.is_compiled or not half.callee.is_function)
+            and not half.given_jacobian.is_function)
 
 
 cdef inline bint names(Function half, key) except -1:
@@ -117,6 +155,7 @@ cdef class Function:
         cdef int k
         self.callee, self.given_jacobian = Callee(), Callee()
         self.callee.name, self.given_jacobian.name = f"{name}(x)", f"{name.upper()}(x)"
+        self.callee.n = self.given_jacobian.n = n
         self.space, self.n, self.angles, self.pool = space, n, (), [None, None]
         self.x = allocate((4 * n + 8) * n)
         cdef double *cursor = self.x + n
@@ -136,6 +175,7 @@ cdef class Function:
 
     cdef void forget_arguments(self) noexcept:
         self.callee.arguments = self.given_jacobian.arguments = None
+        self.callee.is_bound = False
 
     cdef int resize(self, int m) except -1:
         """Expect m outputs."""
@@ -174,6 +214,9 @@ cdef class Function:
         try:
             if callee.arguments is None:
                 result = callee.target(array)
+            elif callee.is_compiled:  # its arguments may be shared
+                result = callee.target(array, **{key: it for key, it in callee.arguments.items()
+                                                 if key in callee.names})
             else:
                 result = callee.target(array, **callee.arguments)
         except Exception as error:
@@ -187,6 +230,9 @@ cdef class Function:
 
     cdef int evaluate(self, const double *x, double *out) except -1:
         cdef Entry entry
+        if self.runs_tape():
+            self.callee.evaluator.evaluate(x, out)
+            return copy_outputs(self, out, 1, self.callee.name, x, out)
         result = self.invoke(self.callee, x)
         # Under any other name, a plain 0 would stand for m zeros.
         try:
@@ -197,6 +243,25 @@ cdef class Function:
                 f"got {getattr(result, 'shape', ()) or 'a scalar'}"
             ) from None
         return copy_outputs(self, entry.data, 1, self.callee.name, x, out)
+
+    cdef inline bint runs_tape(self) except -1:
+        """Whether the function is compiled, with m outputs. If so, it has its inputs after this."""
+        if not (self.callee.is_compiled and self.callee.evaluator.function.m == self.m):
+            return False
+        return self.callee.bind() == 0
+
+    cdef bint take_exact_tangent(self) except -1:
+        """Set the value and the Jacobian from the tape, unless differences would do better."""
+        cdef int i
+        if self.given_jacobian.target is not None or not self.runs_tape():
+            return False
+        if not self.callee.evaluator.linearize(self.x, self.deviations, self.value, self.jacobian):
+            return False
+        for i in range(self.m):
+            if isnan(self.z[i]):
+                self.value[i] = 0.0
+                memset(self.jacobian + i * self.n, 0, self.n * sizeof(double))
+        return all_finite(self.value, self.m) and all_finite(self.jacobian, self.m * self.n)
 
     cdef int differentiate(self) except -1:
         """Set `jacobian` from the user's own."""

@@ -108,7 +108,7 @@ cdef class Linearizer(Source):
         given.dt = given.F = given.B = given.u = left_out()
         given.Q, given.moves = Q, Q.data or f.callee.is_function
         if f.callee.is_function:
-            curved = self.approximate(f, filter)
+            curved = not self.took_tangent_without_P(f) and self.approximate(f, filter)
             given.F = Entry(f.jacobian, n * n, 0)
         else:
             for i in range(n):
@@ -215,7 +215,7 @@ cdef class Linearizer(Source):
         cdef bint present = False
         for i in range(h.m):
             present |= not isnan(h.z[i])
-        if h.callee.is_function and present:
+        if h.callee.is_function and present and not self.took_tangent_without_P(h):
             if self.reach or h.given_jacobian.target is None:
                 copy_belief(filter, filter.now, self.ahead.now)
                 filter = self.ahead
@@ -227,6 +227,13 @@ cdef class Linearizer(Source):
                     return 0
                 self.approximate(h, filter)
         return self.hold_residual(self.nominal, curved)
+
+    cdef inline bint took_tangent_without_P(self, Function g) except -1:
+        """Take a compiled function's tangent, if that needs no deviations. It spares a predict."""
+        if self.reach or not g.callee.is_compiled or g.callee.evaluator.function.has_guards:
+            return False
+        memcpy(g.x, self.nominal, g.n * sizeof(double))
+        return g.take_exact_tangent()
 
     cdef bint iterate(self) except -1:
         """Hold h's tangent at the updated x, as the iterated filter does (Bell and Cathey 1993).

@@ -1,6 +1,7 @@
 """The nonlinear model: two functions, or matrices, and the noise around them."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
@@ -8,15 +9,18 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from kalmite import _storage
+from kalmite._base.containers import count
 from kalmite._base.inputs import MAX_SIZE, as_floats
 from kalmite._model import Model
 from kalmite._types import Array, Numbers
 lazy from kalmite._nonlinear.series import Run, prepare_run
+lazy from kalmite._trace.compiler import compile_function
 
 type Half = Callable[..., Numbers] | Array
 type Angles = int | Iterable[int] | None
 
 _FIELDS = ("f", "h", "Q", "R", "x0", "P0", "F", "H", "state_angles", "reading_angles")
+_LARGEST_INPUT = 4096
 
 
 class NonlinearModel:
@@ -120,6 +124,33 @@ class NonlinearModel:
         NonlinearModel.__init__(model, **self._arguments() | dropped | changes)
         return model
 
+    def compile(self, **shapes: int | tuple[int, ...]) -> NonlinearModel:
+        """A model that runs f and h without Python, and has their exact Jacobians.
+
+        The keywords give the shapes of the functions' inputs. One that is not named is a scalar,
+        or has the shape of its default. Globals keep the values that they have now.
+
+        Examples
+        --------
+        >>> import math
+        >>> import kalmite as km
+        >>> def distance(x, beacon):
+        ...     return math.dist(x, beacon)
+        >>> model = km.NonlinearModel([[1, 0], [0, 1]], distance, Q=0, R=1, x0=[3, 4], P0=1)
+        >>> km.ExtendedKalmanFilter(model.compile(beacon=2)).step(7.0, beacon=[0, 0])
+        array([3.6, 4.8])
+        """
+        taken = [keywords_of(self.f), keywords_of(self.h)]
+        for key in shapes:
+            if not any(key in half.names or half.others for half in taken):
+                raise TypeError(f"compile got the shape of {key!r}, which neither f nor h takes")
+        checked = {key: _input_shape(shape, key) for key, shape in shapes.items()}
+        return self.replace(**{
+            name: compile_function(half, name, self.x0, self.P0, checked, size)
+            for name, half, size in [("f", self.f, len(self.x0)), ("h", self.h, self._m)]
+            if callable(half)
+        })  # fmt: skip
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a model never changes: use model.replace({name}=...) for a new one")
 
@@ -175,6 +206,14 @@ def angle_indices(angles: Any, name: str, size: int) -> tuple[int, ...]:
             raise ValueError(f"{name} must hold indices from 0 to {size - 1}, got {index}")
         indices.add(int(index))
     return tuple(sorted(indices))
+
+
+def _input_shape(shape: Any, name: str) -> tuple[int, ...]:
+    sides = shape if isinstance(shape, tuple | list) else (shape,)
+    checked = tuple(count(side, f"the shape of {name}", 1) for side in sides)
+    if math.prod(checked) > _LARGEST_INPUT:
+        raise ValueError(f"{name} has shape {checked}, but the limit is {_LARGEST_INPUT} entries")
+    return checked
 
 
 def _side(name: str, value: Any) -> int:

@@ -60,6 +60,7 @@ cdef int pass_input(Linearizer linearizer, u, Py_ssize_t row) except -1:
                        linearizer.h.given_jacobian):
             if callee.arguments and "u" in callee.arguments:
                 callee.arguments["u"] = u[row % len(u)].copy() if by_row else float(u)
+                callee.is_bound = False
     return 0
 
 

@@ -252,6 +252,8 @@ cdef inline int widen(Function g) except -1:
 cdef inline int find_tangent(Function g) except -1:
     """Set the value and the Jacobian. The directions must be the axes."""
     g.jumps = False
+    if g.take_exact_tangent():
+        return 0
     g.evaluate(g.x, g.value)
     if g.given_jacobian.target is not None:
         return g.differentiate()
