@@ -81,6 +81,12 @@ def test_a_guarded_turn_learns_its_rate(rate):
         lambda x: x[0] if x[0] else 0.0,
         lambda x: np.where(abs(x[0]) < 1e-3, 0, x[0]),
         lambda x: np.round(x[0], 2),
+        lambda x: 0.9 * np.round(x[0], 5) + 0.1 * x[0],
+        lambda x: np.sign(x) * np.minimum(abs(x), 10),
+        lambda x: (abs(x) > 1e-6) * x,
+        lambda x: np.interp(x, [-10, -0.01, 0.01, 10], [-10, 0, 0, 10]),
+        lambda x: 2 * (1 - np.cos(x + 1e-9)) / (x + 1e-9),  # rounding doubles its exact slope
+        lambda x: np.linalg.det([[x[0], 1], [x[0], 2]]),
         lambda x: x[0] + x[0] * np.linalg.norm(x),  # its exact slope at zero is 0 / 0
     ],
 )
@@ -139,6 +145,17 @@ def test_a_bad_step_changes_nothing(changes, says):
     with pytest.raises((TypeError, ValueError), match=says):
         kf.step(**good | changes)
     assert kf.step(**good).tolist() == clean.step(**good).tolist()
+
+
+def test_a_frozen_default_cannot_be_passed():
+    def f(x, u=None):
+        return x if u is None else x + u
+
+    model = km.NonlinearModel(f, lambda x, u: x + 0.1 * u, Q=1, R=1, x0=0, P0=1)
+    with pytest.raises(TypeError, match=r"u fixed at its default.*u=\(\)"):
+        km.filter(model.compile(), [1, 2], u=[1, 1])
+    got, want = (km.filter(it, [1, 2], u=[1, 1]).x for it in (model.compile(u=()), model))
+    assert_close(got, want, 1e-7)
 
 
 def test_an_input_is_not_remembered():

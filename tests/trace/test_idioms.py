@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import math
 import random
 import re
@@ -153,7 +154,61 @@ def runge_kutta(x, dt=0.1, parts=2):
     return x
 
 
+@dataclass(frozen=True)
+class Surface:
+    name: str
+
+
+WET = Surface("wet")
+FRICTION = {WET: 0.5}
+SETTINGS = frozendict(F=np.eye(3))
+
+
+class Barge(Boat):
+    def force(self, x):
+        return super(Barge, self).force(x) + 1  # noqa: UP008
+
+
+@functools.cache
+def transition(dt):
+    return np.array([[1, dt], [0, 1]])
+
+
+def counted(function):
+    def wrapper(x):
+        wrapper.calls += 1
+        return function(x)
+
+    wrapper.calls = 0
+    return wrapper
+
+
+def from_whole_numbers(x):
+    gravity = np.array([0, 0, 1]) * 9.81
+    gravity += x
+    F, G = np.eye(3, dtype=int).astype(float), SETTINGS["F"].copy()
+    F[0, 1] = G[1, 2] = x[2]
+    return F @ G @ gravity * (1 + (x < 0).astype(int))
+
+
+def writes_through_views(x):
+    g = np.ones(3)
+    np.multiply(g, 2, g)
+    np.putmask(g, [True, False, False], 7)
+    np.array_split(g, 3)[1][0] = x[0]
+    np.flip(g)[0] *= x[1]
+    return g
+
+
 IDIOMS = {
+    "objects as keys": lambda x: x * FRICTION.get(WET, 1.0),
+    "super with arguments": Barge(),
+    "a cached helper": lambda x: transition(float(x[2])) @ x[:2],
+    "function attributes": counted(np.cos),
+    "periodic table": lambda x: np.interp(x * 100, [10, 90, 300], [1, 3, 2], period=360),
+    "block_diag": lambda x: scipy.linalg.block_diag([[1, x[0]], [0, 1]], x[1]) @ x,
+    "counts": lambda x: x * (sum(v > 0 for v in x) + (x > 0).sum() + 1 * (x[0] > 0) + (x[1] > 0)),
+    "nan_to_num": lambda x: np.nan_to_num(np.sqrt(x), nan=2) + np.fmax(np.log(x), -9),
     "method": Camera().see,
     "callable object": Boat(),
     "operators of a class": lambda x: (Vector(x[0], x[1]) + Vector(x[2], 1)).length,
@@ -203,7 +258,7 @@ IDIOMS = {
     "comparisons as numbers": lambda x: (x > 0) * x**2 + (x[0] != x[1]) * x,
     **{it.__name__: it for it in (
         decorated, imports_inside, writes_a_global, fills, kepler, branches_in_a_for_loop,
-        checks_its_domain, runge_kutta,
+        checks_its_domain, runge_kutta, from_whole_numbers, writes_through_views,
     )},
 }  # fmt: skip
 
@@ -287,7 +342,74 @@ def never_ends(x):
         x = np.sin(x) + 1
 
 
+def catches(x):
+    try:
+        return math.sqrt(x[0])
+    except ValueError:
+        return 0.0
+
+
+class Latch:
+    is_set = False
+
+    def __call__(self, x):
+        self.is_set = self.is_set or x[0] > 80
+        return 2 * x if self.is_set else x
+
+
+def test_a_latch_is_refused():
+    with pytest.raises(ValueError, match=r"(?s)remembered from an earlier call.*test_idioms.py"):
+        compiled(latch := Latch(), X)
+    assert not latch.is_set
+
+
+def test_hooks_and_containers_of_the_user_are_left_alone():
+    events, register, flags = [], {}, np.ones(1, int)
+
+    class Sensor:
+        def __init_subclass__(cls, *, name):
+            register[name] = cls
+
+        def __del__(self):
+            events.append("closed")
+
+    class Radar(Sensor, name="radar"):
+        def read(self, x):
+            if x[0] ** 2 < -1:
+                flags[0] = 0
+            return math.sin(x[0])
+
+    radar = Radar()
+    compiled(radar.read, X)
+    gc.collect()
+    assert (events, register, flags[0]) == ([], {"radar": Radar}, 1)
+
+
+@pytest.mark.parametrize(
+    "h",
+    [
+        lambda x, u: np.nan_to_num(u),
+        lambda x, u: np.fmax(u, 0.2) + np.fmin(0.2, u),
+        lambda x, u: [np.minimum(1.0, u), np.maximum(u, 1.0), np.sign(u), np.clip(x[0], 0, u)],
+        lambda x, u: [min(1.0, u), max(u, 1.0), 5 if math.isnan(u) else u],
+    ],
+)
+def test_an_input_that_is_nan(h):
+    np.testing.assert_array_equal(compiled(h, X).h(X, u=np.nan), np.ravel(h(X, np.nan)))
+
+
+def holds(x, u, last=[0.0]):  # noqa: B006
+    last[0] = last[0] if np.isnan(u) else u
+    return x + last[0]
+
+
 REFUSED = [
+    (holds, "earlier call"),
+    (catches, "try and except"),
+    (lambda x, status: x + 1 if status & 4 else x, "each bit of a status"),
+    (lambda x, on: x + 1 if on is True else x, "`is`"),
+    (lambda x: ((x > 40) + (x > 60)) * x, "sum of booleans"),
+    (lambda x: x + random.random() if x[0] > 800 else x, "two answers"),
     (lambda x: scipy.linalg.expm(A * x)[0], "calls expm of scipy"),
     (lambda x: math.gamma(x[0]), "needs a plain float64"),
     (lambda x: np.linalg.eigvalsh(A * x), "on traced values it raised"),
@@ -297,7 +419,7 @@ REFUSED = [
     (lambda x: x[x > 0], "length of its result"),
     (lambda x: x + random.random(), "two answers"),
     (lambda x: x * (1 + (type(x) is np.ndarray)), "its trace gives"),
-    (lambda x, gyro: x + gyro[0], "shape of each input"),
+    (lambda x, gyro: x + gyro[0], "for want of a shape: gyro"),
     (lambda x: np.interp(1, x, x), "Keep the table fixed"),
     (swallows_errors, "calls gamma"),
     (forks, "more than 512 ways"),

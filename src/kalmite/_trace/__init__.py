@@ -1,6 +1,7 @@
 """From a user's NumPy function to a tape that gives its value and its Jacobian.
 
-compiler.py     the whole way, for one function, and the check against that function
+compiler.py     the whole way, for one function
+check.py        compares the outcome with that function
 tracer.py       runs a function on symbols, once for each way through its branches
 stand_ins.py    the copies of its globals, closures and objects that it runs with
 arrays.py       NumPy's functions, on arrays of symbols

@@ -7,25 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from kalmite._trace.elementary import FUNCTIONS, MATH, rounded, select
+from kalmite._trace.elementary import FUNCTIONS, MATH, is_boolean, plus, rounded, select
 from kalmite._trace.graph import Symbol, Untraceable, Value, apply
 
 _LARGEST_SYSTEM = 12
-# These write to an argument or return a view of it, so a copy of its constants will not do.
-_SHARING = frozenset(
-    """
-    asarray asanyarray ascontiguousarray atleast_1d atleast_2d copyto expand_dims fill_diagonal flip
-    hsplit moveaxis put ravel reshape split squeeze swapaxes transpose vsplit
-    """.split()  # noqa: SIM905
-)
 
 
 class Traced(np.ndarray):
-    """Stands for an array of float64. Each entry is a symbol or a constant."""
+    """Stands for an array of float64, as symbols and constants of dtype object.
+
+    Whole numbers and booleans keep their dtype. They are here for the floats that come of them.
+    """
 
     __array_priority__ = 100.0
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(self, ufunc: Any, method: Any, /, *given: Any, **keywords: Any) -> Any:
         return call_ufunc(ufunc, method, given, keywords)
 
     def __array_function__(self, function: Any, _: Any, given: Any, keywords: Any) -> Any:
@@ -35,12 +31,21 @@ class Traced(np.ndarray):
         return super().__getitem__(_decided(index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if isinstance(index, Traced) and index.shape == self.shape and not np.ndim(value):
+        if (
+            isinstance(index, Traced)
+            and has_symbols(index)
+            and index.shape == self.shape
+            and not np.ndim(value)
+        ):
             index, value = ..., _where(index, value, self)  # spares a branch for each entry
         super().__setitem__(_decided(index), value)
 
     def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
-        return self.copy() if _is_float64(dtype) else np.asarray(self).astype(dtype)
+        if has_symbols(self) and (_is_float64(dtype) or all(map(is_boolean, self.flat))):
+            return self.copy() if np.dtype(dtype) == bool else 1.0 * self
+        return traced(np.asarray(self).astype(float if _is_float64(dtype) else dtype))
+
+    real = property(lambda self: self)
 
     def round(self, decimals: int = 0) -> Any:  # type: ignore[override]
         return _each(rounded, self, decimals)
@@ -50,10 +55,16 @@ def traced(value: Any) -> Any:
     """What NumPy has returned, with each array of floats or objects ready to take symbols."""
     if type(value) in (list, tuple):
         return type(value)(map(traced, value))
-    if isinstance(value, np.ndarray) and value.dtype in (float, object):
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype in (float, object)
+        and not hasattr(value, "mask")
+    ):
         if isinstance(value, np.matrix):
             raise Untraceable("it uses np.matrix. Use arrays, and multiply them with @")
         return np.asarray(value, object).view(Traced)
+    if type(value) is np.ndarray and value.dtype.kind in "biu":
+        return value.view(Traced)
     return value
 
 
@@ -67,27 +78,39 @@ def has_symbols(value: Any) -> bool:
 
 def call(function: Any, /, *given: Any, **keywords: Any) -> Any:
     """Call a function of NumPy, SciPy or `math`."""
+    if isinstance(function, np.ufunc):
+        return call_ufunc(function, "__call__", given, keywords)
     name = getattr(function, "__name__", "")
     library = (getattr(function, "__module__", None) or "").partition(".")[0]
     if library == "math" and name == "fsum":
         given = (list(given[0]),)  # it may be a generator
     symbolic = has_symbols([given, [*keywords.values()]])
-    if not (symbolic or "out" in keywords or name in _SHARING):
-        constants = {key: _constant(value) for key, value in keywords.items()}
-        return traced(function(*_constant(given), **constants))
-    if isinstance(function, np.ufunc):
-        return call_ufunc(function, "__call__", given, keywords)
+    if not symbolic:
+        copies: list[tuple[Any, Any]] = []
+        constants = {key: _constant(value, copies) for key, value in keywords.items()}
+        result = function(*_constant(given, copies), **constants)
+        for array, copy in copies:  # it may have written to one
+            if not np.array_equal(np.asarray(array, float), copy, equal_nan=True):
+                array[...] = copy
+        # A view must be one of the array itself, where symbols may be written later.
+        parts = result if isinstance(result, list | tuple) else [result]
+        views = [it for it in parts if isinstance(it, np.ndarray)]
+        if library != "numpy" or not any(
+            np.may_share_memory(it, copy) for it in views for _, copy in copies
+        ):
+            return traced(result)
     if library == "math":
         return MATH.get(name, function)(*given, **keywords)
+    if (library, name) == ("scipy", "block_diag"):
+        return _block_diag(*given)
     if library != "numpy":
         raise Untraceable(f"it calls {name} of {library}. Write that step with NumPy or math")
-    if name in _RULES:
+    if symbolic and name in _RULES:
         return _RULES[name](*given, **keywords)
     if name in ("array", "asarray", "asanyarray", "ascontiguousarray") and len(given) > 1:
         given, keywords = given[:1], keywords | {"dtype": given[1]}
     if keywords.get("dtype") is not None and _is_float64(keywords["dtype"]):
-        objects = symbolic or isinstance(given[0], Traced)
-        keywords["dtype"] = object if objects else float
+        keywords["dtype"] = object
     return traced(getattr(function, "_implementation", function)(*given, **keywords))
 
 
@@ -102,11 +125,12 @@ def call_ufunc(ufunc: np.ufunc, method: str, given: Any, keywords: dict[str, Any
     if method == "at":
         raise Untraceable(f"it calls np.{ufunc.__name__}.at. Write that as a loop")
     if not has_symbols(given):
-        result = getattr(ufunc, method)(*_constant(given), **keywords)
+        result = getattr(ufunc, method)(*_constant(given, []), **keywords)
     elif ufunc.signature:  # a product of matrices or vectors
         result = getattr(ufunc, method)(*map(_objects, given), **keywords)
     elif ufunc.__name__ in FUNCTIONS:
-        loop = _loop(FUNCTIONS[ufunc.__name__], ufunc.nin)
+        is_plus = ufunc is np.add and method == "__call__"  # a reduction counts booleans
+        loop = _loop(plus if is_plus else FUNCTIONS[ufunc.__name__], ufunc.nin)
         result = getattr(loop, method)(*map(_objects, given), **keywords)
     else:
         raise Untraceable(f"it calls {ufunc.__name__}. Write that with the elementary functions")
@@ -127,18 +151,22 @@ def _objects(value: Any) -> Any:
     return np.asarray(value, object)
 
 
-def _constant(value: Any) -> Any:
-    """An argument with no symbols in it, as NumPy would have had it."""
+def _constant(value: Any, copies: list[tuple[Any, Any]]) -> Any:
+    """An argument with no symbols in it, as NumPy would have had it. Notes each array it copies."""
     if type(value) in (list, tuple):
-        return type(value)(map(_constant, value))
-    return np.asarray(value, float) if isinstance(value, Traced) else value
+        return type(value)(_constant(item, copies) for item in value)
+    if isinstance(value, Traced) and value.dtype == object:
+        copies.append((value, np.asarray(value, float)))
+        return copies[-1][1]
+    return np.asarray(value) if isinstance(value, Traced) else value
 
 
 def _decided(index: Any) -> Any:
     """An index with a branch taken for each entry of a mask."""
     if type(index) is tuple:
         return tuple(map(_decided, index))
-    return np.asarray(index).astype(bool) if isinstance(index, Traced) else index
+    is_mask = isinstance(index, Traced) and index.dtype == object
+    return np.asarray(index).astype(bool) if is_mask else index
 
 
 @cache
@@ -171,10 +199,19 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bound
     return np.minimum(a, math.inf if high is None else high, out=out)
 
 
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    if has_symbols([xp, fp, left, right]):
+def _interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    if has_symbols([xp, fp, left, right, period]):
         raise Untraceable("its table for np.interp depends on x or an input. Keep the table fixed")
     xp, fp = np.asarray(xp, float), np.asarray(fp, float)
+    if period is not None:
+        knots = np.sort(np.concatenate([xp % abs(period), [0.0, abs(period)]]))
+        x, xp, fp = (
+            np.remainder(traced(_objects(x)), abs(period)),
+            knots,
+            np.interp(knots, xp, fp, period=period),
+        )
     slopes = np.diff(fp) / np.diff(xp)
     slopes = np.append(slopes, slopes[-1:] if len(slopes) else 0.0)
     slopes[~np.isfinite(slopes)] = 0.0
@@ -198,8 +235,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         return np.sqrt((x * x).sum(axis, keepdims=keepdims))
     if x.ndim > 1 and not isinstance(axis, int):
         raise Untraceable("it takes a matrix norm. Only the Frobenius norm can be traced")
-    if ord == math.inf:
-        return abs(x).max(axis, keepdims=keepdims)
+    if abs(ord) == math.inf:
+        return (abs(x).max if ord > 0 else abs(x).min)(axis, keepdims=keepdims)
     return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1.0 / ord)
 
 
@@ -226,7 +263,7 @@ def _eliminate(rows: Any) -> Value:
                     rows[k, j], rows[i, j] = apply("pivot", swap, b, a), apply("pivot", swap, a, b)
         determinant *= rows[k, k]
         for i in range(k + 1, len(rows)):
-            share = apply("pivot", rows[k, k] == 0.0, 0.0, apply("divide", rows[i, k], rows[k, k]))
+            share = select(rows[k, k] == 0.0, 0.0, apply("divide", rows[i, k], rows[k, k]))
             for j in range(k + 1, rows.shape[1]):
                 rows[i, j] -= share * rows[k, j]
     return determinant
@@ -254,6 +291,15 @@ def _cholesky(a: Any) -> Any:
     return traced(L)
 
 
+def _block_diag(*given: Any) -> Any:
+    blocks = [np.atleast_2d(_objects(block)) for block in given]
+    rows = [
+        [a if i == j else np.zeros((len(a), b.shape[1])) for j, b in enumerate(blocks)]
+        for i, a in enumerate(blocks)
+    ]
+    return traced(np.block(rows))
+
+
 def _like(fill: float) -> Callable[..., Any]:
     def make(a: Any, dtype: Any = None, *_: Any, shape: Any = None, **__: Any) -> Any:
         return traced(np.full(_objects(a).shape if shape is None else shape, fill, dtype))
@@ -263,6 +309,13 @@ def _like(fill: float) -> Callable[..., Any]:
 
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
     return _each(lambda p, q: abs(p - q) <= atol + rtol * abs(q), a, b)
+
+
+def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    largest = np.finfo(float).max
+    x = _where(np.isnan(x := traced(_objects(x))), nan, x)
+    x = _where(x == math.inf, largest if posinf is None else posinf, x)
+    return _where(x == -math.inf, -largest if neginf is None else neginf, x)
 
 
 def _sinc(a: Value) -> Value:
@@ -286,6 +339,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "ones_like": _like(1.0),
     "round": lambda a, decimals=0: _each(rounded, a, decimals),
     "around": lambda a, decimals=0: _each(rounded, a, decimals),
+    "nan_to_num": _nan_to_num,
     "isclose": _isclose,
     "allclose": lambda *given, **keywords: np.all(_isclose(*given, **keywords)),
     "sinc": lambda a: _each(_sinc, a),

@@ -10,6 +10,7 @@ from kalmite._trace.graph import COMPARISONS, Symbol, Value, apply, ordered
 type Slopes = dict[int, Value]  # by state, for the states that a value depends on
 
 _GUARD_REACH = 3.0  # in deviations
+_NEAR_A_POLE = 1e-4  # likewise
 _STAIRS = frozenset(["floor", "rint"])
 _FLAT = COMPARISONS | _STAIRS | {"search", "take", "table", "input"}
 
@@ -92,7 +93,9 @@ def hidden_slope(
     """A value that is not zero where the exact Jacobian would hide a state from the filter.
 
     That is so inside a guard such as `if abs(w) < 1e-6`, whose branch has no slope in w, if the
-    other branch lies within reach. It is also so for an output that is a staircase in a state.
+    other branch lies within reach. A factor such as `abs(w) > 1e-6` is a guard too, and so is
+    `w + 1e-9` as a divisor, where rounding swamps the slope. Last, there are staircases: those that
+    are fine beside the deviations, and those that are all that an output has of a state.
     """
     # Unequal shares do not cancel in a difference of states.
     steps = [_GUARD_REACH * (1.0 + 1.0 / (k + math.pi)) * it for k, it in enumerate(deviations)]
@@ -105,14 +108,28 @@ def hidden_slope(
     def within(value: Value) -> Value:
         return hidden.get(value.number, 0.0) if isinstance(value, Symbol) else 0.0
 
+    def spread(value: Value) -> Value:
+        return sum(abs(slope) * deviations[k] for k, slope in slopes(value).items())
+
+    def own_flag(v: Symbol) -> Value:
+        a, b = v.operands[0], v.operands[-1]
+        if v.operation in _STAIRS:
+            return apply("less", 1.0, spread(a))
+        if v.operation == "divide" and slopes(b):
+            return apply("less", abs(b), _NEAR_A_POLE * spread(b))
+        if v.operation == "multiply" and bool(slopes(a)) != bool(slopes(b)):
+            is_zero = negation(b if slopes(a) else a)
+            return is_zero * _flips(is_zero, sides)
+        return 0.0
+
     for v in ordered(outputs):
         operands = v.operands[1:] if v.operation in ("select", "pivot") else v.operands
-        if v.operation in COMPARISONS or v.operation == "table":
+        if v.operation in COMPARISONS or v.operation in ("table", "input"):
             continue
         stairs[v.number] = set(slopes(operands[0])) if v.operation in _STAIRS else set()
         stairs[v.number].update(*(stairs.get(a.number, ()) for a in operands if type(a) is Symbol))
         if operands is v.operands:
-            hidden[v.number] = _any(*map(within, operands))
+            hidden[v.number] = _any(own_flag(v), *map(within, operands))
             continue
         condition, branches = v.operands[0], [*map(within, operands)]
         for side, operand in enumerate(operands if v.operation == "select" else ()):

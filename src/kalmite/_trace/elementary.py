@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
-from kalmite._trace.graph import Symbol, Value, apply
+from kalmite._trace.graph import COMPARISONS, Symbol, Untraceable, Value, apply
 
 # These are operations of the tape already.
 _DIRECT = """
@@ -48,7 +48,7 @@ def hypot(*sides: Value) -> Value:
 
 
 def sign(a: Value) -> Value:
-    return apply("less", 0.0, a) - apply("less", a, 0.0)
+    return apply("pivot", a == a, apply("less", 0.0, a) - apply("less", a, 0.0), math.nan)
 
 
 def negation(a: Value) -> Value:
@@ -72,22 +72,56 @@ def _dist(p: Iterable[Value], q: Iterable[Value]) -> Value:
     return hypot(*(a - b for a, b in zip(p, q, strict=True)))
 
 
+def is_boolean(a: Value) -> bool:
+    if not isinstance(a, Symbol):
+        return a in (0, 1)
+    if a.operation == "multiply":  # it has no constant 0 or 1, which would have been folded
+        return all(type(b) is Symbol and b.operation in COMPARISONS for b in a.operands)
+    return a.operation in COMPARISONS
+
+
+def plus(a: Value, b: Value) -> Value:
+    """The + that a user writes. Python would count two booleans, and NumPy take their or."""
+    if type(a) is Symbol and type(b) is Symbol and is_boolean(a) and is_boolean(b):
+        raise Untraceable("it takes a sum of booleans. Write | for their or, or count from 0")
+    return apply("add", a, b)
+
+
+def _on_booleans(function: Callable[..., Value]) -> Callable[..., Value]:
+    def checked(*operands: Value) -> Value:
+        if not all(map(is_boolean, operands)):
+            raise Untraceable(
+                "it uses &, |, ^ or ~ on something other than comparisons. Use and, or and not, "
+                "and pass each bit of a status as an input of its own"
+            )
+        return function(*operands)
+
+    return checked
+
+
+_LOGIC: dict[str, Callable[..., Value]] = {
+    "logical_not": negation,
+    "logical_and": lambda a, b: negation(apply("add", negation(a), negation(b))),
+    "logical_or": lambda a, b: negation(negation(a) * negation(b)),
+    "logical_xor": lambda a, b: negation(negation(a) == negation(b)),
+}
+
 # By the name of the ufunc. Each takes symbols and constants alike.
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(apply, name) for name in _DIRECT.split()},
     **dict.fromkeys(["positive", "conjugate", "real"], lambda a: a),
     "imag": lambda a: 0.0,
     **dict.fromkeys(["power", "float_power"], power),
-    **dict.fromkeys(["minimum", "fmin"], minimum),
-    **dict.fromkeys(["maximum", "fmax"], maximum),
+    # The builtins keep their first operand beside NaN. These take the NaN, or else the number.
+    "minimum": lambda a, b: apply("pivot", b == b, minimum(a, b), b),
+    "maximum": lambda a, b: apply("pivot", b == b, maximum(a, b), b),
+    "fmin": lambda a, b: apply("pivot", a == a, minimum(a, b), b),
+    "fmax": lambda a, b: apply("pivot", a == a, maximum(a, b), b),
     **dict.fromkeys(["radians", "deg2rad"], lambda a: a * (math.pi / 180.0)),
     **dict.fromkeys(["degrees", "rad2deg"], lambda a: a * (180.0 / math.pi)),
-    **dict.fromkeys(["logical_not", "invert"], negation),
-    **dict.fromkeys(
-        ["logical_and", "bitwise_and"], lambda a, b: negation(negation(a) + negation(b))
-    ),
-    **dict.fromkeys(["logical_or", "bitwise_or"], lambda a, b: negation(negation(a) * negation(b))),
-    **dict.fromkeys(["logical_xor", "bitwise_xor"], lambda a, b: abs(negation(a) - negation(b))),
+    **_LOGIC,
+    **{name.replace("logical", "bitwise"): _on_booleans(it) for name, it in _LOGIC.items()},
+    "invert": _on_booleans(negation),
     "absolute": abs,
     "square": lambda a: a * a,
     "reciprocal": lambda a: apply("divide", 1.0, a),

@@ -58,6 +58,8 @@ def apply(operation: str, *given: Any) -> Value:
     operands = tuple([v if type(v) is Symbol else float(v) for v in given])
     simpler: Value | None = _simplified(operation, *operands)
     if simpler is not None:
+        if operation in ("add", "multiply") and getattr(simpler, "operation", "") in COMPARISONS:
+            return apply("fabs", simpler)  # which makes a number of it, as `1 * (a < b)` does
         return simpler
     for symbol in operands:
         if type(symbol) is Symbol:
@@ -78,7 +80,7 @@ def _simplified(*expression: Any) -> Any:
             return a
         case ("multiply", float(1), a) | ("multiply" | "divide", a, float(1)):
             return a
-        case ("multiply", float(-1), a) | ("multiply", a, float(-1)) | ("subtract", float(0), a):
+        case ("multiply", float(-1), a) | ("multiply", a, float(-1)):
             return apply("negative", a)
         case ("add", a, Symbol(operation="negative") as b) | (
             "add", Symbol(operation="negative") as b, a
@@ -117,7 +119,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Symbol, Any], Val
             if isinstance(other, list | tuple) and name != "multiply":  # as NumPy's scalars do
                 return getattr(np, name)(*((other, self) if reflected else (self, other)))
             return NotImplemented
-        function = elementary.FUNCTIONS[name]
+        function: Any = elementary.plus if name == "add" else elementary.FUNCTIONS[name]
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -143,9 +145,9 @@ class Symbol:
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __and__ = __rand__ = _operator("logical_and")
-    __or__ = __ror__ = _operator("logical_or")
-    __xor__ = __rxor__ = _operator("logical_xor")
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
@@ -157,7 +159,7 @@ class Symbol:
         return apply("fabs", self)
 
     def __invert__(self) -> Value:
-        return apply("equal", self, 0.0)
+        return elementary.FUNCTIONS["invert"](self)
 
     def __round__(self, digits: int = 0) -> Value:
         return elementary.rounded(self, digits)
@@ -176,15 +178,15 @@ class Symbol:
     def __float__(self) -> NoReturn:
         raise Untraceable(
             "it hands a value that depends on x or an input to code that needs a plain float64. "
-            "Write that step with NumPy or math, and keep such values in arrays from np.zeros or "
-            "np.array"
+            "Write that step with NumPy or math, and keep such values in float64 arrays that "
+            "the function makes with NumPy"
         )
 
     def __index__(self) -> NoReturn:
         raise Untraceable(
             "it uses a value that depends on x or an input as a whole number, an index or a key. "
-            "Look tables up with np.interp, round with np.floor, and pass a landmark's position "
-            "rather than its name"
+            "Give arrays a float dtype, look tables up with np.interp, round with np.floor, and "
+            "pass a landmark's position rather than its name"
         )
 
     __int__ = __hash__ = __index__

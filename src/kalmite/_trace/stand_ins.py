@@ -7,15 +7,18 @@ so other threads can go on using it. Copies are made only of what the function r
 import builtins
 import sys
 from abc import ABCMeta
-from functools import cached_property, partial
+from collections import deque
+from contextlib import suppress
+from copy import copy as shallow_copy
+from functools import cache, cached_property, partial
 from types import (
     CellType,
     FunctionType,
     LazyImportType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
-    new_class,
 )
 from typing import Any
 
@@ -28,13 +31,18 @@ from kalmite._trace.graph import Symbol
 _NUMERICAL = frozenset(["math", "numpy", "scipy"])
 _NOT_THE_USERS = _NUMERICAL | sys.stdlib_module_names | {"kalmite", "pandas"}
 _LARGEST_COPY = 10_000  # in entries. Larger containers are tables, which are only read
+_CACHED = type(cache(len))
+# A copy must not close the original's files when it goes, nor enter the original's registers.
+_NOT_COPIED = frozenset(
+    ["__del__", "__init_subclass__", "__dict__", "__weakref__", "__slots__", "_abc_impl"]
+)
 
 
 class _FloatType(type):
     def __call__(cls, value: Any = 0.0) -> Any:
         if isinstance(value, Traced):
             value = value.item()
-        return value if isinstance(value, Symbol) else cls.kind(value)  # type: ignore[attr-defined]
+        return 1.0 * value if isinstance(value, Symbol) else cls.kind(value)  # type: ignore[attr-defined]
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, Symbol | float)
@@ -76,12 +84,16 @@ class _Library:
 
 
 class StandIns:
-    """One run's copies. Each object has one, so what the function writes it can read back."""
+    """One run's copies. Each object has one, so what the function writes it can read back.
 
-    def __init__(self) -> None:
+    Unless they are `for_symbols`, they only keep the function's writes from the user's objects.
+    """
+
+    def __init__(self, for_symbols: bool = True) -> None:
+        self.for_symbols, self.fixed = for_symbols, _FIXED if for_symbols else {}
         self.copies: dict[int, tuple[Any, Any]] = {}  # the original is kept, and so is its `id`
         self.inherited: set[int] = set()  # attributes that copied objects share with the originals
-        self.builtins = {name: _FIXED.get(id(it), it) for name, it in vars(builtins).items()}
+        self.builtins = {name: self.fixed.get(id(it), it) for name, it in vars(builtins).items()}
         self.builtins["__import__"] = lambda *given: self.of(__import__(*given))
 
     def of(self, value: Any) -> Any:
@@ -97,14 +109,26 @@ class StandIns:
 
     def copy(self, value: Any) -> Any:
         kind = type(value)
-        if id(value) in _FIXED:
-            return _FIXED[id(value)]
+        if id(value) in self.fixed:
+            return self.fixed[id(value)]
         if isinstance(value, np.ndarray):
-            return traced(value) if value.size <= _LARGEST_COPY else value
-        if kind in (list, tuple) and len(value) <= _LARGEST_COPY:
+            if value.size > _LARGEST_COPY:
+                return value
+            return traced(value.copy("K")) if self.for_symbols else value.copy("K")
+        if kind in (list, tuple, set, frozenset) and len(value) <= _LARGEST_COPY:
             return kind(map(self.of, value))
-        if kind is dict and len(value) <= _LARGEST_COPY:
-            return {key: self.of(item) for key, item in value.items()}
+        if isinstance(value, dict | frozendict) and len(value) <= _LARGEST_COPY:
+            items = {self.of(key): self.of(item) for key, item in value.items()}
+            if isinstance(value, frozendict):
+                return frozendict(items)
+            mapping = shallow_copy(value)
+            mapping.clear()
+            mapping.update(items)
+            return mapping
+        if kind is deque:
+            return deque(map(self.of, value), value.maxlen)
+        if kind is _CACHED:
+            return self.of(value.__wrapped__)
         if kind is SimpleNamespace:
             return SimpleNamespace(**self.of(vars(value)))
         if kind is partial:
@@ -121,9 +145,7 @@ class StandIns:
             return self.copy_class(value) if _is_users(value) else value
         if kind is FunctionType and _is_users(value):
             return self.copy_function(value)
-        if isinstance(value, ModuleType | np.ufunc) or value is np.r_ or value is np.c_:
-            return _Library(value, self)
-        if callable(value) and hasattr(value, "__name__") and _library_of(value) in _NUMERICAL:
+        if isinstance(value, ModuleType) or (self.for_symbols and _is_numerical(value)):
             return _Library(value, self)
         return self.copy_object(value) if _is_users(kind) else value
 
@@ -131,34 +153,36 @@ class StandIns:
         code, real = function.__code__, function.__globals__
         if id(real) not in self.copies:
             self.keep(real, Globals(real, self))
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        new = [cell for cell in cells.values() if id(cell) not in self.copies]
+        cells = function.__closure__ or ()
+        new = [cell for cell in cells if id(cell) not in self.copies]
         for cell in new:
             self.keep(cell, CellType())
-        closure = tuple(map(self.of, cells.values()))
+        closure = tuple(map(self.of, cells))
         copy = self.keep(function, FunctionType(code, self.of(real), None, None, closure))
-        for name, cell in cells.items():
-            if any(cell is it for it in new) and cell != CellType():
-                # `super()` looks past the original class, and so finds the copy of its base.
-                contents = cell.cell_contents
-                self.of(cell).cell_contents = contents if name == "__class__" else self.of(contents)
+        for cell in new:
+            with suppress(ValueError):  # it is empty
+                self.of(cell).cell_contents = self.of(cell.cell_contents)
+        vars(copy).update(self.of(vars(function)))
         copy.__defaults__ = self.of(function.__defaults__)
         copy.__kwdefaults__ = self.of(function.__kwdefaults__)
         return copy
 
     def copy_class(self, kind: type) -> type:
-        """A subclass with copies of the methods."""
+        """Its instances copy each attribute of their originals when it is first read."""
 
         def attribute(instance: Any, name: str) -> Any:
-            value = kind.__getattribute__(instance, name)  # type: ignore[call-arg]
+            value = object.__getattribute__(instance, name)
             return self.of(value) if id(value) in self.inherited else value
 
-        bases = [self.of(base) for base in kind.__bases__ if _is_users(base)]
-        copy = self.keep(kind, new_class(kind.__name__, (kind, *bases)))
+        bases = tuple(map(self.of, kind.__bases__))
+        generic = {key: it for key, it in vars(kind).items() if key == "__orig_bases__"}
+        copy = self.keep(
+            kind, type(kind.__name__, bases, generic | {"__getattribute__": attribute})
+        )
         for name, value in vars(kind).items():
-            if (callable(value) or not name.startswith("__")) and self.of(value) is not value:
-                setattr(copy, name, self.of(value))
-        copy.__getattribute__ = attribute  # type: ignore[assignment,method-assign]
+            if name not in _NOT_COPIED and type(value) is not MemberDescriptorType:
+                is_data = name.startswith("__") and not callable(value)
+                setattr(copy, name, value if is_data else self.of(value))
         return copy
 
     def copy_object(self, value: Any) -> Any:
@@ -181,9 +205,17 @@ def _library_of(value: Any) -> str:
     return str(getattr(value, "__module__", None)).partition(".")[0]
 
 
+def _is_numerical(value: Any) -> bool:
+    """Whether it is a function of `math`, NumPy or SciPy."""
+    if isinstance(value, np.ufunc) or value is np.r_ or value is np.c_:
+        return True
+    return callable(value) and hasattr(value, "__name__") and _library_of(value) in _NUMERICAL
+
+
 def _is_users(value: Any) -> bool:
     """Whether a function or a class is plain Python from outside NumPy and the standard library."""
     if type(value) is FunctionType:
         return str(value.__globals__.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
-    can_be_subclassed = type(value) in (type, ABCMeta) and value.__flags__ & 1 << 10
-    return bool(can_be_subclassed) and _library_of(value) not in _NOT_THE_USERS
+    in_python = type(value) in (type, ABCMeta) and "__static_attributes__" in vars(value)
+    is_record = type(value) is type and value.__bases__ == (tuple,)
+    return (in_python or is_record) and _library_of(value) not in _NOT_THE_USERS

@@ -20,6 +20,7 @@ cdef class CompiledFunction:
     cdef readonly str name
     cdef readonly int n, m
     cdef readonly tuple inputs  # the name, shape and default of each
+    cdef tuple frozen  # the names of the parameters that were fixed at their defaults
     cdef tuple sizes  # of the inputs
     cdef Tape values  # its outputs are a failure code and the values
     cdef Tape tangent  # the same, then `hidden_slope` and the Jacobian's entries

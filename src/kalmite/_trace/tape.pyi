@@ -31,6 +31,7 @@ class CompiledFunction:
         tangent: Tape,
         places: Any,
         failures: Sequence[str],
+        frozen: Sequence[str],
     ) -> Self: ...
     def __call__(self, x: Numbers, /, **inputs: Numbers) -> Array: ...
     @property

@@ -197,7 +197,7 @@ cdef class CompiledFunction:
     """
 
     def __cinit__(self, str name not None, int n, inputs, Tape values not None,
-                  Tape tangent not None, places, failures):
+                  Tape tangent not None, places, failures, frozen):
         self.name, self.n, self.m = name, n, values.output_count - 1
         self.values, self.tangent = values, tangent
         self.place_array = own_copy(places, "int32", 1)
@@ -205,7 +205,7 @@ cdef class CompiledFunction:
         require(0 < n <= LARGEST and 0 < self.m <= LARGEST, "a function has too many components")
         require(tangent.output_count == self.m + 2 + len(places)
                 and ((0 <= places) & (places < self.m * n)).all(), "a Jacobian does not fit")
-        self.inputs, size = (), 2 * n
+        self.inputs, self.frozen, size = (), tuple(map(str, frozen)), 2 * n
         for key, shape, default in inputs:
             require(all([type(side) is int and side > 0 for side in shape]), "an input has no size")
             if default is not None:
@@ -221,7 +221,7 @@ cdef class CompiledFunction:
     def __reduce__(self):
         """Pickles hold this class and `Tape` by name, so both must stay in this module."""
         return CompiledFunction, (self.name, self.n, self.inputs, self.values, self.tangent,
-                                  self.place_array.copy(), self.failures)
+                                  self.place_array.copy(), self.failures, self.frozen)
 
     def __call__(self, x, /, **inputs):
         """The value at x."""
@@ -240,7 +240,7 @@ cdef class CompiledFunction:
         keywords = [
             Parameter(key, Parameter.KEYWORD_ONLY, default=Parameter.empty if it is None else it)
             for key, _, it in self.inputs
-        ]
+        ] + [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in self.frozen]
         return Signature([Parameter("_x", Parameter.POSITIONAL_ONLY), *keywords])
 
     def __repr__(self):
@@ -267,6 +267,12 @@ cdef class Evaluator:
         cdef const double *entries
         cdef double number
         cdef Py_ssize_t place = 2 * self.function.n
+        for key in self.function.frozen:
+            if arguments is not None and key in arguments:
+                raise TypeError(
+                    f"{self.function.name} was compiled with {key} fixed at its default: to pass "
+                    f"numbers for it, give compile its shape, such as {key}=() for a scalar"
+                )
         for k in range(len(self.function.inputs)):
             key, shape, value = <tuple>self.function.inputs[k]
             size = self.function.sizes[k]

@@ -21,6 +21,7 @@ from kalmite._trace.stand_ins import Globals, StandIns
 class Outcome(NamedTuple):
     outputs: list[Value] | None  # None if the function fails on every path
     failure: Value  # 0, or one more than an index into the tracer's `failures`
+    path: Value  # a number for the way that it takes
 
 
 class Decision(NamedTuple):
@@ -48,7 +49,7 @@ class Tracer:
         self.x = self.symbols((n,))
         self.inputs = {name: self.symbols(shape) for name, shape in shapes.items()}
         self.failures: list[str] = []  # what goes wrong on the paths that do not return
-        self.has_loops = False
+        self.runs = 0
         self.paths, self.most_paths = 1, most_paths
         # About the run that is going on:
         self.forced: list[bool] = []
@@ -70,17 +71,16 @@ class Tracer:
         return outcome
 
     def run(self) -> Outcome:
-        self.decisions, self.visits = [], Counter()
+        self.decisions, self.visits, self.runs = [], Counter(), self.runs + 1
         inputs = {name: traced(array.copy()) if array.ndim else array[()]
                   for name, array in self.inputs.items()}  # fmt: skip
         try:
             result = StandIns().of(self.function)(traced(self.x.copy()), **inputs)
-            return Outcome(_outputs_in(result), 0.0)
+            return Outcome(_outputs_in(result), 0.0, float(self.runs))
         except (Exception, Untraceable, _LoopLimit) as error:
             frames = [*traceback.walk_tb(error.__traceback__)]
             where = _where(reversed(frames))
             if isinstance(error, _LoopLimit):
-                self.has_loops = True
                 return self.fail(
                     f"has a loop that needs more than the {self.rounds} rounds that were compiled. "
                     f"Wrap angles with %, and iterate with a for loop{where}"
@@ -89,15 +89,17 @@ class Tracer:
                 return self.fail(f"raised {type(error).__name__}: {error}{where}")
             if isinstance(cause := error.__cause__ or error, Untraceable):
                 raise Untraceable(f"{cause}{where}") from None
+            scalars = ", ".join(key for key, array in self.inputs.items() if not array.ndim)
+            hint = f" These were traced as scalars, for want of a shape: {scalars}." * bool(scalars)
             raise Untraceable(
-                f"on traced values it raised {type(error).__name__}: {error}. Give compile the "
-                f"shape of each input that is not a scalar, and keep to NumPy and math{where}"
+                f"on traced values it raised {type(error).__name__}: {error}. Write that step with "
+                f"arithmetic and elementary functions.{hint}{where}"
             ) from error
 
     def fail(self, message: str) -> Outcome:
         if message not in self.failures:
             self.failures.append(message)
-        return Outcome(None, 1.0 + self.failures.index(message))
+        return Outcome(None, 1.0 + self.failures.index(message), float(self.runs))
 
     def decide(self, condition: Symbol) -> bool:
         """Answer an `if`. Past the forced decisions it is taken, and `explore` tries it untaken."""
@@ -129,15 +131,16 @@ class Tracer:
 
 def _joined(decision: Decision, taken: Outcome, other: Outcome) -> Outcome:
     failure = select(decision.condition, taken.failure, other.failure)
+    path = select(decision.condition, taken.path, other.path)
     if taken.outputs is None or other.outputs is None:
-        return Outcome(taken.outputs or other.outputs, failure)
+        return Outcome(taken.outputs or other.outputs, failure, path)
     if len(taken.outputs) != len(other.outputs):
         raise Untraceable(
             f"the length of its result depends on a branch. Return every component, and mark "
             f"those that were not measured with NaN in z{_where(decision.lines)}"
         )
     pairs = zip(taken.outputs, other.outputs, strict=True)
-    return Outcome([select(decision.condition, a, b) for a, b in pairs], failure)
+    return Outcome([select(decision.condition, a, b) for a, b in pairs], failure, path)
 
 
 def _outputs_in(result: Any) -> list[Value]:
