@@ -408,6 +408,7 @@ REFUSED = [
     (catches, "try and except"),
     (lambda x, status: x + 1 if status & 4 else x, "each bit of a status"),
     (lambda x, on: x + 1 if on is True else x, "`is`"),
+    (lambda x, on=1.0: x + 1 if on is not False else x, "`is`"),
     (lambda x: ((x > 40) + (x > 60)) * x, "sum of booleans"),
     (lambda x: x + random.random() if x[0] > 800 else x, "two answers"),
     (lambda x: scipy.linalg.expm(A * x)[0], "calls expm of scipy"),

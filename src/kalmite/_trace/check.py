@@ -47,10 +47,11 @@ def far_points(
     def changed(value: Any, share: float) -> Any:
         shape = np.shape(value)
         drawn = numbers[rng.integers(len(numbers), size=shape)]
-        if not shape and drawn in (0, 1) and share == 1:
-            return bool(drawn)
         return _as_passed(np.where(rng.random(shape) < share, drawn, value))
 
+    x, inputs = nearby[0]
+    for key in (key for key, it in (inputs | defaults).items() if not np.ndim(it)):
+        yield from (Point(x, inputs | {key: flag}) for flag in (False, True))
     for k in range(_CANDIDATES):
         (x, inputs), share = nearby[k % len(nearby)], (0.25, 0.5, 1.0, 1.0)[k % 4]
         inputs = inputs | defaults if k % 3 else inputs
