@@ -48,7 +48,7 @@ class Traced(np.ndarray):
     real = property(lambda self: self)
 
     def round(self, decimals: int = 0) -> Any:  # type: ignore[override]
-        return _each(rounded, self, decimals)
+        return _round(self, decimals)
 
 
 def traced(value: Any) -> Any:
@@ -76,12 +76,16 @@ def has_symbols(value: Any) -> bool:
     return type(value) is Symbol
 
 
+def library_of(value: Any) -> str:
+    """The package that a function or a class comes from."""
+    return str(getattr(value, "__module__", None) or "").partition(".")[0]
+
+
 def call(function: Any, /, *given: Any, **keywords: Any) -> Any:
     """Call a function of NumPy, SciPy or `math`."""
     if isinstance(function, np.ufunc):
         return call_ufunc(function, "__call__", given, keywords)
-    name = getattr(function, "__name__", "")
-    library = (getattr(function, "__module__", None) or "").partition(".")[0]
+    name, library = getattr(function, "__name__", ""), library_of(function)
     if library == "math" and name == "fsum":
         given = (list(given[0]),)  # it may be a generator
     symbolic = has_symbols([given, [*keywords.values()]])
@@ -307,6 +311,10 @@ def _like(fill: float) -> Callable[..., Any]:
     return make
 
 
+def _round(a: Any, decimals: int = 0) -> Any:
+    return _each(rounded, a, decimals)
+
+
 def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
     return _each(lambda p, q: abs(p - q) <= atol + rtol * abs(q), a, b)
 
@@ -337,8 +345,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "zeros_like": _like(0.0),
     "empty_like": _like(0.0),
     "ones_like": _like(1.0),
-    "round": lambda a, decimals=0: _each(rounded, a, decimals),
-    "around": lambda a, decimals=0: _each(rounded, a, decimals),
+    "round": _round,
+    "around": _round,
     "nan_to_num": _nan_to_num,
     "isclose": _isclose,
     "allclose": lambda *given, **keywords: np.all(_isclose(*given, **keywords)),

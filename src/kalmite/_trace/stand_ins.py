@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from kalmite._trace.arrays import Traced, call, traced
+from kalmite._trace.arrays import Traced, call, library_of, traced
 from kalmite._trace.elementary import extreme
 from kalmite._trace.graph import Symbol
 
@@ -201,15 +201,11 @@ class StandIns:
         return copy
 
 
-def _library_of(value: Any) -> str:
-    return str(getattr(value, "__module__", None)).partition(".")[0]
-
-
 def _is_numerical(value: Any) -> bool:
     """Whether it is a function of `math`, NumPy or SciPy."""
     if isinstance(value, np.ufunc) or value is np.r_ or value is np.c_:
         return True
-    return callable(value) and hasattr(value, "__name__") and _library_of(value) in _NUMERICAL
+    return callable(value) and hasattr(value, "__name__") and library_of(value) in _NUMERICAL
 
 
 def _is_users(value: Any) -> bool:
@@ -218,4 +214,4 @@ def _is_users(value: Any) -> bool:
         return str(value.__globals__.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
     in_python = type(value) in (type, ABCMeta) and "__static_attributes__" in vars(value)
     is_record = type(value) is type and value.__bases__ == (tuple,)
-    return (in_python or is_record) and _library_of(value) not in _NOT_THE_USERS
+    return (in_python or is_record) and library_of(value) not in _NOT_THE_USERS

@@ -177,13 +177,13 @@ def _was_raised_by_user(error: BaseException) -> bool:
 @lru_cache(256)
 def _is_in_while_loop(code: CodeType, offset: int) -> bool:
     """Whether the innermost loop around an instruction is a `while`. A `for` ends by itself."""
-    instructions = {it.offset: it.opname for it in dis.get_instructions(code)}
+    instructions = list(dis.get_instructions(code))
     starts = [
         jump.argval
-        for jump in dis.get_instructions(code)
+        for jump in instructions
         if jump.opname == "JUMP_BACKWARD" and jump.argval <= offset <= jump.offset
     ]
     if not starts:
         return False
-    head = (name for at, name in instructions.items() if at >= max(starts))
+    head = (it.opname for it in instructions if it.offset >= max(starts))
     return next(name for name in head if name != "EXTENDED_ARG") != "FOR_ITER"
